@@ -14,6 +14,8 @@ web.submit.enable: false
 web.refresh-interval: 2000
 # By default, its API gives counts that are up to ten seconds older than its last answer.
 metrics.fetcher.update-interval: 1s
+# The JobManager does not stop until the answer to each request for a checkpoint is fetched, or this old.
+rest.async.store-duration: 5s
 
 # Flink's scripts would work these out; it is started without them.
 jobmanager.memory.heap.size: 384m

@@ -69,6 +69,13 @@ class Flink(HttpService):
         found = self.find(f"/jobs/{job}/checkpoints")
         return found["latest"][kind] if found else None
 
+    def ask_for_checkpoint(self, job: str) -> str:
+        return str(self.request("POST", f"/jobs/{job}/checkpoints", json={}).json()["request-id"])
+
+    def is_checkpointing(self, job: str, request: str) -> bool:
+        found = self.find(f"/jobs/{job}/checkpoints/{request}")
+        return bool(found and found["status"]["id"] == "IN_PROGRESS")
+
     def failures(self, job: str) -> list[Failure]:
         """Newest first."""
         entries = self.get(f"/jobs/{job}/exceptions")["exceptionHistory"]["entries"]

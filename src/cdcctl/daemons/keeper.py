@@ -13,6 +13,7 @@ from cdcctl.domain.report import Problem, Report
 from cdcctl.errors import CdcctlError
 from cdcctl.operations import disk, mailbox
 from cdcctl.operations.health import Nursing
+from cdcctl.operations.job_checkpoints import JobCheckpoints
 from cdcctl.operations.job_keeping import JobKeeping
 from cdcctl.operations.pipeline import Pipeline
 from cdcctl.operations.rounds import Rounds
@@ -20,6 +21,7 @@ from cdcctl.operations.rounds import Rounds
 log = logging.getLogger(__name__)
 _ROUND_SECONDS = 2.0
 _RESTFUL_SECONDS = 4.0
+_SLEEPY_SECONDS = 8.0
 _HURRIED_SECONDS = 0.25
 _TRIM_SECONDS = 300.0
 _STUCK_SECONDS = 300
@@ -30,7 +32,10 @@ class Keeper:
         self._pipeline = pipeline
         self._rounds = Rounds(pipeline)
         self._jobs = JobKeeping(pipeline)
+        self._checkpoints = JobCheckpoints(pipeline)
         self._nursing = Nursing(pipeline)
+        # Told when a duty's pause may have become shorter.
+        self._hurry = threading.Condition()
         self._problems: dict[str, list[Problem]] = {}
         self._turned_at = time.monotonic()
         self._round_at = 0.0
@@ -40,8 +45,9 @@ class Keeper:
         retention = self._pipeline.settings.retention_days * 86400
         duties: dict[str, monitoring.Duty] = {
             **monitoring.duties(self._pipeline, self._nursing),
-            "services": (self._nursing.run, lambda: _RESTFUL_SECONDS if self._nursing.all_well else _ROUND_SECONDS),
-            "jobs": (self._keep_jobs, lambda: 0.1 if self._rounds.waiters else _ROUND_SECONDS),
+            "services": (self._nursing.run, self._nursing_pause),
+            "jobs": (self._keep_jobs, self._jobs_pause),
+            "checkpoints": (self._checkpoint_jobs, lambda: 0.1 if self._rounds.waiters else 1),
             "trimming": (self._trim, lambda: min(_TRIM_SECONDS, max(_ROUND_SECONDS, retention))),
             "beat": (self._beat, lambda: 1),
         }
@@ -64,8 +70,9 @@ class Keeper:
         while True:
             self._attempt(name, duty)
             finished = time.monotonic()
-            while time.monotonic() - finished < pause():
-                time.sleep(0.1)
+            with self._hurry:
+                while (left := finished + pause() - time.monotonic()) > 0:
+                    self._hurry.wait(left)
 
     def _attempt(self, name: str, duty: Callable[[], list[Problem] | None]) -> None:
         try:
@@ -89,6 +96,20 @@ class Keeper:
     def _keep_jobs(self) -> None:
         self._jobs.run(dict(self._rounds.tracking.settled), self._rounds.described_round)
 
+    def _checkpoint_jobs(self) -> None:
+        self._checkpoints.run(self._jobs.behind)
+
+    def _nursing_pause(self) -> float:
+        if not self._nursing.all_well:
+            return _ROUND_SECONDS
+        return _SLEEPY_SECONDS if self._is_restful() else _RESTFUL_SECONDS
+
+    def _jobs_pause(self) -> float:
+        if self._rounds.waiters:
+            return 0.1
+        changing = self._jobs.behind or any(job.state in ("starting", "restarting") for job in self._jobs.reports)
+        return _RESTFUL_SECONDS if self._is_restful() and not changing else _ROUND_SECONDS
+
     def _trim(self) -> None:
         with suppress(CdcctlError):  # Whichever service is down is reported by itself.
             disk.trim_topics(self._pipeline)
@@ -100,6 +121,9 @@ class Keeper:
         if ran:
             self._attempt("source", rounds.run)
             self._round_at = time.monotonic()
+            if not self._is_restful():
+                with self._hurry:
+                    self._hurry.notify_all()
         if tracking.read_replies(0.02 if tracking.undelivered and rounds.waiters else 0.1):
             rounds.capture.replied()
         checking = tracking.undelivered
@@ -108,15 +132,17 @@ class Keeper:
         if ran or checking or self._jobs.reports != self._published.jobs:
             self._publish()
 
-    def _usual_pause(self) -> float:
+    def _is_restful(self) -> bool:
         tracking = self._rounds.tracking
-        restful = tracking.quiet and tracking.owed_for is None and not any(self._problems.values())
-        return _RESTFUL_SECONDS if restful and not self._rounds.waiters else _ROUND_SECONDS
+        # A barrier is owed for a moment in every round.
+        answered = (tracking.owed_for or 0) < _ROUND_SECONDS / 2
+        return tracking.quiet and answered and not self._rounds.waiters and not any(self._problems.values())
 
     def _round_is_due(self) -> bool:
         home, rounds = self._pipeline.home, self._rounds
         since = time.monotonic() - self._round_at
-        if since >= self._usual_pause() or mailbox.waiters(home) - rounds.waiters.keys() or mailbox.has_requests(home):
+        usual = _RESTFUL_SECONDS if self._is_restful() else _ROUND_SECONDS
+        if since >= usual or mailbox.waiters(home) - rounds.waiters.keys() or mailbox.has_requests(home):
             return True
         hurried = rounds.waiters or any(not entry.whole for entry in rounds.ledger.followed)
         return (

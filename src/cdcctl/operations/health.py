@@ -17,7 +17,8 @@ from cdcctl.runtime.supervisor import Process
 
 log = logging.getLogger(__name__)
 _PROBE_SECONDS = 3
-_SILENT_SECONDS = 18
+# From the first probe that a service failed, and from when the one that it depends on came back.
+_SILENT_SECONDS, _RECONNECTING_SECONDS = 11, 36
 _STARTING_SECONDS = 180
 _LOOP_RESTARTS, _LOOP_SECONDS = 4, 120
 # What every maker's build answers, of any version.
@@ -109,12 +110,12 @@ class Nursing:
             if service.pid and service.pid != self._pids.get(name):
                 self._born(name, service.pid, now)
             if service.state == "running":
-                self._silent_after[name] = now + _SILENT_SECONDS
+                self._silent_after.pop(name, None)
             elif service.state in ("stopped", "failed"):
                 self._pipeline.runtime.start([name])
             elif states.get(DEPENDS_ON.get(name, ""), "running") != "running":
-                self._silent_after[name] = max(self._silent_after.get(name, 0), now + 2 * _SILENT_SECONDS)
-            elif service.pid and now > self._silent_after[name]:
+                self._silent_after[name] = max(self._silent_after.get(name, 0), now + _RECONNECTING_SECONDS)
+            elif service.pid and now > self._silent_after.setdefault(name, now + _SILENT_SECONDS):
                 log.warning("Killing %s, which does not answer", name)
                 self._pipeline.runtime.signal(name, "KILL")
             births = self._births[name]

@@ -12,11 +12,10 @@ from cdcctl.domain.patterns import literal
 from cdcctl.domain.shapes import Shape, keyed_hash
 from cdcctl.domain.sql_text import Mistake, Tokens, render
 from cdcctl.errors import Unreachable
-from cdcctl.operations import cluster_secrets, job_topics, job_values
+from cdcctl.operations import cluster_secrets, job_checkpoints, job_topics, job_values
 from cdcctl.operations.pipeline import Pipeline
 from cdcctl.runtime.downloads import digest
 
-_JOBS_A_SECOND = 3
 _SESSION = {
     "table.local-time-zone": "UTC",
     "parallelism.default": "1",
@@ -27,6 +26,10 @@ _SESSION = {
     "restart-strategy.type": "exponential-delay",
     "restart-strategy.exponential-delay.max-backoff": "10s",
 }
+# A fetch returns as soon as there is a record. Kafka's own metrics would be sent along whenever cdcctl reads Flink's.
+_QUIET_READER = {"fetch.max.wait.ms": "2000", "register.consumer.metrics": "false"}
+# No captured table has a watermark, and a checkpoint flushes the buffers that it commits: their timers need not tick.
+_SELECT_SESSION = {"pipeline.auto-watermark-interval": "0", "execution.buffer-timeout.interval": "1s"}
 _BATCH_SESSION = {"execution.runtime-mode": "batch", "table.local-time-zone": "UTC"}
 
 
@@ -80,11 +83,15 @@ def _explained(job: Job, line: int | None = None) -> Iterator[None]:
 @contextmanager
 def _session(pipeline: Pipeline, job: Job, tables: Sequence[Input], run: JobRun | None = None) -> Iterator[Session]:
     """A session in which the captured tables are defined."""
-    kafka = kafka_properties(pipeline) | {"group.id": run.id if run else job.name}
-    # All jobs' checkpoints share one machine, so many jobs each take fewer.
-    interval = {"execution.checkpointing.interval": f"{max(1, len(pipeline.config.jobs) // _JOBS_A_SECOND)}s"}
+    kafka = kafka_properties(pipeline) | _QUIET_READER | {"group.id": run.id if run else job.name}
     file = parsed(job)
-    with _explained(job), pipeline.gateway.session(_SESSION | interval) as session:
+    if isinstance(file, Select):
+        settings, seconds = _SESSION | _SELECT_SESSION, job_checkpoints.resting_interval(pipeline)
+    else:
+        # A script may read what the keeper cannot watch.
+        settings, seconds = _SESSION, job_checkpoints.busy_interval(len(pipeline.config.jobs))
+    interval = {"execution.checkpointing.interval": f"{seconds}s"}
+    with _explained(job), pipeline.gateway.session(settings | interval) as session:
         for table in tables:
             generation = (run.inputs if run else {}).get(table.shape.id, table.shape.generation)
             compared = file.compared(table) if isinstance(file, Select) else ()
@@ -266,12 +273,13 @@ def submit(pipeline: Pipeline, job: Job, tables: Sequence[Input], run: JobRun, r
 
 def _prepare_select(pipeline: Pipeline, select: Select, run: JobRun, session: Session) -> str:
     assert run.output is not None
-    limits = {
+    writer = {
+        "register.producer.metrics": "false",
         "transaction.timeout.ms": str(pipeline.max_transaction_ms),
         "max.request.size": str(pipeline.max_record_bytes),
     }
     sink, insert = flink_sql.write_result(
-        _respelt(select, session), run.output, run.design.empty_row, run.id, kafka_properties(pipeline) | limits
+        _respelt(select, session), run.output, run.design.empty_row, run.id, kafka_properties(pipeline) | writer
     )
     session.run(sink)
     return insert

@@ -63,6 +63,7 @@ class JobKeeping:
         self._slots_at = 0.0
         self._watched_at: dict[str, float] = {}
         self.reports: list[JobReport] = []
+        self.behind: set[str] = set()
 
     def run(self, tables: Mapping[int, Settled], described: int) -> None:
         """`tables` says how current each table's topic is, and `described` up to which round the ledger is."""
@@ -86,6 +87,7 @@ class JobKeeping:
                 del states[name]
             self._tracking.track(running, tables, described)
         finally:
+            self.behind = self._tracking.behind()
             self._save()
             self.reports = [self._report(name, states.get(name, JobState())) for name in jobs]
 

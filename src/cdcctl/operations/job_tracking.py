@@ -22,6 +22,9 @@ class _Target:
     offsets: dict[str, int]
     output_end: int | None = None
 
+    def is_within(self, read: Mapping[str, int]) -> bool:
+        return all(read.get(topic, 0) >= offset for topic, offset in self.offsets.items())
+
 
 class JobTracking:
     def __init__(self, pipeline: Pipeline) -> None:
@@ -29,16 +32,22 @@ class JobTracking:
         self._pool = ThreadPoolExecutor(8)
         # Oldest first.
         self._targets: dict[str, deque[_Target]] = defaultdict(deque)
+        # By run: the offsets that it was last seen to have committed.
+        self._read: dict[str, dict[str, int]] = {}
         self.settled: dict[str, Moment] = {}
 
     def forget(self, name: str) -> None:
         self.settled.pop(name, None)
         self._targets.pop(name, None)
 
+    def behind(self) -> set[str]:
+        return {name for name, targets in self._targets.items() if targets}
+
     def track(self, runs: Mapping[str, JobRun], tables: Mapping[int, Settled], described: int) -> None:
         for name, run in runs.items():
             if target := self._target(run, tables, described):
                 self._add(self._targets[name], target)
+        self._read = {run.id: self._read.get(run.id, {}) for run in runs.values()}
         list(self._pool.map(self._note_what_is_read, runs.values(), [self._targets[name] for name in runs]))
         deliveries = self._pipeline.warehouse.deliveries() if runs else {}
         for name, run in runs.items():
@@ -69,8 +78,9 @@ class JobTracking:
         """Flink commits its offsets with a checkpoint, by when it has written all that follows from them."""
         kafka, unread = self._pipeline.kafka, [target for target in targets if target.output_end is None]
         with suppress(CdcctlError):  # The job stays behind, and what is down is reported by itself.
-            read = kafka.group_offsets(run.id) if any(target.offsets for target in unread) else {}
-            passed = [t for t in unread if all(read.get(topic, 0) >= offset for topic, offset in t.offsets.items())]
+            if not all(target.is_within(self._read[run.id]) for target in unread):
+                self._read[run.id] = kafka.group_offsets(run.id)
+            passed = [target for target in unread if target.is_within(self._read[run.id])]
             end = kafka.ends([run.output.topic])[run.output.topic] if passed and run.output else -1
             for target in passed:
                 target.output_end = end

@@ -14,12 +14,10 @@ import io.debezium.pipeline.ChangeEventSourceCoordinator;
 import io.debezium.pipeline.spi.OffsetContext;
 import io.debezium.pipeline.spi.Offsets;
 import io.debezium.pipeline.spi.Partition;
-import java.lang.reflect.Field;
 import java.sql.SQLException;
 import java.util.List;
 import java.util.Map;
 import org.apache.kafka.clients.producer.RecordMetadata;
-import org.apache.kafka.connect.errors.ConnectException;
 import org.apache.kafka.connect.errors.RetriableException;
 import org.apache.kafka.connect.source.SourceRecord;
 
@@ -29,7 +27,7 @@ import org.apache.kafka.connect.source.SourceRecord;
  */
 public final class MendingTask extends PostgresConnectorTask {
     private static final long FLUSH_EVERY_MILLIS = 1000;
-    private static final long IDLE_POLL_MILLIS = 400;
+    private static final long IDLE_POLL_MILLIS = 1000;
 
     private Options options;
     private Source source;
@@ -66,16 +64,10 @@ public final class MendingTask extends PostgresConnectorTask {
     protected ReplicationConnection buildReplicationConnection(
             PostgresConnection jdbc, PostgresSchema schema, PostgresConnectorConfig config) throws SQLException {
         var connection = (PostgresReplicationConnection) super.buildReplicationConnection(jdbc, schema, config);
-        try {
-            // Debezium has no setting for the decoder; the lock pins the version that this field is in.
-            Field field = PostgresReplicationConnection.class.getDeclaredField("messageDecoder");
-            field.setAccessible(true);
-            bundler = new Bundler((MessageDecoder) field.get(connection), schema, options.maxChangeBytes());
-            field.set(connection, bundler);
-        } catch (ReflectiveOperationException e) {
-            throw new ConnectException("This version of Debezium is not the one that cdcctl pins", e);
-        }
-        return connection;
+        var decoder = new PinnedField<MessageDecoder>(PostgresReplicationConnection.class, "messageDecoder", connection);
+        bundler = new Bundler(decoder.get(), schema, options.maxChangeBytes());
+        decoder.set(bundler);
+        return new WaitingConnection(connection);
     }
 
     @Override

@@ -95,8 +95,10 @@ final class Router implements AutoCloseable {
             seen = 0;
             alreadySent = 0;
         }
-        for (Message message : event.bundle()) {
+        if (!event.bundle().isEmpty()) {
             source.sawTransaction(event.xid());
+        }
+        for (Message message : event.bundle()) {
             if (message.kind() == Message.Kind.RELATION) {
                 // Not counted: Postgres sends these again after a restart, and when it likes.
                 Relation relation = message.relation();

@@ -1,0 +1,122 @@
+package cdcctl.connect;
+
+import io.debezium.connector.postgresql.connection.Lsn;
+import io.debezium.connector.postgresql.connection.PostgresReplicationConnection;
+import io.debezium.connector.postgresql.connection.ReplicationConnection;
+import io.debezium.connector.postgresql.connection.ReplicationStream;
+import io.debezium.connector.postgresql.connection.WalPositionLocator;
+import io.debezium.connector.postgresql.spi.SlotCreationResult;
+import java.io.IOException;
+import java.sql.SQLException;
+import java.util.Optional;
+import java.util.concurrent.ExecutorService;
+import org.postgresql.core.BaseConnection;
+import org.postgresql.core.PGStream;
+import org.postgresql.core.QueryExecutorBase;
+
+/** Debezium's replication connection, whose reader sleeps until bytes arrive instead of asking 200 times a second. */
+record WaitingConnection(PostgresReplicationConnection debezium) implements ReplicationConnection {
+    // Between two waits, Debezium sends its heartbeats and sees whether it is to stop.
+    private static final int WAIT_MILLIS = 400;
+
+    @Override
+    public ReplicationStream startStreaming(WalPositionLocator locator) throws SQLException, InterruptedException {
+        return waiting(debezium.startStreaming(locator));
+    }
+
+    @Override
+    public ReplicationStream startStreaming(Lsn from, WalPositionLocator locator) throws SQLException, InterruptedException {
+        return waiting(debezium.startStreaming(from, locator));
+    }
+
+    private ReplicationStream waiting(ReplicationStream stream) throws SQLException {
+        var executor = debezium.connection(false).unwrap(BaseConnection.class).getQueryExecutor();
+        return new Stream(stream, new PinnedField<PGStream>(QueryExecutorBase.class, "pgStream", executor).get());
+    }
+
+    @Override
+    public Optional<SlotCreationResult> createReplicationSlot() throws SQLException {
+        return debezium.createReplicationSlot();
+    }
+
+    @Override
+    public void initConnection() throws SQLException, InterruptedException {
+        debezium.initConnection();
+    }
+
+    @Override
+    public boolean isConnected() throws SQLException {
+        return debezium.isConnected();
+    }
+
+    @Override
+    public void reconnect() throws SQLException {
+        debezium.reconnect();
+    }
+
+    @Override
+    public void close() {
+        debezium.close();
+    }
+
+    private record Stream(ReplicationStream debezium, PGStream socket) implements ReplicationStream {
+        @Override
+        public boolean readPending(ReplicationMessageProcessor processor) throws SQLException, InterruptedException {
+            if (debezium.readPending(processor)) {
+                return true;
+            }
+            awaitBytes();
+            return debezium.readPending(processor);
+        }
+
+        /** The driver's own blocking read would hold the lock that moving the slot needs. No other thread reads. */
+        private void awaitBytes() {
+            try {
+                int usual = socket.getNetworkTimeout();
+                socket.setNetworkTimeout(WAIT_MILLIS);
+                try {
+                    socket.peekChar();
+                } finally {
+                    socket.setNetworkTimeout(usual);
+                }
+            } catch (IOException nothingCame) {
+                // If the connection is broken, the driver finds that out for itself.
+            }
+        }
+
+        @Override
+        public void read(ReplicationMessageProcessor processor) throws SQLException, InterruptedException {
+            debezium.read(processor);
+        }
+
+        @Override
+        public void flushLsn(Lsn lsn) throws SQLException {
+            debezium.flushLsn(lsn);
+        }
+
+        @Override
+        public Lsn lastReceivedLsn() {
+            return debezium.lastReceivedLsn();
+        }
+
+        @Override
+        public Lsn startLsn() {
+            return debezium.startLsn();
+        }
+
+        @Override
+        public void startKeepAlive(ExecutorService service) {
+            debezium.startKeepAlive(service);
+        }
+
+        @Override
+        public void stopKeepAlive() {
+            debezium.stopKeepAlive();
+        }
+
+        @Override
+        public void close() throws Exception {
+            debezium.close();
+        }
+    }
+}
