@@ -20,7 +20,10 @@ def database():
 def compared(database, key, catch_up=lambda: None):
     cells = {name: Cell(f"{name}::VARCHAR", f"{name}::VARCHAR") for name in ("id", "v")}
     sides = (
-        Side(Digest(name, cells, key, "('0x' || {})::BIGINT"), lambda sql: database.cursor().execute(sql).fetchall())
+        Side(
+            Digest(name, cells, key, "('0x' || left({}, 15))::BIGINT"),
+            lambda sql: database.cursor().execute(sql).fetchall(),
+        )
         for name in ("source", "copy")
     )
     return compare(*sides, catch_up)

@@ -9,6 +9,8 @@ from cdcctl.domain.types import TEXT, ColumnType
 
 _NUMBER = "('x' || {})::bit(60)::bigint"
 _MD5 = "md5(convert_to({}, 'UTF8'))"
+# A subquery with a volatile column is not merged into its query. OFFSET 0 would also rule out parallel workers.
+_FENCE = "clock_timestamp()"
 # Types whose cast to text is their output, and cheaper than asking for the output by name.
 _CAST_IS_OUTPUT = {"int2", "int4", "int8", "decimal", "date", "time", "timestamp", "timestamptz", "uuid", "json"}
 _BLOCK_BYTES = 64
@@ -70,7 +72,7 @@ def of_table(shape: Shape, *, hex_floats: bool = True) -> Digest:
         for column in shape.copied
     }
     key = [column.name for column in shape.key_columns]
-    return Digest(shape.relation, cells, key, _NUMBER, _MD5, version="xmin::text")
+    return Digest(shape.relation, cells, key, _NUMBER, _MD5, version="xmin::text", fence=_FENCE)
 
 
 def of_query(
@@ -82,4 +84,4 @@ def of_query(
         name: cell(without_negative_zero(f"(c{index}::{sql_type})", type_), type_, hex_floats=hex_floats)
         for index, (name, sql_type, type_) in enumerate(columns)
     }
-    return Digest(f"({sql}\n) AS result ({aliases})", cells, key, _NUMBER, _MD5)
+    return Digest(f"({sql}\n) AS result ({aliases})", cells, key, _NUMBER, _MD5, fence=_FENCE)

@@ -3,6 +3,7 @@
 Each side says how to spell each column; equal values must have equal spellings on all sides.
 """
 
+import secrets
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
@@ -10,6 +11,8 @@ from cdcctl.domain.patterns import literal
 from cdcctl.domain.types import ColumnType
 
 _MOST_ARGUMENTS = 90
+# Stands for NULL. No stored value can be the same, and marking each other value instead would take longer.
+_NULL = literal(secrets.token_urlsafe(9))
 # More than an index entry can hold, so a key is never cut.
 SHOWN_CHARACTERS = 10_000
 # By kind of float: the bits of its fraction, and its largest exponent.
@@ -28,34 +31,35 @@ class Digest:
     relation: str
     cells: dict[str, Cell]
     key: list[str]
-    # Turns 15 hex digits, at {}, into a number.
+    # Turns the first 15 digits of a hash, at {0}, into a number.
     number: str
     md5: str = "md5({})"
     # Differs between two versions of a row, even if they hold the same values.
     version: str = "''"
+    # Selected beside a row's hash, it keeps the engine from working that out once for each use of it.
+    fence: str = "0"
 
     def _hash(self, columns: Iterable[str]) -> str:
-        parts = [f"coalesce('=' || {self.cells[name].spelling}, '')" for name in columns]
+        parts = [f"coalesce({self.cells[name].spelling}, {_NULL})" for name in columns]
         while len(parts) > 1:
             groups = (parts[at : at + _MOST_ARGUMENTS] for at in range(0, len(parts), _MOST_ARGUMENTS))
             parts = [f"concat_ws(chr(31), {', '.join(group)})" for group in groups]
         return self.md5.format(parts[0] if parts else "''")
 
-    def _hashed(self, prefixes: Collection[str], *more: str) -> str:
-        # OFFSET keeps Postgres from working the hash out once for each use of it.
-        picks = ", ".join([f"{self._hash(self.cells)} AS h", *more])
-        rows = f"(SELECT {picks} FROM {self.relation} LIMIT NULL OFFSET 0) AS hashed"
-        length = len(next(iter(prefixes)))
-        return rows + (f" WHERE {_among(f'substr(h, 1, {length})', prefixes)}" if length else "")
+    def _hashed(self, suffixes: Collection[str], *more: str) -> str:
+        picks = ", ".join([f"{self._hash(self.cells)} AS h", *more, f"{self.fence} AS fence"])
+        rows = f"(SELECT {picks} FROM {self.relation}) AS hashed"
+        length = len(next(iter(suffixes)))
+        return rows + (f" WHERE {_among(f'right(h, {length})', suffixes)}" if length else "")
 
-    def sums(self, prefixes: Collection[str], digits: int) -> str:
-        """For each range of hashes that is `digits` long and under one of the prefixes: its count and sum."""
-        total = f"CAST(sum({self.number.format('substr(h, 18, 15)')}) AS VARCHAR)"
-        return f"SELECT substr(h, 1, {digits}), count(*), {total} FROM {self._hashed(prefixes)} GROUP BY 1"
+    def sums(self, suffixes: Collection[str], digits: int) -> str:
+        """A range holds the hashes that end in the same `digits`. For each under the suffixes: its count and sum."""
+        total = f"CAST(sum({self.number.format('h')}) AS VARCHAR)"
+        return f"SELECT right(h, {digits}), count(*), {total} FROM {self._hashed(suffixes)} GROUP BY 1"
 
-    def hashes(self, prefixes: Collection[str]) -> str:
-        """For each distinct row under the prefixes: its hash, its key's hash, and how often it is there."""
-        return f"SELECT h, k, count(*) FROM {self._hashed(prefixes, f'{self._key_hash} AS k')} GROUP BY 1, 2"
+    def hashes(self, suffixes: Collection[str]) -> str:
+        """For each distinct row under the suffixes: its hash, its key's hash, and how often it is there."""
+        return f"SELECT h, k, count(*) FROM {self._hashed(suffixes, f'{self._key_hash} AS k')} GROUP BY 1, 2"
 
     def rows(self, key_hashes: Collection[str]) -> str:
         """For each row with such a key: the key's hash, the version, the key's text, and each column's hash."""

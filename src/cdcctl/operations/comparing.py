@@ -15,7 +15,8 @@ from typing import Any
 from cdcctl.domain.digest import Digest
 
 MOST_DIFFERENCES = 1000
-_ROWS_A_RANGE = 32
+# More ranges are slower to sum, and fewer leave more rows to fetch where they differ.
+_ROWS_A_RANGE = 512
 _MOST_RANGE_DIGITS = 4
 _ROWS_AT_ONCE = 200_000
 _KEYS_AT_ONCE = 20_000
@@ -77,33 +78,33 @@ def _differing_ranges(source: Side, copy: Side, under: list[str], digits: int) -
     """The ranges that differ, each with the most rows that a side has in it; and the source's rows."""
 
     def summed(side: Side) -> dict[str, tuple[int, str]]:
-        return {prefix: (int(count), total) for prefix, count, total in side.run(side.digest.sums(under, digits))}
+        return {suffix: (int(count), total) for suffix, count, total in side.run(side.digest.sums(under, digits))}
 
     # Side by side, so that fewer rows change in between. Unlike an executor's, this pool does not hold up Ctrl-C.
     with ThreadPool(1) as pool:
         in_copy = pool.apply_async(summed, [copy])
         ours, theirs = summed(source), in_copy.get()
-    differing = {prefix for prefix, _ in ours.items() ^ theirs.items()}
-    sizes = {prefix: max(sums.get(prefix, (0,))[0] for sums in (ours, theirs)) for prefix in sorted(differing)}
+    differing = {suffix for suffix, _ in ours.items() ^ theirs.items()}
+    sizes = {suffix: max(sums.get(suffix, (0,))[0] for sums in (ours, theirs)) for suffix in sorted(differing)}
     return sizes, sum(count for count, _ in ours.values())
 
 
 def _suspects(source: Side, copy: Side, ranges: dict[str, int]) -> Iterator[str]:
     """The hashes of keys whose rows are not the same on both sides."""
     length = len(next(iter(ranges), ""))
-    if sum(ranges.values()) > _ROWS_AT_ONCE and max(ranges.values()) > 8 * _ROWS_A_RANGE and length < 8:
-        for prefixes in _batches(dict.fromkeys(ranges, 256), 1 << 16):
-            yield from _suspects(source, copy, _differing_ranges(source, copy, prefixes, length + 2)[0])
+    if sum(ranges.values()) > _ROWS_AT_ONCE and max(ranges.values()) > _ROWS_A_RANGE // 2 and length < 8:
+        for suffixes in _batches(dict.fromkeys(ranges, 256), 1 << 16):
+            yield from _suspects(source, copy, _differing_ranges(source, copy, suffixes, length + 2)[0])
         return
-    for prefixes in _batches(ranges, _ROWS_AT_ONCE):
-        ours, theirs = ({tuple(row) for row in side.run(side.digest.hashes(prefixes))} for side in (source, copy))
+    for suffixes in _batches(ranges, _ROWS_AT_ONCE):
+        ours, theirs = ({tuple(row) for row in side.run(side.digest.hashes(suffixes))} for side in (source, copy))
         yield from {key for _, key, _ in ours ^ theirs}
 
 
 def _batches(sizes: dict[str, int], most: int) -> Iterator[list[str]]:
     totals = itertools.accumulate(sizes.values())
     for _, batch in itertools.groupby(zip(sizes, totals, strict=True), key=lambda pair: pair[1] // most):
-        yield [prefix for prefix, _ in batch]
+        yield [suffix for suffix, _ in batch]
 
 
 def _read(side: Side, keys: set[str]) -> dict[str, Counter[_Row]]:

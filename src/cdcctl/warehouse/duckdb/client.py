@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from cdcctl.warehouse.duckdb.database import Connection
 
 T = TypeVar("T")
-_NUMBER = "('0x' || {})::BIGINT"
+_NUMBER = "('0x' || left({}, 15))::BIGINT"
 
 
 class DuckDB(Warehouse):
