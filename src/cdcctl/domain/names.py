@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import re
 from collections.abc import Callable, Iterable
+from typing import Literal
 
 # DuckDB reads the first of two names as a database, if there is one of that name.
 _DUCKDB_OWN_SCHEMAS = ("cdcctl", "_cdc", "temp", "system", "information_schema", "pg_catalog")
@@ -32,6 +33,15 @@ def topic_name(prefix: str, schema: str, table: str, taken: Iterable[str]) -> st
 
 def avro_name(name: str, taken: Iterable[str] = ()) -> str:
     return free(_restricted(name, r"^(?=[0-9])|[^A-Za-z0-9_]"), taken, str)
+
+
+def subject(topic: str, part: Literal["key", "value"] = "value") -> str:
+    """Where the registry keeps a topic's schema, by Confluent's convention."""
+    return f"{topic}-{part}"
+
+
+def subjects(topic: str, *, keyed: bool = True) -> list[str]:
+    return [subject(topic, "key"), subject(topic)] if keyed else [subject(topic)]
 
 
 def warehouse_schema(schema: str, taken: Iterable[str]) -> str:

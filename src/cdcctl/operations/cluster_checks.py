@@ -59,7 +59,7 @@ def needs(plan: Plan) -> Needs:
     user = pipeline.clusters.kafka.user
     return Needs(
         topics=list(dict.fromkeys([*tables, *of_jobs, *cluster_leaving.topics(pipeline)])),
-        subjects=[f"{topic}-{part}" for topic, keyed in tables.items() for part in ("key", "value")[not keyed :]],
+        subjects=[name for topic, keyed in tables.items() for name in names.subjects(topic, keyed=keyed)],
         connectors=[pipeline.scope + name for name in (source_connector.NAME, *sinks)],
         acls=acls.of_pipeline(prefix, plan.settings.connect_group),
         principals=f"User:{user}" if user else "this machine's principal, and the workers'",

@@ -2,6 +2,7 @@
 
 import time
 
+from cdcctl.domain import names
 from cdcctl.errors import CdcctlError, Unhealthy
 from cdcctl.operations import job_keeping, source_connector
 from cdcctl.operations.lease import Fenced, PrefixTaken
@@ -75,7 +76,7 @@ def remove_writers(pipeline: Pipeline) -> None:
 def remove_data(pipeline: Pipeline) -> None:
     """The lease goes last, so that a removal that was cut short can be finished, and no other takes the prefix."""
     kafka, states = pipeline.remote_kafka, pipeline.home.job_states.read().jobs.values()
-    made = {f"{entry.place.topic}-{part}" for entry in pipeline.home.ledger.read().entries for part in ("key", "value")}
+    made = {name for entry in pipeline.home.ledger.read().entries for name in names.subjects(entry.place.topic)}
     for subject in made.intersection(pipeline.registry.subjects(deleted=True)):
         pipeline.registry.delete(subject)
     sinks = [f"connect-{pipeline.scope}{name}" for name in _all_connectors(pipeline)]

@@ -14,6 +14,7 @@ from cdcctl.domain.catalog import SourceTable
 from cdcctl.domain.commands import Command
 from cdcctl.domain.drift import why_copy_again
 from cdcctl.domain.ledger import Entry, Ledger
+from cdcctl.domain.names import subject
 from cdcctl.domain.selection import Treatment
 from cdcctl.domain.shapes import Shape
 from cdcctl.operations import publishing
@@ -235,6 +236,6 @@ class Following:
     def _registered(self, shape: Shape) -> Shape:
         register = self._pipeline.registry.register
         return shape.but(
-            key_schema_id=register(f"{shape.topic}-key", envelope.key_schema(shape)) if shape.key else 0,
-            value_schema_id=register(f"{shape.topic}-value", envelope.value_schema(shape)),
+            key_schema_id=register(subject(shape.topic, "key"), envelope.key_schema(shape)) if shape.key else 0,
+            value_schema_id=register(subject(shape.topic), envelope.value_schema(shape)),
         )

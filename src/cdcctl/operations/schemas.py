@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cdcctl.clients.registry import SchemaVersion
+from cdcctl.domain import names
 from cdcctl.errors import UsageError
 from cdcctl.operations.pipeline import Pipeline
 
@@ -54,7 +55,7 @@ class Diff:
 def subject_for(pipeline: Pipeline, name: str) -> str:
     """A subject's own name, a topic's, or a table's."""
     subjects = pipeline.registry.subjects()
-    if found := next((subject for subject in (name, f"{name}-value") if subject in subjects), None):
+    if found := next((subject for subject in (name, names.subject(name)) if subject in subjects), None):
         return found
     try:
         tables = pipeline.entries([name])
@@ -64,7 +65,7 @@ def subject_for(pipeline: Pipeline, name: str) -> str:
         raise UsageError(
             f"{name} matches more than one table.", f"Name one of {', '.join(e.place.label for e in tables[:8])}."
         )
-    return f"{tables[0].place.topic}-value"
+    return names.subject(tables[0].place.topic)
 
 
 def version(pipeline: Pipeline, subject: str, number: int | None) -> SchemaVersion:

@@ -7,6 +7,7 @@ from typing import Literal
 import psycopg
 
 from cdcctl.clients import postgres
+from cdcctl.domain import names
 from cdcctl.domain.ledger import Entry
 from cdcctl.domain.patterns import exactly, literal, quote
 from cdcctl.domain.shapes import Shape
@@ -81,7 +82,7 @@ def run(pipeline: Pipeline, change: Change, progress: Progress) -> list[Step]:
     with drilling(pipeline, "evolve"):
         sql = statement(pipeline, change)
         before, runs = _orders(pipeline), _job_runs(pipeline)
-        subject = f"{before.place.topic}-value"
+        subject = names.subject(before.place.topic)
         version = pipeline.registry.versions(subject)[-1]
         with progress.step("Changing the column under load"), shop_load(pipeline, None):
             time.sleep(_SECONDS_OF_LOAD)
