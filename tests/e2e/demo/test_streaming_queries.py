@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from cdcctl.operations.demo import JOB
 from tests.support import streaming
 from tests.support.command import eventually
 from tests.support.streaming import QUERIES, assert_equal_to_postgres
@@ -72,6 +73,31 @@ def test_each_gets_its_key_and_equals_postgres(mart):
     verdicts = mart.json("verify", "streams.*")["tables"]
     assert {verdict["state"] for verdict in verdicts} == {"equal"}, verdicts
     assert len(verdicts) > len(QUERIES)
+
+
+def checkpoints(demo):
+    flink = demo.pipeline.flink
+    return {job.name: flink.last_checkpoint(job.id)["id"] for job in flink.active_jobs()}
+
+
+def pass_rounds(demo, count):
+    goal = demo.pipeline.home.report.read().heartbeat_round + count
+    eventually(lambda: demo.pipeline.home.report.read().heartbeat_round >= goal)
+
+
+def test_a_job_rests_until_a_table_that_it_reads_changes(mart):
+    def is_at_rest():
+        before = checkpoints(mart)
+        pass_rounds(mart, 1)
+        return before["totals"] == checkpoints(mart)["totals"]
+
+    eventually(is_at_rest)
+    before, ((sales,),) = checkpoints(mart), mart.sql("SELECT count(*) FROM mart.sales")
+    # No `wait` prompts these, and the checkpoints that Flink takes unasked are too far apart to bring both.
+    for left in (sales - 1, sales - 2):
+        mart.sql("DELETE FROM mart.sales WHERE sale_id = (SELECT min(sale_id) FROM mart.sales)")
+        eventually(lambda left=left: mart.rows("FROM streams.totals")[0][0] == left, seconds=25)
+    assert checkpoints(mart)[JOB] <= before[JOB] + 1
 
 
 def test_truncates_and_new_copies(mart):
