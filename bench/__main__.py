@@ -10,6 +10,7 @@ from pathlib import Path
 
 from bench import data, ours, report, stock, works
 from bench.works import Samples, Size
+from tests.support.command import Cdcctl
 
 FULL, SHORT = Size(1_000_000, 2_000_000, 200, 30), Size(100_000, 240_000, 20, 10)
 WORKS = ("idle", "copy", "drain", "latency", "tables", "10x-drain", "10x-copy", "demo")
@@ -23,8 +24,7 @@ def _cdcctl(wanted: list[str], size: Size, runs: int) -> Samples:
         with data.database() as source, ours.started(source) as cdcctl:
             contestant = ours.Ours(source, cdcctl)
             if "idle" in wanted:
-                time.sleep(_SETTLING_SECONDS)
-                yield from works.idle(cdcctl, size, "idle")
+                yield from _idle(cdcctl, size, runs, "idle")
             yield from _contest(contestant, wanted, size, runs)
             if "tables" in wanted:
                 yield from works.many_tables(contestant, size)
@@ -34,8 +34,13 @@ def _cdcctl(wanted: list[str], size: Size, runs: int) -> Samples:
                 yield from works.ten_times_the_rows(contestant, size)
     if "demo" in wanted:
         with ours.started(None) as demo:
-            time.sleep(_SETTLING_SECONDS)
-            yield from works.idle(demo, size, "demo")
+            yield from _idle(demo, size, runs, "demo")
+
+
+def _idle(cdcctl: Cdcctl, size: Size, runs: int, work: str) -> Samples:
+    time.sleep(_SETTLING_SECONDS)
+    for _ in range(runs):
+        yield from works.idle(cdcctl, size, work)
 
 
 def _contest(contestant: ours.Ours | stock.Stock, wanted: list[str], size: Size, runs: int) -> Samples:
@@ -69,7 +74,7 @@ def _collected(samples: Samples) -> Iterator[dict[str, list[float]]]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("--short", action="store_true", help="about a tenth of the data, once")
-    parser.add_argument("--runs", type=int, help="of each contest; 3, or 1 with --short")
+    parser.add_argument("--runs", type=int, help="of each contest, and of idling; 3, or 1 with --short")
     parser.add_argument("--who", nargs="*", choices=list(CONTESTANTS), default=list(CONTESTANTS))
     parser.add_argument("--work", nargs="+", choices=WORKS, default=list(WORKS))
     parser.add_argument("--chart", type=Path, help="draw the contests in this file")

@@ -157,7 +157,7 @@ def many_tables(contestant: Ours, size: Size) -> Samples:
 
 def idle(cdcctl: Cdcctl, size: Size, work: str) -> Samples:
     with metered(ours.processes(cdcctl)) as usage:
-        time.sleep(size.seconds)
+        time.sleep(2 * size.seconds)  # In full, as long as a resting job's checkpoints are apart.
     yield f"{work} cores", sum(usage.cpu_seconds.values()) / usage.seconds
     yield from ((f"{work} cores in {name}", seconds / usage.seconds) for name, seconds in usage.cpu_seconds.items())
     yield f"{work} MB", sum(usage.peak_mb.values())

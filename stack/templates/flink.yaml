@@ -39,7 +39,7 @@ state.backend.rocksdb.memory.fixed-per-tm: 256m
 state.backend.rocksdb.memory.managed: false
 io.tmp.dirs: {{ scratch | tojson }}
 
-heartbeat.interval: 2s
+heartbeat.interval: 3s
 heartbeat.timeout: 20s
 cluster.registration.max-timeout: 2s
 cluster.registration.error-delay: 1s

@@ -66,7 +66,7 @@ class Health:
                 return report.keeper_pid == process.pid and time.time() - pipeline.home.beat.stat().st_mtime < 15
             if name == "flink-taskmanager":
                 beats = [manager["timeSinceLastHeartbeat"] / 1000 for manager in pipeline.flink.task_managers()]
-                return any(beat > max(process.started_at + 1, time.time() - 8) for beat in beats)
+                return any(beat > max(process.started_at + 1, time.time() - 9) for beat in beats)
             if name not in self._http or self._http[name].url != pipeline.url(name):
                 self._http[name] = pipeline.client(HttpService, name, _PROBE_SECONDS)
             path = _STANDARD_PATHS.get(name) if pipeline.clusters else None
