@@ -36,6 +36,7 @@ class Keeper:
         self._nursing = Nursing(pipeline)
         # Told when a duty's pause may have become shorter.
         self._hurry = threading.Condition()
+        self._restful = False
         self._problems: dict[str, list[Problem]] = {}
         self._turned_at = time.monotonic()
         self._round_at = 0.0
@@ -102,13 +103,13 @@ class Keeper:
     def _nursing_pause(self) -> float:
         if not self._nursing.all_well:
             return _ROUND_SECONDS
-        return _SLEEPY_SECONDS if self._is_restful() else _RESTFUL_SECONDS
+        return _SLEEPY_SECONDS if self._restful else _RESTFUL_SECONDS
 
     def _jobs_pause(self) -> float:
         if self._rounds.waiters:
             return 0.1
         changing = self._jobs.behind or any(job.state in ("starting", "restarting") for job in self._jobs.reports)
-        return _RESTFUL_SECONDS if self._is_restful() and not changing else _ROUND_SECONDS
+        return _RESTFUL_SECONDS if self._restful and not changing else _ROUND_SECONDS
 
     def _trim(self) -> None:
         with suppress(CdcctlError):  # Whichever service is down is reported by itself.
@@ -121,9 +122,10 @@ class Keeper:
         if ran:
             self._attempt("source", rounds.run)
             self._round_at = time.monotonic()
-            if not self._is_restful():
-                with self._hurry:
-                    self._hurry.notify_all()
+        was_restful, self._restful = self._restful, self._is_restful()
+        if not self._restful and (ran or was_restful):
+            with self._hurry:
+                self._hurry.notify_all()
         if tracking.read_replies(0.02 if tracking.undelivered and rounds.waiters else 0.1):
             rounds.capture.replied()
         checking = tracking.undelivered
@@ -141,7 +143,7 @@ class Keeper:
     def _round_is_due(self) -> bool:
         home, rounds = self._pipeline.home, self._rounds
         since = time.monotonic() - self._round_at
-        usual = _RESTFUL_SECONDS if self._is_restful() else _ROUND_SECONDS
+        usual = _RESTFUL_SECONDS if self._restful else _ROUND_SECONDS
         if since >= usual or mailbox.waiters(home) - rounds.waiters.keys() or mailbox.has_requests(home):
             return True
         hurried = rounds.waiters or any(not entry.whole for entry in rounds.ledger.followed)

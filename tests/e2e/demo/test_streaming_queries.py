@@ -89,7 +89,7 @@ def test_a_job_rests_until_a_table_that_it_reads_changes(mart):
     def is_at_rest():
         before = checkpoints(mart)
         pass_rounds(mart, 1)
-        return before["totals"] == checkpoints(mart)["totals"]
+        return all(checkpoints(mart)[job] == before[job] for job in ("totals", JOB))
 
     eventually(is_at_rest)
     before, ((sales,),) = checkpoints(mart), mart.sql("SELECT count(*) FROM mart.sales")
