@@ -27,6 +27,6 @@ def test_flink_comes_with_the_first_job_and_destroy_drops_the_job_s_slot(cdcctl)
             eventually(lambda: cdcctl.json("status", code=None)["healthy"])
             slots = {name for (name,) in source.sql("SELECT slot_name FROM pg_replication_slots")}
             (of_job,) = slots - {cdcctl.pipeline.slot}
-            assert of_job in cdcctl.run("destroy", "--dry-run").stdout
+            assert "slots of the job shipments_upsert" in cdcctl.run("destroy", "--dry-run").stdout
             assert f"A job's slot, {of_job}, holds" in cdcctl.run("down").stdout
         assert not source.sql("SELECT slot_name FROM pg_replication_slots UNION SELECT pubname FROM pg_publication")
