@@ -13,25 +13,27 @@ from bench.works import Samples, Size
 from tests.support.command import Cdcctl
 
 FULL, SHORT = Size(1_000_000, 2_000_000, 200, 30), Size(100_000, 240_000, 20, 10)
-WORKS = ("idle", "copy", "drain", "latency", "tables", "10x-drain", "10x-copy", "demo")
+WORKS = ("idle", "copy", "drain", "latency", "10x-drain", "10x-copy", "tables", "demo")
 _RESULTS = Path(__file__).with_name("results.json")
 # The JVMs are still compiling for a while after they start.
 _SETTLING_SECONDS = 60
 
 
 def _cdcctl(wanted: list[str], size: Size, runs: int) -> Samples:
-    if set(wanted) - {"demo"}:
+    if set(wanted) - {"tables", "demo"}:
         with data.database() as source, ours.started(source) as cdcctl:
             contestant = ours.Ours(source, cdcctl)
             if "idle" in wanted:
                 yield from _idle(cdcctl, size, runs, "idle")
             yield from _contest(contestant, wanted, size, runs)
-            if "tables" in wanted:
-                yield from works.many_tables(contestant, size)
             if "10x-drain" in wanted:
                 yield from works.ten_times_the_backlog(contestant, size)
             if "10x-copy" in wanted:
                 yield from works.ten_times_the_rows(contestant, size)
+    # On a stack of its own: the memory that its topics leave behind would be taken for another work's.
+    if "tables" in wanted:
+        with data.database() as source, ours.started(source) as cdcctl:
+            yield from works.many_tables(ours.Ours(source, cdcctl), size)
     if "demo" in wanted:
         with ours.started(None) as demo:
             yield from _idle(demo, size, runs, "demo")

@@ -48,6 +48,7 @@ def _finish(contestant: Ours | Stock, table: str) -> None:
 def _costs(work: str, usage: Usage, count: int) -> Samples:
     if usage.peak_mb:
         yield f"{work} MB", sum(usage.peak_mb.values())
+        yield from ((f"{work} MB in {name}", mb) for name, mb in usage.peak_mb.items())
         yield from ((f"{work} µs in {name}", seconds * 1e6 / count) for name, seconds in usage.cpu_seconds.items())
 
 
