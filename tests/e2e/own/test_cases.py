@@ -60,8 +60,7 @@ def test_a_column_is_widened_only_for_a_value_that_does_not_fit(replicated):
         table["name"]: table["widened"] for table in tables if table["schema"].startswith("case_") and table["widened"]
     }
     assert widened == {"measures": ["fixed"], "boards": ["declared_2d", "declared_1d"]}
-    # Status lists only so many tables, and other tests widen theirs.
-    assert re.search(r"widened to text: \w", replicated.run("status", code=4).stdout)
+    assert "widened to text: fixed" in replicated.run("status", code=4).stdout
 
 
 def test_columns_have_their_natural_types(replicated):
