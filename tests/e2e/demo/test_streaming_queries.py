@@ -80,16 +80,18 @@ def checkpoints(demo):
     return {job.name: flink.last_checkpoint(job.id)["id"] for job in flink.active_jobs()}
 
 
-def pass_rounds(demo, count):
-    goal = demo.pipeline.home.report.read().heartbeat_round + count
-    eventually(lambda: demo.pipeline.home.report.read().heartbeat_round >= goal)
+def pass_a_round(demo):
+    report = demo.pipeline.home.report
+    last = report.read().heartbeat_round
+    eventually(lambda: report.read().heartbeat_round > last)
 
 
 def test_a_job_rests_until_a_table_that_it_reads_changes(mart):
     def is_at_rest():
         before = checkpoints(mart)
-        pass_rounds(mart, 1)
-        return all(checkpoints(mart)[job] == before[job] for job in ("totals", JOB))
+        pass_a_round(mart)
+        after = checkpoints(mart)
+        return all(after[job] == before[job] for job in ("totals", JOB))
 
     eventually(is_at_rest)
     before, ((sales,),) = checkpoints(mart), mart.sql("SELECT count(*) FROM mart.sales")
