@@ -1,16 +1,21 @@
 -- One JSON text for each table. Nothing here locks a table, so a long ALTER does not hold it up.
-WITH RECURSIVE tree (root, oid) AS (
-    SELECT oid, oid FROM pg_class WHERE oid = ANY (%(tables)s::oid[])
+-- A catalog row's xmin is its version: it changes with the row, even if a later change undoes the first.
+WITH RECURSIVE tree (root, oid, attached_in) AS (
+    SELECT oid, oid, '' FROM pg_class WHERE oid = ANY (%(tables)s::oid[])
     UNION ALL
-    SELECT tree.root, i.inhrelid
-    FROM tree JOIN pg_inherits i ON i.inhparent = tree.oid JOIN pg_class c ON c.oid = i.inhrelid AND c.relispartition
+    SELECT tree.root, i.inhrelid, concat(tree.attached_in, '/', i.inhparent, ':', i.xmin)
+    FROM tree JOIN pg_inherits i ON i.inhparent = tree.oid AND NOT i.inhdetachpending
+    JOIN pg_class c ON c.oid = i.inhrelid AND c.relispartition
 ),
 indexes AS (
     SELECT i.indrelid, i.indexrelid, i.indisprimary, i.indisreplident, ARRAY(
         SELECT a.attname::text
         FROM unnest(i.indkey) WITH ORDINALITY k (attnum, place)
         JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = k.attnum
-        WHERE k.place <= i.indnkeyatts AND a.attnotnull ORDER BY k.place) AS columns, i.indnkeyatts
+        WHERE k.place <= i.indnkeyatts AND a.attnotnull AND NOT EXISTS (
+            SELECT FROM pg_constraint
+            WHERE conrelid = i.indrelid AND contype = 'n' AND NOT convalidated AND a.attnum = ANY (conkey))
+        ORDER BY k.place) AS columns, i.indnkeyatts, i.indisexclusion
     FROM pg_index i
     WHERE i.indrelid IN (SELECT oid FROM tree)
       AND i.indisunique AND i.indimmediate AND i.indisvalid AND i.indpred IS NULL
@@ -19,6 +24,7 @@ keys AS (
     SELECT indrelid,
            min(columns) FILTER (WHERE indisprimary) AS primary_key,
            min(columns) FILTER (WHERE indisreplident) AS identity_index,
+           bool_or(indisexclusion) FILTER (WHERE indisprimary OR indisreplident) AS unordered,
            min((SELECT min(oid) FROM pg_constraint WHERE conrelid = indrelid AND contype = 'p')) AS primary_key_id,
            array_agg((SELECT quote_ident(relname) FROM pg_class WHERE oid = indexrelid) ORDER BY indexrelid) AS names
     FROM indexes WHERE cardinality(columns) = indnkeyatts GROUP BY indrelid
@@ -29,7 +35,12 @@ parts AS (
         'sql_schema', quote_ident(n.nspname),
         'sql_name', format('%%I.%%I', n.nspname, c.relname),
         'file', c.relfilenode::bigint,
+        'toast', c.reltoastrelid::bigint,
+        'attached_in', tree.attached_in,
+        'moved_in', (SELECT min(xmin::text) FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid
+                     AND objsubid = 0 AND refclassid = 'pg_namespace'::regclass),
         'full_identity', c.relreplident = 'f',
+        'unordered_key', k.unordered IS TRUE,
         'identity', coalesce(CASE WHEN c.relreplident = 'i' THEN k.identity_index
                                   WHEN c.relreplident <> 'n' THEN k.primary_key END, '{}'),
         'identity_id', k.primary_key_id::bigint,
@@ -67,6 +78,7 @@ SELECT c.oid, json_build_object(
     'sql_name', format('%%I.%%I', n.nspname, c.relname),
     'last_column_number', c.relnatts,
     'full_identity', c.relreplident = 'f',
+    'row_security', c.relrowsecurity AND row_security_active(c.oid),
     'primary_key', coalesce(k.primary_key, '{}'),
     'partitioned_by', coalesce(pk.columns, '{}'),
     'parts', coalesce(parts.parts, '[]'),
@@ -76,6 +88,7 @@ SELECT c.oid, json_build_object(
             'name', a.attname,
             'type_oid', a.atttypid::bigint,
             'type_modifier', a.atttypmod,
+            'length', a.attlen,
             'sql_type', format_type(a.atttypid, a.atttypmod),
             'collation', CASE WHEN a.attcollation NOT IN (0, 100) THEN a.attcollation::regcollation::text END,
             'virtual', a.attgenerated = 'v',

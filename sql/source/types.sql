@@ -15,12 +15,25 @@ SELECT t.oid,
        CASE WHEN t.typinput = 'array_in'::regproc THEN t.typelem ELSE 0 END AS element,
        CASE WHEN t.typtype = 'b' AND t.typnamespace <> 'pg_catalog'::regnamespace
             THEN t.typnamespace::regnamespace::text END AS operator_schema,
+       t.typdelim::text AS delimiter,
        used.made_of,
        CASE t.typtype
            WHEN 'e' THEN (SELECT json_object_agg(oid, enumlabel ORDER BY oid) FROM pg_enum WHERE enumtypid = t.oid)
            WHEN 'c' THEN json_build_object(t.oid, (
                SELECT concat(array_agg(attnum || ':' || atttypid ORDER BY attnum))
                FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped))
-       END AS spellings
+       END AS spellings,
+       CASE t.typtype
+           WHEN 'e' THEN (SELECT json_object_agg(oid, xmin::text ORDER BY oid) FROM pg_enum WHERE enumtypid = t.oid)
+           WHEN 'c' THEN (SELECT json_build_object(t.oid, relnatts::text) FROM pg_class WHERE oid = t.typrelid)
+       END AS versions,
+       -- The transaction that gave each label its name, unless that was the command that made the type.
+       CASE t.typtype WHEN 'e' THEN (
+           SELECT coalesce(json_object_agg(enumlabel, CASE WHEN NOT (e.xmin = d.xmin AND e.cmin = d.cmin)
+                                                           THEN e.xmin::text::bigint END ORDER BY e.oid), '{}')
+           FROM pg_enum e
+           JOIN pg_depend d ON d.classid = 'pg_type'::regclass AND d.objid = t.typarray AND d.deptype = 'i'
+           WHERE enumtypid = t.oid)
+       END AS labels
 FROM used JOIN pg_type t USING (oid)
 ORDER BY t.oid

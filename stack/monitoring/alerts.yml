@@ -39,6 +39,14 @@ groups:
           fix: "`cdcctl table list` gives the reason and the fix."
           runbook_url: docs/runbook.md#a-table-is-stopped
 
+      - alert: CdcctlSourceWritesFail
+        expr: cdcctl_unwritable_tables > 0
+        labels: { severity: critical }
+        annotations:
+          summary: The application's UPDATE and DELETE fail on a published table that has lost its replica identity.
+          fix: "`cdcctl status` names the table, and gives the way out."
+          runbook_url: docs/runbook.md#the-applications-update-or-delete-fails-for-want-of-a-replica-identity
+
       # The keeper restarts what has failed, so a task that cannot run is only now and then seen as failed.
       - alert: CdcctlTaskFailed
         expr: |

@@ -7,7 +7,7 @@ import typer
 
 from cdcctl.cli import options
 from cdcctl.cli.options import DryRun, Exclude, Json, Publication, Source, Tables, Yes, examples
-from cdcctl.errors import CdcctlError, UsageError
+from cdcctl.errors import CdcctlError
 from cdcctl.ui.console import counted, emit, say, size
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def up(
     ] = False,
     foreground: Annotated[bool, typer.Option("--foreground", help="Stay, and stop the pipeline on SIGTERM.")] = False,
     take_over: Annotated[
-        bool, typer.Option("--take-over", help="On external clusters, fence off the folder that runs this pipeline.")
+        bool, typer.Option("--take-over", help="Run the pipeline from this folder, and fence off the one that ran it.")
     ] = False,
     yes: Yes = False,
     dry_run: DryRun = False,
@@ -53,8 +53,6 @@ def up(
         if dry_run:
             return _show_cluster_plan(plan, take_over=take_over, as_json=as_json)
         _check_clusters(plan, take_over=take_over)
-    elif take_over:
-        raise UsageError("--take-over is for a pipeline on external clusters.", "Leave it out.")
     if dry_run:
         return emit(screens.plan_document(plan)) if as_json else screens.show_plan(plan, stderr=False)
     if plan.first:

@@ -5,6 +5,7 @@ import os
 import re
 import socket
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,13 @@ SESSION = {
     "idle_in_transaction_session_timeout": "0",
     "default_transaction_read_only": "off",
     "jit": "off",
+    # Our own messages must not wait for a synchronous standby.
+    "synchronous_commit": "local",
 }
+# Older servers lack these, and would refuse them at login.
+NEWER_SETTINGS = {"transaction_timeout": "0"}
+# Given at login. No pooler knows it, so none passes it on.
+_PROBE = "cdcctl.direct"
 _KEPT = ("sslmode", "sslrootcert", "sslcert", "sslkey", "sslpassword", "channel_binding", "options")
 _LIVENESS = {"keepalives_idle": "5", "keepalives_interval": "2", "keepalives_count": "3", "tcp_user_timeout": "15000"}
 POOLER_FIX = "Use the server's own host and port. Supabase: the direct connection. Neon: the host without -pooler."
@@ -68,7 +75,7 @@ def connect(parameters: Parameters, *, plain: bool = False, patience: float | No
     """An autocommit connection. A `plain` one keeps the server's settings, as an application's would."""
     options = {"connect_timeout": "10", "application_name": "cdcctl", "client_encoding": "UTF8", **_LIVENESS}
     if not plain:
-        extra["options"] = f"{parameters.get('options', '')} -c search_path=pg_catalog".strip()
+        extra["options"] = f"{parameters.get('options', '')} -c {_PROBE}=on".strip()
     try:
         conninfo = make_conninfo("", **options | parameters | extra)
         connection = Connection.connect(conninfo, autocommit=True, prepare_threshold=None)
@@ -80,12 +87,34 @@ def connect(parameters: Parameters, *, plain: bool = False, patience: float | No
     return connection
 
 
+class Reconnecting:
+    """One connection for a long-lived caller, made anew when it is lost or the login changes."""
+
+    def __init__(self, parameters: Callable[[], Parameters], patience: float) -> None:
+        self._parameters = parameters
+        self._patience = patience
+        self._open: tuple[Parameters, Connection] | None = None
+
+    def connection(self) -> Connection:
+        parameters = self._parameters()
+        if self._open is None or self._open[0] != parameters or self._open[1].closed:
+            self.close()
+            self._open = parameters, connect(parameters, patience=self._patience)
+        return self._open[1]
+
+    def close(self) -> None:
+        if self._open:
+            self._open[1].close()
+        self._open = None
+
+
 def _set_session(connection: Connection) -> None:
     # A pooler would hand these settings on to the application. It shows by dropping the option given at login.
     applied = connection.execute(
         "SELECT pg_catalog.set_config(key, value, false) FROM pg_catalog.json_each_text(%s) "
-        "WHERE pg_catalog.current_setting('search_path') = 'pg_catalog'",
-        [Json(SESSION | {"lock_timeout": "500ms", "synchronous_commit": "local"})],
+        f"WHERE pg_catalog.current_setting('{_PROBE}', true) = 'on' "
+        "AND pg_catalog.current_setting(key, true) IS NOT NULL",
+        [Json(SESSION | NEWER_SETTINGS | {"lock_timeout": "500ms"})],
     )
     if not applied.rowcount:
         connection.close()

@@ -1,10 +1,10 @@
 """How Postgres spells values for `verify`. Each warehouse matches these spellings."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from cdcctl.domain.digest import Cell, Digest, without_negative_zero
+from cdcctl.domain.digest import ITEM_SEPARATOR, NULL_ITEM, Cell, Digest, without_negative_zero
 from cdcctl.domain.patterns import quote
-from cdcctl.domain.shapes import Shape
+from cdcctl.domain.shapes import Column, Shape
 from cdcctl.domain.types import TEXT, ColumnType
 
 _NUMBER = "('x' || {})::bit(60)::bigint"
@@ -55,6 +55,15 @@ def cell(value: str, type_: ColumnType, *, hex_floats: bool = True) -> Cell:
     return Cell(f"regexp_replace({text}, '[^{{}},]', '', 'g') || array_to_string({items}, ',')", text)
 
 
+def _cell_by_value(value: str, type_: ColumnType) -> Cell:
+    """Postgres itself takes an array apart, so a warehouse that split it wrongly cannot spell it alike."""
+    if type_.array:
+        items = f"coalesce(array_dims({value}), '') || array_to_string({value}, {ITEM_SEPARATOR}, {NULL_ITEM})"
+        return Cell(f'({items}) COLLATE "C"', f"{value}::text")
+    text = f"trim_scale({value})::text" if type_.compared_as == "numeric" else f"{value}::text"
+    return Cell(f'({text}) COLLATE "C"', text)
+
+
 def _hashed_cell(value: str) -> Cell:
     def round_of(half: str, content: str) -> str:
         return f"sha256(decode(current_setting('cdcctl.{half}'), 'hex') || {content})"
@@ -64,13 +73,16 @@ def _hashed_cell(value: str) -> Cell:
     return Cell(text, text)
 
 
-def of_table(shape: Shape, *, hex_floats: bool = True) -> Digest:
-    cells = {
-        column.name: _hashed_cell(quote(column.name))
-        if column.treatment == "hash"
-        else cell(quote(column.name), column.type, hex_floats=hex_floats)
-        for column in shape.copied
-    }
+def of_table(shape: Shape, *, hex_floats: bool = True, by_value: Collection[str] = ()) -> Digest:
+    def spelt(column: Column) -> Cell:
+        value = quote(column.name)
+        if column.treatment == "hash":
+            return _hashed_cell(value)
+        if column.name in by_value:
+            return _cell_by_value(value, column.type)
+        return cell(value, column.type, hex_floats=hex_floats)
+
+    cells = {column.name: spelt(column) for column in shape.copied}
     key = [column.name for column in shape.key_columns]
     return Digest(shape.relation, cells, key, _NUMBER, _MD5, version="xmin::text", fence=_FENCE)
 

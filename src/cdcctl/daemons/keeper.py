@@ -11,7 +11,7 @@ from cdcctl.daemons import monitoring
 from cdcctl.daemons.common import start
 from cdcctl.domain.report import Problem, Report
 from cdcctl.errors import CdcctlError
-from cdcctl.operations import disk, mailbox
+from cdcctl.operations import disk, mailbox, replica_identities
 from cdcctl.operations.health import Nursing
 from cdcctl.operations.job_checkpoints import JobCheckpoints
 from cdcctl.operations.job_keeping import JobKeeping
@@ -34,6 +34,7 @@ class Keeper:
         self._jobs = JobKeeping(pipeline)
         self._checkpoints = JobCheckpoints(pipeline)
         self._nursing = Nursing(pipeline)
+        self._identities = replica_identities.IdentityWatch(pipeline)
         # Told when a duty's pause may have become shorter.
         self._hurry = threading.Condition()
         self._restful = False
@@ -47,6 +48,7 @@ class Keeper:
         duties: dict[str, monitoring.Duty] = {
             **monitoring.duties(self._pipeline, self._nursing),
             "services": (self._nursing.run, self._nursing_pause),
+            "identities": (self._identities.run, lambda: replica_identities.SECONDS),
             "jobs": (self._keep_jobs, self._jobs_pause),
             "checkpoints": (self._checkpoint_jobs, lambda: 0.1 if self._rounds.waiters else 1),
             "trimming": (self._trim, lambda: min(_TRIM_SECONDS, max(_ROUND_SECONDS, retention))),
@@ -117,7 +119,7 @@ class Keeper:
 
     def _turn(self) -> None:
         self._turned_at = time.monotonic()
-        rounds, tracking = self._rounds, self._rounds.tracking
+        rounds, tracking, published = self._rounds, self._rounds.tracking, self._published
         ran = self._round_is_due()
         if ran:
             self._attempt("source", rounds.run)
@@ -131,8 +133,11 @@ class Keeper:
         checking = tracking.undelivered
         if checking:
             self._attempt("warehouse", tracking.check_deliveries)
-        if ran or checking or self._jobs.reports != self._published.jobs:
+        if ran or checking or (self._jobs.reports, self._all_problems()) != (published.jobs, published.problems):
             self._publish()
+
+    def _all_problems(self) -> list[Problem]:
+        return [problem for problems in self._problems.values() for problem in problems]
 
     def _is_restful(self) -> bool:
         tracking = self._rounds.tracking
@@ -145,6 +150,8 @@ class Keeper:
         since = time.monotonic() - self._round_at
         usual = _RESTFUL_SECONDS if self._restful else _ROUND_SECONDS
         if since >= usual or mailbox.waiters(home) - rounds.waiters.keys() or mailbox.has_requests(home):
+            return True
+        if self._identities.failing and since >= _HURRIED_SECONDS:
             return True
         hurried = rounds.waiters or any(not entry.whole for entry in rounds.ledger.followed)
         return (
@@ -165,7 +172,7 @@ class Keeper:
             retained_wal_bytes=slot.retained_bytes if slot else None,
             tables=self._pipeline.warehouse.with_own_names(rounds.tables()),
             jobs=self._jobs.reports,
-            problems=[problem for problems in self._problems.values() for problem in problems],
+            problems=self._all_problems(),
         )
         if report != self._published:
             # Whoever reads the report may go on to read the ledger, which must be as new.

@@ -19,8 +19,8 @@ from cdcctl.errors import Unhealthy
 from cdcctl.operations import dead_letters
 from cdcctl.operations.pipeline import Pipeline
 from cdcctl.warehouse.duckdb import database, server
-from cdcctl.warehouse.duckdb.cache import Cache
 from cdcctl.warehouse.duckdb.loading import Loading
+from cdcctl.warehouse.duckdb.memory import Memory
 from cdcctl.warehouse.duckdb.traffic import Counting
 
 log = logging.getLogger(__name__)
@@ -54,9 +54,18 @@ class Loader:
         )
         self._connection = patiently(database.open_file, folder, pipeline.settings.loader_memory_mb, read_only=False)
         self._inode = self._file.stat().st_ino
-        self._cache = Cache(self._connection.cursor(), pipeline.settings.loader_memory_mb)
+        self._memory = Memory(self._connection.cursor(), pipeline.settings.loader_memory_mb)
         self._counting = Counting()
         self._loading = Loading(self._connection.cursor(), self._set_aside, self._counting.add)
+        self._despite_queries = Retrying(
+            retry=retry_if_exception_message(
+                match="(?is).*(out of memory|failed to (allocate|pin)|could not allocate)"
+            ),
+            before_sleep=lambda _: self._memory.end_queries(),
+            wait=wait_fixed(0.5),
+            stop=stop_after_delay(120),
+            reraise=True,
+        )
         self._sources: tuple[dict[str, str], list[Output], set[str]] | None = None
         self._consumer: Consumer | None = None
         self._refreshed_at = self._trimmed_at = self._turned_at = time.monotonic()
@@ -70,14 +79,14 @@ class Loader:
             "/traffic": lambda: _dumped(self._counting.by_topic),
         }
         config, secrets = self._pipeline.config, self._pipeline.home.secrets.read()
-        server.serve(config.ports["loader"], secrets.api, self._connection, self._cache, self._file.parent, pages)
+        server.serve(config.ports["loader"], secrets.api, self._connection, self._memory, self._file.parent, pages)
         log.info("Loading into %s", self._file)
         while not stopping.is_set():
             self._turned_at = time.monotonic()
             if self._turned_at - self._refreshed_at > _REFRESH_SECONDS:
                 self._refresh()
             if self._turned_at - self._trimmed_at > _TRIM_SECONDS:
-                self._cache.trim()
+                self._memory.trim_cache()
                 self._trimmed_at = self._turned_at
             self._load()
         with suppress(duckdb.TransactionException):  # A query is running; the log is replayed at the next start.
@@ -102,7 +111,7 @@ class Loader:
         outputs = [job.run.output for job in jobs.values() if job.run and job.run.output]
         if (tables, outputs, set(jobs)) != self._sources:
             self._sources = tables, outputs, set(jobs)
-            self._loading.follow(tables, outputs, kept_outputs=jobs.keys())
+            self._despite_queries(self._loading.follow, tables, outputs, jobs.keys())
             self._assign()
 
     def _assign(self) -> None:
@@ -124,7 +133,8 @@ class Loader:
         ends = {event.topic() or "": event.offset() or 0 for event in events if is_end(event)}
         if messages:
             began = time.monotonic()
-            self._loading.load([message for message in messages if not message.error()] if events else messages, ends)
+            records = [message for message in messages if not message.error()] if events else messages
+            self._despite_queries(self._loading.load, records, ends)
             # A batch has a fixed cost, so without a rest a trickle of changes would take a whole core.
             if len(events) < len(messages) < _SMALL_BATCH:
                 time.sleep(min(2 * (time.monotonic() - began), _LONGEST_REST_SECONDS))

@@ -1,5 +1,7 @@
 """A table as the source's catalog describes it, and whether it can be followed."""
 
+from collections.abc import Collection
+
 from cdcctl.domain.model import Value
 from cdcctl.domain.patterns import exactly
 from cdcctl.domain.types import ColumnType
@@ -12,12 +14,20 @@ class SourceColumn(Value):
     type_oid: int
     type_modifier: int
     sql_type: str
+    # In bytes, or -1. A retype without a rewrite keeps it.
+    length: int | None = None
     collation: str | None = None
     expression: str | None = None
+    # Whether working the expression out again is sure to give the stored value.
+    reproducible: bool = False
     virtual: bool = False
     operator_schemas: list[str] = []
     # Enum labels and composite types' fields: when one changes, stored values read differently.
     spellings: dict[str, str] = {}
+    # Of the same catalog rows. They differ too where a change was undone.
+    versions: dict[str, str] = {}
+    # Of an enum, or an array of one: each label, with the transaction that named it if that came after the type.
+    labels: dict[str, int | None] | None = None
 
 
 class SourcePart(Value):
@@ -27,7 +37,12 @@ class SourcePart(Value):
     sql_schema: str
     sql_name: str
     file: int | None
+    toast: int | None = None
+    # The versions of the catalog rows that put it under its ancestors, and in its schema.
+    attached_in: str | None = None
+    moved_in: str | None = None
     full_identity: bool
+    unordered_key: bool = False
     identity: list[str]
     identity_id: int | None = None
     unique_indexes: list[str] = []
@@ -35,7 +50,7 @@ class SourcePart(Value):
     owned: bool = True
     readable: bool = True
     row_security: bool = False
-    # By column: the value in rows older than it, and the transaction that last altered it.
+    # By column, in order: the value in rows older than it, and the transaction that last altered it.
     missing: dict[str, str] = {}
     altered_in: dict[str, str] = {}
 
@@ -49,6 +64,7 @@ class SourceTable(Value):
     last_column_number: int
     parts: list[SourcePart]
     full_identity: bool = False
+    row_security: bool = False
     primary_key: list[str] = []
     partitioned_by: list[str] = []
 
@@ -70,8 +86,23 @@ class SourceTable(Value):
                 return [by_name[name] for name in names]
         return []
 
+    @property
+    def identity_is_key(self) -> bool:
+        """If so, each Relation message shows that the key was unique at its time."""
+        key = {column.name for column in self.key}
+        return not self.full_identity and all(not p.full_identity and set(p.identity) == key for p in self.parts)
 
-def obstacle(table: SourceTable, role: str, *, publishes: bool, via_root: bool, server_version: int) -> str | None:
+
+def obstacle(
+    table: SourceTable,
+    role: str,
+    excluded: Collection[str],
+    *,
+    publishes: bool,
+    via_root: bool,
+    streams_generated: bool,
+    server_version: int,
+) -> str | None:
     """Why the table cannot be followed exactly and safely, with the fix; None if it can."""
     if not table.columns:
         return "It has no columns. Fix: add one."
@@ -93,12 +124,20 @@ def obstacle(table: SourceTable, role: str, *, publishes: bool, via_root: bool, 
                 f"The role may not read {name}. "
                 f"Fix: GRANT USAGE ON SCHEMA {part.sql_schema} TO {role}; GRANT SELECT ON {name} TO {role};"
             )
-        if part.row_security:
-            return f"Row-level security would hide rows of {name} from the copy. Fix: ALTER ROLE {role} BYPASSRLS;"
+        if part.row_security or table.row_security:
+            guarded = table.sql_name if table.row_security else name
+            return f"Row-level security would hide rows of {guarded} from the copy. Fix: ALTER ROLE {role} BYPASSRLS;"
         if publishes and not part.owned:
             return (
                 f"Only its owner can publish {name}. Fix: ALTER TABLE {name} OWNER TO {role}; "
                 "or have the owner make a publication, and pass --publication."
+            )
+    for column in table.columns if needs_whole_rows and not streams_generated else ():
+        if column.expression and not column.reproducible and column.name not in excluded:
+            return (
+                f"The stream lacks its generated column {column.name}, no key finds the stored value, and working it "
+                "out again could give another. Fix: give the table a primary key that is not generated, or leave the "
+                "column out with CDCCTL_EXCLUDE_COLUMNS. From Postgres 18, the stream can carry it."
             )
     by_primary_key = not needs_whole_rows and [column.name for column in key] == table.primary_key
     if via_root and table.partitioned_by and not (by_primary_key or table.full_identity):

@@ -15,14 +15,25 @@ MAX_RECORD_BYTES = MAX_CHANGE_BYTES + (1 << 20)
 class Command(Value):
     type: Literal["barrier", "copy", "alter", "repair", "stop"]
     epoch: str = ""
-    token: str = ""
+    # The transaction that it is written in. Written again in another, by anyone, it does not count.
+    xid: int = 0
     table: int = 0
     shape: Shape | None = None
+    # With an alter: the partitions to read; the columns that the stream may confuse with dropped ones, and those
+    # whose streamed text may be outdated; and the transaction in which the stream must have shown a truncate.
     fill: list[int] = []
+    ambiguous: list[int] = []
+    reread: list[int] = []
+    truncated_in: int | None = None
     keys: list[list[str]] = []
+    # With a barrier: a snapshot from before the round's look, and the tables that the round has not described.
+    token: str = ""
+    snapshot: str = ""
+    pending: list[int] = []
 
-    def signed(self, epoch: str, secret: str) -> str:
-        body = self.but(epoch=epoch).model_dump_json()
+    def signed(self, epoch: str, xid: int, secret: str) -> str:
+        # The stream has only the low 32 bits.
+        body = self.but(epoch=epoch, xid=xid % 2**32).model_dump_json()
         return keyed_hash(secret, body) + body
 
 

@@ -17,6 +17,8 @@ _NULL = literal(secrets.token_urlsafe(9))
 SHOWN_CHARACTERS = 10_000
 # By kind of float: the bits of its fraction, and its largest exponent.
 FLOAT_LAYOUTS = {"float4": (23, 127), "float8": (52, 1023)}
+# Between a list's items, and for a NULL among them.
+ITEM_SEPARATOR, NULL_ITEM = "chr(30)", "chr(29)"
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Digest:
     version: str = "''"
     # Selected beside a row's hash, it keeps the engine from working that out once for each use of it.
     fence: str = "0"
+    # The columns that this side does not hold as Postgres's text, and spells by their items, or without padding.
+    by_value: Collection[str] = ()
 
     def _hash(self, columns: Iterable[str]) -> str:
         parts = [f"coalesce({self.cells[name].spelling}, {_NULL})" for name in columns]

@@ -33,9 +33,18 @@ def key_schema(shape: Shape) -> Schema:
     return _record(shape, "Key", [{"name": column.field, "type": _type(column)} for column in shape.key_columns])
 
 
+def marker_key_schema(shape: Shape) -> Schema:
+    """A marker has no value, so sinks take it for a delete and need a key. All NULL, this one is no row's."""
+    return _record(shape, "Key", [_optional(column) for column in shape.key_columns])
+
+
+def _optional(column: Column) -> Schema:
+    return {"name": column.field, "type": ["null", _type(column)], "default": None}
+
+
 def value_schema(shape: Shape) -> Schema:
     # Always optional, and never with the column's default, which converters would put in place of NULL.
-    row = [{"name": column.field, "type": ["null", _type(column)], "default": None} for column in shape.copied]
+    row = [_optional(column) for column in shape.copied]
     source = {"type": "record", "name": "Source", "namespace": "io.debezium.connector.postgresql"}
     return {"connect.version": shape.schema_version} | _record(
         shape,

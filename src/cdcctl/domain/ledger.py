@@ -40,6 +40,23 @@ def may_be_restored(before: SourceState, now: SourceState) -> bool:
     return before.started_at != now.started_at and before.slot_restart_lsn is not None
 
 
+class Told(Value):
+    """An entry's record of what the connector has been told."""
+
+    seen: SourceTable | None
+    memberships: dict[int, str]
+    shape: Shape | None
+    due: str | None
+    healing: bool
+    attempts: int
+    healed_at: float | None
+
+
+class Repair(Value):
+    table: int
+    keys: list[list[str]]
+
+
 class Entry(BaseModel):
     place: Place
     status: Literal["followed", "stopped", "dropped", "removed"] = "followed"
@@ -60,6 +77,8 @@ class Entry(BaseModel):
     # Whether the copy that is due mends a fault, and so must keep within the budget.
     healing: bool = False
     healed_at: float | None = None
+    # While a command may not have reached the source's log: what holds if it has not.
+    before_command: Told | None = None
 
     @property
     def whole(self) -> bool:
@@ -70,7 +89,20 @@ class Entry(BaseModel):
             self.due, self.healing = why, self.whole
 
     def resync(self, why: str) -> None:
+        """Only for what the user asks: it lifts a stop, which may guard the only copy of some rows."""
         self.due, self.halt, self.healing, self.attempts = why, None, False, 0
+
+    def prepare_command(self) -> None:
+        self.before_command = Told(**{name: getattr(self, name) for name in Told.model_fields})
+
+    def withdraw_command(self) -> None:
+        """Goes back to before it, so that the next look sends it again. A copy that is due since stays so."""
+        told, self.before_command = self.before_command, None
+        if told:
+            self.seen, self.memberships, self.shape = told.seen, told.memberships, told.shape
+            self.attempts, self.healed_at = told.attempts, told.healed_at
+            if self.due is None:
+                self.due, self.healing = told.due, told.healing
 
 
 class Ledger(BaseModel):
@@ -81,6 +113,9 @@ class Ledger(BaseModel):
     estranged: str | None = None
     applied_connectors: dict[str, str] = {}
     entries: list[Entry] = []
+    repairs: list[Repair] = []
+    # The transaction that writes the entries' commands, once it has begun.
+    command_xid: int | None = None
     # By table oid and column number: names under which a column was hidden, so that a rename cannot bare it.
     hidden_as: dict[str, list[tuple[str, str, str]]] = {}
 
@@ -95,20 +130,20 @@ class Ledger(BaseModel):
             found[column.number] = "exclude" if "exclude" in asked else "hash" if "hash" in asked else "keep"
         return found
 
-    def enter(self, table: SourceTable, prefix: str, job_names: Collection[str]) -> Entry:
+    def enter(self, schema_name: str, name: str, prefix: str, job_names: Collection[str]) -> Entry:
         places = [entry.place for entry in self.entries]
         schemas = {place.schema_name: place.target_schema for place in places}
-        schema = schemas.get(table.schema_name) or names.warehouse_schema(table.schema_name, schemas.values())
+        schema = schemas.get(schema_name) or names.warehouse_schema(schema_name, schemas.values())
         neighbours = [place.target_name for place in places if place.target_schema == schema]
         if schema.lower() == names.JOBS_SCHEMA:
             neighbours += job_names
         place = Place(
             id=len(places) + 1,
-            schema_name=table.schema_name,
-            name=table.name,
-            topic=names.topic_name(prefix, table.schema_name, table.name, (place.topic for place in places)),
+            schema_name=schema_name,
+            name=name,
+            topic=names.topic_name(prefix, schema_name, name, (place.topic for place in places)),
             target_schema=schema,
-            target_name=names.warehouse_table(table.name, neighbours),
+            target_name=names.warehouse_table(name, neighbours),
         )
         self.entries.append(Entry(place=place))
         return self.entries[-1]

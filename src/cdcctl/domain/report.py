@@ -5,6 +5,9 @@ from typing import Literal
 from cdcctl.domain.jobs import JobSlot
 from cdcctl.domain.model import Value
 
+# The subject of a problem that the application feels.
+FAILING_WRITES = "writes"
+
 
 class Problem(Value):
     subject: str

@@ -38,6 +38,10 @@ class Selection(Value):
         """Whether a pattern asks for the table, which is more than leaving it in."""
         return any_matches([*self.tables, *(item.pattern for item in self.overrides if item.follow)], schema, table)
 
+    def names_schema(self, schema: str, table: str) -> bool:
+        """Whether a pattern asks for the table in this very schema, and would not take its namesake in any."""
+        return self.names(schema, table) and not self.names("", table)
+
     def treatment(self, schema: str, table: str, column: str) -> Treatment:
         if any_matches(self.exclude_columns, schema, table, column):
             return "exclude"

@@ -26,6 +26,8 @@ class Column(Value):
     sql_type: str
     collation: str | None
     expression: str | None
+    reproducible: bool = False
+    labels: dict[str, int | None] | None = None
     # What rows older than the column hold.
     missing: str | None
 
@@ -33,6 +35,8 @@ class Column(Value):
 class Part(Value):
     oid: int
     sql_name: str
+    # The table's columns by number, as this relation orders them.
+    order: list[int] | None = None
 
 
 class Place(Value):
@@ -58,11 +62,15 @@ class Shape(Place):
     oid: int
     columns: list[Column]
     key: list[int]
+    # Its index gives no order, so the table cannot be read by ranges.
+    unordered_key: bool = False
+    identity_is_key: bool = False
     parts: list[Part]
     search_path: str
     # Counts the value schemas. A registry would file a return to an earlier one under its old version.
     schema_version: int = 1
     key_schema_id: int = 0
+    marker_key_schema_id: int = 0
     value_schema_id: int = 0
 
     @property
@@ -121,16 +129,18 @@ def describe(
         type_ = source.type if treatment == "keep" else TEXT
         missing = table.parts[0].missing.get(source.name) if table.parts and treatment == "keep" else None
         return Column(
-            **source.model_dump(include=set(Column.model_fields) - {"type"}),
+            **source.model_dump(include=set(Column.model_fields) - {"type", "labels"}),
             **column_names[source.name].model_dump(),
             type=type_,
             wire=type_.wire,
             treatment=treatment,
+            labels=None if treatment == "exclude" else source.labels,
             missing=missing,
         )
 
     # An extension's key type is compared by operators in the extension's schema.
     schemas = sorted({schema for source in table.key for schema in source.operator_schemas})
+    numbers = {source.name: source.number for source in table.columns}
     return Shape(
         **place.model_dump(include=set(Place.model_fields)),
         version=version,
@@ -138,6 +148,11 @@ def describe(
         oid=table.oid,
         columns=[column(source) for source in table.columns],
         key=[source.number for source in table.key],
-        parts=[Part(oid=part.oid, sql_name=part.sql_name) for part in table.parts],
+        unordered_key=any(part.unordered_key for part in table.parts),
+        identity_is_key=table.identity_is_key,
+        parts=[
+            Part(oid=part.oid, sql_name=part.sql_name, order=[numbers[name] for name in part.altered_in])
+            for part in table.parts
+        ],
         search_path=", ".join(["pg_catalog", *schemas]),
     )

@@ -28,6 +28,8 @@ class ColumnType(Value):
     precision: int = 0
     scale: int = 0
     array: bool = False
+    # Text that Postgres compares otherwise: a number with no fixed scale, or char(n), whose padding does not count.
+    compared_as: Literal["numeric", "bpchar"] | None = None
 
     @property
     def wire(self) -> Wire:
@@ -48,7 +50,8 @@ def column_type(builtin: str | None, modifier: int, array: bool) -> ColumnType:
         # A negative scale shows here as a large one.
         if scale <= precision <= MAX_DECIMAL_DIGITS:
             return ColumnType(kind="decimal", precision=precision, scale=scale, array=array)
-    if builtin == "box":
-        return TEXT  # Its arrays are separated by semicolons.
+    # Not in arrays, whose text keeps each element's scale and padding.
+    if builtin in ("numeric", "bpchar") and not array:
+        return ColumnType(kind="text", compared_as=cast(Literal["numeric", "bpchar"], builtin))
     kind = builtin if builtin in get_args(Kind) else _SAME_AS.get(builtin or "", "text")
     return ColumnType(kind=cast(Kind, kind), array=array)

@@ -11,12 +11,13 @@ from pydantic import SecretStr
 
 from cdcctl.clients.prometheus import Alert
 from cdcctl.domain.model import Value
-from cdcctl.domain.report import Problem
+from cdcctl.domain.report import FAILING_WRITES, Problem
 from cdcctl.errors import CdcctlError, Unreachable
 from cdcctl.runtime.files import Document
 from cdcctl.runtime.home import Home
 
 _PROBLEM_ALERT = "CdcctlProblem"
+_WRITES_ALERT = "CdcctlSourceWritesFail"
 _LASTING_SECONDS = 60
 _MOST_LINES = 20
 _CHAT_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
@@ -28,6 +29,14 @@ class _Told(Value):
 
 def _now() -> str:
     return datetime.now(UTC).isoformat()
+
+
+def _alert(problem: Problem, **labels: str) -> Alert:
+    return Alert(
+        labels=labels | {"severity": "critical"},
+        annotations={"summary": problem.message, "fix": problem.fix, "runbook_url": "docs/runbook.md"},
+        since=_now(),
+    )
 
 
 def call(setting: str, url: SecretStr, document: object = None) -> None:
@@ -77,6 +86,12 @@ class Alerting:
         self.delivering = True
 
     def _current(self) -> list[Alert]:
+        # The application feels this one, so it waits for no scrape, and it names the table.
+        failing = [problem for problem in self._home.report.read().problems if problem.subject == FAILING_WRITES]
+        others = [alert for alert in self._less_urgent() if alert.labels["alertname"] != _WRITES_ALERT]
+        return [*(_alert(problem, alertname=_WRITES_ALERT) for problem in failing[:1]), *others]
+
+    def _less_urgent(self) -> list[Alert]:
         if self._firing is None:
             return self._lasting_problems()
         try:
@@ -93,13 +108,10 @@ class Alerting:
         self._troubled_since = {subject: self._troubled_since.get(subject, now) for subject in problems}
         told = {alert.labels.get("subject") for alert in self._told}
         return [
-            Alert(
-                labels={"alertname": _PROBLEM_ALERT, "severity": "critical", "subject": subject},
-                annotations={"summary": problem.message, "fix": problem.fix, "runbook_url": "docs/runbook.md"},
-                since=_now(),
-            )
+            _alert(problem, alertname=_PROBLEM_ALERT, subject=subject)
             for subject, problem in problems.items()
-            if subject in told or now - self._troubled_since[subject] >= _LASTING_SECONDS
+            if subject != FAILING_WRITES
+            and (subject in told or now - self._troubled_since[subject] >= _LASTING_SECONDS)
         ]
 
     def _message(self, begun: list[Alert], ended: list[Alert]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from cdcctl.clients import replication
 from cdcctl.clients.postgres import Connection
 from cdcctl.domain.ledger import Ledger, SourceState, may_be_restored, why_not_the_same
 from cdcctl.errors import CdcctlError, Unhealthy
-from cdcctl.operations import source_connector
+from cdcctl.operations import preflight, source_connector
 from cdcctl.operations.pipeline import Pipeline
 from cdcctl.runtime.downloads import digest
 from cdcctl.runtime.home import LastSeen
@@ -38,6 +38,7 @@ class Capture:
         self._pipeline = pipeline
         self._ledger = ledger
         self.slot: replication.Slot | None = None
+        self.described_before = pipeline.home.last_seen.read().described_before
         # Whether the connector has been seen to write anything.
         self.has_flowed = False
         self._restarts = 0
@@ -69,22 +70,24 @@ class Capture:
     def accept_source(self) -> None:
         """Takes whatever database is there now for the source."""
         if self._ledger.estranged:
+            self.described_before = None
             self._saw(None)
             self._ledger.estranged = None
 
     def _saw(self, source: SourceState | None) -> None:
-        self._pipeline.home.last_seen.save(LastSeen(source=source))
+        self._pipeline.home.last_seen.save(LastSeen(source=source, described_before=self.described_before))
 
     def _keep_old_tables(self, why: str) -> None:
         log.warning("Keeping the old tables: %s", why)
         give_up_slot(self._ledger, why, fault=False)
         for entry in self._ledger.entries:
+            # A table that was dropped or removed may come back, and its rows here are as much the only copy.
+            entry.halt = (
+                f"Its old rows are kept, since {why}. Fix: export what you need, "
+                f"then `cdcctl table resync {entry.place.label}`."
+            )
             if entry.status in ("followed", "stopped"):
-                entry.status = "stopped"
-                entry.reason = entry.halt = (
-                    f"Its old rows are kept, since {why}. Fix: export what you need, "
-                    f"then `cdcctl table resync {entry.place.label}`."
-                )
+                entry.status, entry.reason = "stopped", entry.halt
         self._pipeline.home.ledger.save(self._ledger)
 
     def ensure_slot(self, connection: Connection, publication: replication.Publication) -> None:
@@ -119,10 +122,9 @@ class Capture:
 
     def ensure_publication(self, connection: Connection) -> replication.Publication:
         name, owned = self._pipeline.config.publication, self._pipeline.config.owns_publication
-        found = replication.publication(connection, name)
-        if owned and found is None:
+        if owned and replication.publication(connection, name) is None:
             replication.create_publication(connection, name)
-        elif owned and found and (found.via_root or not found.all_operations):
+        elif owned:
             replication.reset_publication(connection, name)
         found = replication.publication(connection, name)
         if found is None or not found.all_operations:
@@ -131,6 +133,11 @@ class Capture:
                 "Have it publish 'insert, update, delete, truncate'; the tables are then copied again.",
             )
         return found
+
+    def refuse_to_be_synchronous(self, connection: Connection) -> None:
+        if replication.would_be_synchronous(connection):
+            self.stop_connector()
+            raise Unhealthy(f"Nothing is read. {preflight.SYNCHRONOUS}", preflight.NAME_THE_STANDBYS)
 
     def stop_connector(self) -> None:
         status = self._pipeline.connect.statuses().get(source_connector.NAME)

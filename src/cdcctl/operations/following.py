@@ -2,6 +2,7 @@
 
 import logging
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -9,28 +10,31 @@ import psycopg
 
 from cdcctl.clients import catalog, replication
 from cdcctl.clients.postgres import Connection
-from cdcctl.domain import envelope, shapes
+from cdcctl.domain import drift, envelope, shapes
 from cdcctl.domain.catalog import SourceTable
 from cdcctl.domain.commands import Command
-from cdcctl.domain.drift import why_copy_again
 from cdcctl.domain.ledger import Entry, Ledger
 from cdcctl.domain.names import subject
 from cdcctl.domain.selection import Treatment
 from cdcctl.domain.shapes import Shape
-from cdcctl.operations import publishing
+from cdcctl.operations import publishing, stream_gaps
 from cdcctl.operations.pipeline import Pipeline
 
 log = logging.getLogger(__name__)
 _HEALING_INTERVAL = 3600
 _MOST_ATTEMPTS = 8
-# For registering the schemas of copies. Among thousands of tables, a round would otherwise never end.
-_TURN_SECONDS = 10
+# Copies begin in turns, so that a round among hundreds of new tables is as short as any, for those that are live.
+_NEW_TABLES_A_TURN = 25
+_TURN_SECONDS = 1
+_WAITS_ITS_TURN = "it waits its turn"
 _CANNOT_LOCK = (psycopg.errors.LockNotAvailable, psycopg.errors.UndefinedTable, psycopg.errors.InvalidSchemaName)
 
 
 @dataclass
 class Outcome:
     commands: list[Command] = field(default_factory=list)
+    # Commands that hold only while their table is as it was seen.
+    alters: list[tuple[Entry, SourceTable, Command]] = field(default_factory=list)
     # Tables whose present state the commands do not cover, with what each waits for.
     pending: dict[int, str] = field(default_factory=dict)
     # Wanted tables that could not be read, and have no entry yet.
@@ -49,33 +53,44 @@ class Following:
     def survey(self, connection: Connection) -> tuple[Outcome, list[tuple[Entry, SourceTable]]]:
         """Decides which tables are followed, and publishes exactly those. Returns them."""
         config, outcome = self._pipeline.config, Outcome()
-        found = publishing.survey(
-            connection, self._catalog, self._pipeline.selection, config.publication, owned=config.owns_publication
-        )
         entries = {(entry.place.schema_name, entry.place.name): entry for entry in self._ledger.entries}
+        found = publishing.survey(
+            connection,
+            self._catalog,
+            self._pipeline.selection,
+            config.publication,
+            owned=config.owns_publication,
+            followed={name for name, entry in entries.items() if entry.whole_generation},
+        )
         for name, entry in entries.items():
             if name not in found.wanted and entry.status != "removed":
                 gone = name not in found.existing and self._pipeline.selection.follows(*name)
                 self._leave(
                     entry, "dropped" if gone else "removed", "It is no longer in the source." if gone else None, outcome
                 )
-        followed, undecided = [], []
+        followed, undecided, new_tables = [], [], 0
         for name in found.wanted:
             table, known = found.tables.get(name), entries.get(name)
-            if table is None:
+            if table is None and name not in found.obstacles:
                 outcome.incomplete |= known is None or known.status != "followed"
                 if known and known.status == "followed":
                     outcome.pending[known.place.id] = "it is being altered"
                     undecided += publishing.part_oids([known.seen] if known.seen else [])
                 continue
-            entry = known or self._ledger.enter(table, self._pipeline.settings.topic_prefix, config.jobs)
-            if why := found.obstacles.get(name) or entry.halt or self._key_is_excluded(table):
+            entry = known or self._ledger.enter(*name, self._pipeline.settings.topic_prefix, config.jobs)
+            why = found.obstacles.get(name) or entry.halt
+            if table is None or (why := why or self._key_is_excluded(table)):
                 self._leave(entry, "stopped", why, outcome)
+                continue
+            entry.status, entry.reason = "followed", None
+            new_tables += entry.topic_id is None
+            if entry.topic_id is None and new_tables > _NEW_TABLES_A_TURN:
+                outcome.pending[entry.place.id] = _WAITS_ITS_TURN
+                undecided += publishing.part_oids([table])
             else:
-                entry.status, entry.reason = "followed", None
                 followed.append((entry, table))
         if config.owns_publication:
-            publishing.publish_only(connection, config.publication, [table for _, table in followed], undecided)
+            publishing.publish_only(connection, config.publication, [table for _, table in followed], set(undecided))
         return outcome, followed
 
     def _leave(
@@ -102,9 +117,15 @@ class Following:
         return None
 
     def describe(
-        self, connection: Connection, followed: list[tuple[Entry, SourceTable]], outcome: Outcome, *, via_root: bool
+        self,
+        connection: Connection,
+        followed: list[tuple[Entry, SourceTable]],
+        outcome: Outcome,
+        *,
+        via_root: bool,
+        described_before: int | None,
     ) -> None:
-        """Adds the copies and schema changes that are due. Call it in the transaction that emits them."""
+        """Adds the copies and schema changes that are due. It holds no lock for longer than a statement."""
         topics = self._pipeline.kafka.ensure_topics({entry.place.topic: {} for entry, _ in followed})
         parts = publishing.part_oids(table for _, table in followed)
         published = replication.memberships(connection, self._pipeline.config.publication, parts)
@@ -119,27 +140,53 @@ class Following:
                 entry.heal("its publication was altered")
             entry.due = entry.due or self._why_copy_again(entry, table, via_root=via_root)
         turn_ends = time.monotonic() + _TURN_SECONDS
-        # Copies come first: they take no locks, and the locks that alters take last until the commit.
-        for entry, table in sorted(followed, key=lambda pair: pair[0].due is None):
+        for entry, table in followed:
             if entry.due is None and entry.seen == table:
                 continue
             if entry.due and time.monotonic() > turn_ends:
-                outcome.pending[entry.place.id] = "it waits its turn"
+                outcome.pending[entry.place.id] = _WAITS_ITS_TURN
                 continue
             memberships = {part.oid: published[part.oid] for part in table.parts if part.oid in published}
             try:
-                with connection.transaction():
-                    waits_for = self._unready(connection, entry, table, memberships) or (
-                        self._copy(connection, entry, table, outcome)
-                        if entry.due
-                        else self._alter(connection, entry, table, outcome)
-                    )
+                waits_for = self._unready(connection, entry, table, memberships) or self._command(
+                    connection, entry, table, outcome, described_before
+                )
             except _CANNOT_LOCK:
                 waits_for = "it is locked"
             if waits_for:
                 outcome.pending[entry.place.id] = waits_for
             else:
                 entry.seen, entry.memberships = table, memberships
+
+    def _command(
+        self, connection: Connection, entry: Entry, table: SourceTable, outcome: Outcome, described_before: int | None
+    ) -> str | None:
+        if entry.seen and not entry.due:
+            publication = self._pipeline.config.publication
+            gap = stream_gaps.find(connection, publication, entry.seen, table, described_before)
+            entry.due = gap.why_copy
+            if not entry.due:
+                self._alter(entry, entry.seen, table, gap.truncated_in, outcome)
+                return None
+        return self._copy(connection, entry, table, outcome)
+
+    def lock_altered(self, connection: Connection, outcome: Outcome) -> None:
+        """Call it in the transaction that emits the commands: no further ALTER can then get in before them."""
+        locked = []
+        for _, table, _ in outcome.alters:
+            names = ", ".join(f"ONLY {name}" for name in dict.fromkeys(part.sql_name for part in table.parts))
+            with suppress(*_CANNOT_LOCK), connection.transaction():
+                if names:
+                    connection.execute(f"LOCK TABLE {names} IN ACCESS SHARE MODE NOWAIT")
+                locked.append(table.oid)
+        now = self._catalog.read(connection, locked) if locked else {}
+        for entry, table, command in outcome.alters:
+            if now.get(table.oid) == table:
+                log.info("The schema of %s changed", table.label)
+                outcome.commands.append(command)
+            else:
+                entry.withdraw_command()
+                outcome.pending[entry.place.id] = "it is being altered" if table.oid in locked else "it is locked"
 
     def _why_copy_again(self, entry: Entry, table: SourceTable, *, via_root: bool) -> str | None:
         if entry.seen is None or entry.shape is None:
@@ -159,7 +206,7 @@ class Following:
             and [part.file for part in table.parts] != [part.file for part in entry.seen.parts]
         ):
             return "its partitions changed, which a publication through the root does not show"
-        return why_copy_again(entry.seen, table)
+        return drift.why_copy_again(entry.seen, table)
 
     def _unready(
         self, connection: Connection, entry: Entry, table: SourceTable, memberships: dict[int, str]
@@ -186,6 +233,7 @@ class Following:
         shape = self._registered(self._next_shape(entry, table, generations=1))
         log.info("Copying %s, since %s", table.label, entry.due)
         outcome.commands.append(Command(type="copy", table=shape.id, shape=shape))
+        entry.prepare_command()
         entry.healed_at = time.time() if entry.healing else entry.healed_at
         entry.shape, entry.due, entry.healing, entry.attempts = shape, None, False, entry.attempts + 1
         return None
@@ -200,25 +248,27 @@ class Following:
             return "it was copied for a fault less than an hour ago"
         return None
 
-    def _alter(self, connection: Connection, entry: Entry, table: SourceTable, outcome: Outcome) -> str | None:
+    def _alter(
+        self, entry: Entry, seen: SourceTable, table: SourceTable, truncated_in: int | None, outcome: Outcome
+    ) -> None:
         former, shape = entry.shape, self._next_shape(entry, table, generations=0)
         assert former is not None
-        unversioned: set[str] = {"version", "key_schema_id", "value_schema_id"}
-        if shape.model_dump(exclude=unversioned) == former.model_dump(exclude=unversioned):
-            return None
-        shape = self._registered(shape)
-        # With the lock held, no further ALTER can get between this description and its place in the log.
-        names = ", ".join(f"ONLY {name}" for name in dict.fromkeys(part.sql_name for part in table.parts))
-        if names:
-            connection.execute(f"LOCK TABLE {names} IN ACCESS SHARE MODE")
-        if self._catalog.read(connection, [table.oid]).get(table.oid) != table:
-            return "it is being altered"
-        known = {part.oid for part in former.parts}
-        log.info("The schema of %s changed", table.label)
-        fill = [part.oid for part in shape.parts if part.oid not in known]
-        outcome.commands.append(Command(type="alter", table=shape.id, shape=shape, fill=fill))
+        unversioned: set[str] = {"version", "key_schema_id", "marker_key_schema_id", "value_schema_id"}
+        if truncated_in is None and shape.model_dump(exclude=unversioned) == former.model_dump(exclude=unversioned):
+            return
+        shape, known = self._registered(shape), {part.oid for part in former.parts}
+        command = Command(
+            type="alter",
+            table=shape.id,
+            shape=shape,
+            fill=[part.oid for part in shape.parts if part.oid not in known],
+            ambiguous=drift.ambiguous_columns(seen, table),
+            reread=drift.columns_of_unwatched_types(seen, table),
+            truncated_in=truncated_in,
+        )
+        outcome.alters.append((entry, table, command))
+        entry.prepare_command()
         entry.shape = shape
-        return None
 
     def _next_shape(self, entry: Entry, table: SourceTable, *, generations: int) -> Shape:
         entry.column_names = shapes.name_columns(table, entry.column_names)
@@ -235,7 +285,10 @@ class Following:
 
     def _registered(self, shape: Shape) -> Shape:
         register = self._pipeline.registry.register
-        return shape.but(
-            key_schema_id=register(subject(shape.topic, "key"), envelope.key_schema(shape)) if shape.key else 0,
-            value_schema_id=register(subject(shape.topic), envelope.value_schema(shape)),
-        )
+        shape = shape.but(value_schema_id=register(subject(shape.topic), envelope.value_schema(shape)))
+        if not shape.key:
+            return shape
+        # In this order, so that the rows' key is the subject's latest version.
+        for_markers = register(subject(shape.topic, "key"), envelope.marker_key_schema(shape))
+        for_rows = register(subject(shape.topic, "key"), envelope.key_schema(shape))
+        return shape.but(marker_key_schema_id=for_markers, key_schema_id=for_rows)

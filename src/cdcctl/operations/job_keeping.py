@@ -227,7 +227,7 @@ class JobKeeping:
         # The job needs a whole copy of each table, which a trimmed topic may no longer hold.
         trimmed = [shape.id for shape in shapes if starts[shape.topic] > 0]
         if trimmed:
-            mailbox.send(pipeline.home, mailbox.Request(type="resync", tables=trimmed))
+            mailbox.send(pipeline.home, mailbox.Request(type="recopy", tables=trimmed))
         token = secrets.token_hex(4)
         state.ended_as = None
         state.run = JobRun(

@@ -14,7 +14,8 @@ from cdcctl.runtime.home import Home
 
 
 class Request(Value):
-    type: Literal["resync", "repair", "forget-healing"]
+    # A resync is the user's word, and lifts a table's stop. A recopy is cdcctl's own need, and does not.
+    type: Literal["resync", "recopy", "repair", "forget-healing"]
     tables: list[int] = []
     keys: list[list[str]] = []
 

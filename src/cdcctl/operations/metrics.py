@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 
 from cdcctl.domain import envelope
 from cdcctl.domain.jobs import JobState
-from cdcctl.domain.report import TableReport
+from cdcctl.domain.report import FAILING_WRITES, TableReport
 from cdcctl.operations import trends, verify_record
 from cdcctl.operations.health import ServiceStatus
 from cdcctl.operations.measuring import Readings
@@ -74,6 +74,8 @@ def _data(readings: Readings) -> Iterator[Metric]:
 def _tables(readings: Readings) -> Iterator[Metric]:
     tables, traffic = readings.report.tables, readings.traffic
     yield _states("table", ["table"], _TABLE_STATES, (([table.label], table.state) for table in tables))
+    failing = sum(problem.subject == FAILING_WRITES for problem in readings.report.problems)
+    yield _single("unwritable_tables", "Tables that the application cannot update while they are published.", failing)
     changes = (
         ([table.label, kind], traffic[table.topic].operations.get(kind, 0) if table.topic in traffic else 0)
         for table in tables

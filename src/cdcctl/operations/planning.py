@@ -175,6 +175,11 @@ def _for_source(plan: Plan, connection: postgres.Connection, former: Settings) -
     assert plan.source is not None
     config = plan.config
     if plan.first:
+        # Whoever made it may have typed its name unquoted too, and Postgres then folded it.
+        spellings = (config.publication, config.publication.lower())
+        config.publication = next(
+            (name for name in spellings if replication.publication(connection, name)), spellings[0]
+        )
         config.owns_publication = replication.publication(connection, config.publication) is None
         plan.creates.extend([f"publication {config.publication}"] if config.owns_publication else [])
         plan.creates.append(f"replication slot cdcctl_{config.id}")

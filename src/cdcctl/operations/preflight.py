@@ -18,6 +18,11 @@ from cdcctl.operations import publishing
 Status = Literal["ok", "warning", "problem", "unknown"]
 Finding = tuple[Status, str, str]
 WAL_LIMIT = "WAL limit"
+SYNCHRONOUS = (
+    "By synchronous_standby_names, Postgres would take cdcctl for a synchronous standby: commits could wait for "
+    "Kafka, and succeed with no real standby."
+)
+NAME_THE_STANDBYS = "Set synchronous_standby_names to the standbys' own names, as pg_stat_replication shows them."
 
 _LOGICAL = """ALTER SYSTEM SET wal_level = logical;  -- then restart Postgres
 -- RDS, Aurora: set rds.logical_replication = 1 in the parameter group, and reboot
@@ -26,7 +31,8 @@ _LOGICAL = """ALTER SYSTEM SET wal_level = logical;  -- then restart Postgres
 -- Neon: enable logical replication in the project's settings"""
 _REPLICATION = """ALTER ROLE {0} REPLICATION;
 -- RDS, Aurora: GRANT rds_replication TO {0};
--- Cloud SQL, Azure: the first statement, as the administrator that the provider made"""
+-- Cloud SQL, Azure: the first statement, as the administrator that the provider made
+-- Neon: no SQL can grant it, so use a role that was made in Neon's console"""
 _PARAMETER = "ALTER SYSTEM SET {};  -- then {}\n-- On a managed service, set it among the server's parameters"
 
 
@@ -73,10 +79,12 @@ class Preflight:
             "pooler": self._pooler,
             "primary": self._primary,
             "wal_level": self._wal_level,
+            "synchronous standbys": self._synchronous_standbys,
             "free slots": self._free_slots,
             "free senders": self._free_senders,
             "replication right": self._replication_right,
             "publication": self._publication_right,
+            "generated columns": self._generated_columns,
             "functions": self._functions,
             "encoding": self._encoding,
             WAL_LIMIT: self._wal_limit,
@@ -122,6 +130,11 @@ class Preflight:
         level = self._setting("wal_level")
         return ("ok", level, "") if level == "logical" else ("problem", f"wal_level is {level}, not logical.", _LOGICAL)
 
+    def _synchronous_standbys(self) -> Finding:
+        if replication.would_be_synchronous(self._connection):
+            return "problem", SYNCHRONOUS, f"-- {NAME_THE_STANDBYS}"
+        return "ok", "No commit will wait for cdcctl.", ""
+
     def _free(self, what: str, limit: str, in_use: int, *, ours: bool) -> Finding:
         most = int(self._setting(limit))
         if ours or in_use < most:
@@ -164,7 +177,7 @@ class Preflight:
     def _publication_right(self) -> Finding:
         found = replication.publication(self._connection, self._publication)
         if found and not found.all_operations and not self._owns_publication:
-            fix = f"ALTER PUBLICATION {self._publication} SET (publish = 'insert, update, delete, truncate');"
+            fix = f"ALTER PUBLICATION {exactly(self._publication)} SET (publish = 'insert, update, delete, truncate');"
             return "problem", f"The publication {self._publication} leaves out some operations.", fix
         if found:
             return "ok", f"{self._publication} exists.", ""
@@ -172,7 +185,7 @@ class Preflight:
             return (
                 "problem",
                 f"The publication {self._publication} is gone.",
-                f"CREATE PUBLICATION {self._publication} FOR TABLE ...;",
+                f"CREATE PUBLICATION {exactly(self._publication)} FOR TABLE ...;",
             )
         if value(self._connection, "SELECT has_database_privilege(current_database(), 'CREATE')"):
             return "ok", f"{self._role} may create one.", ""
@@ -181,6 +194,17 @@ class Preflight:
             "-- or have the tables' owner make a publication, and pass --publication NAME"
         )
         return "problem", f"{self._role} may not create a publication.", fix
+
+    def _generated_columns(self) -> Finding:
+        lacking = replication.publications_lacking_generated(self._connection)
+        if others := [exactly(name) for name in lacking if name != self._publication or not self._owns_publication]:
+            return (
+                "warning",
+                f"The application's UPDATE and DELETE fail on tables in {', '.join(others)}, since a generated column "
+                "in their replica identity is not published.",
+                "\n".join(f"ALTER PUBLICATION {name} SET (publish_generated_columns = stored);" for name in others),
+            )
+        return "ok", "No publication lacks one that it needs.", ""
 
     def _functions(self) -> Finding:
         denied = value(
@@ -201,7 +225,7 @@ class Preflight:
     def _encoding(self) -> Finding:
         encoding = self._setting("server_encoding")
         if encoding == "SQL_ASCII":
-            return "warning", "The database is SQL_ASCII: text that is not valid UTF-8 would stop the stream.", ""
+            return "warning", "The database is SQL_ASCII: text that is not valid UTF-8 stops its table.", ""
         return "ok", encoding, ""
 
     def _wal_limit(self) -> Finding:
@@ -209,11 +233,13 @@ class Preflight:
         if limit != "-1":
             return "ok", f"A slot may hold {limit} of WAL.", ""
         accepted = self._allow_unlimited_wal or postgres.is_loopback(self._parameters)
+        fixes = [_PARAMETER.format("max_slot_wal_keep_size = '20GB'", "SELECT pg_reload_conf();")]
+        if value(self._connection, "SELECT to_regrole('azure_pg_admin') IS NOT NULL"):
+            fixes = ["-- Azure does not let it be changed, so watch the source's disk"]
         return (
             "warning" if accepted else "problem",
             "max_slot_wal_keep_size is unlimited, so the slot can fill the source's disk while the pipeline is down.",
-            _PARAMETER.format("max_slot_wal_keep_size = '20GB'", "SELECT pg_reload_conf();")
-            + ("" if accepted else "\n-- or accept the risk with --allow-unlimited-wal"),
+            "\n".join(fixes if accepted else [*fixes, "-- To accept the risk, pass --allow-unlimited-wal"]),
         )
 
     def _tables(self) -> list[Check]:

@@ -1,7 +1,7 @@
 """Which of the source's tables the pipeline wants, and keeping its publication to those that are safe."""
 
-from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import psycopg
@@ -10,6 +10,7 @@ from cdcctl.clients import catalog, replication
 from cdcctl.clients.catalog import Catalog, Name
 from cdcctl.clients.postgres import Connection
 from cdcctl.domain.catalog import SourceTable, obstacle
+from cdcctl.domain.ledger import Ledger
 from cdcctl.domain.patterns import exactly, quote
 from cdcctl.domain.selection import Selection
 
@@ -21,6 +22,15 @@ _PASSING = (
     psycopg.errors.DuplicateObject,
     psycopg.errors.UndefinedObject,
     psycopg.errors.InsufficientPrivilege,
+    psycopg.errors.InternalError_,
+    # More locks than max_locks_per_transaction allows.
+    psycopg.errors.OutOfMemory,
+)
+# Longer than deadlock_timeout, after which autovacuum gives way. This lock blocks no reads or writes.
+_LOCK_TIMEOUT = "1500ms"
+_UNCONVERTIBLE = (
+    "The name or default of one of its columns, or a label of one of its enums, holds bytes that have no "
+    "equivalent in UTF-8. Fix: rename or drop that."
 )
 
 
@@ -30,25 +40,46 @@ class Survey:
 
     existing: dict[Name, int]
     wanted: dict[Name, int]
-    # A wanted table that is missing here is being altered, and is looked at next time.
+    # A wanted table that is missing here, and has no obstacle, is being altered, and is looked at next time.
     tables: dict[Name, SourceTable]
     obstacles: dict[Name, str]
 
 
-def survey(connection: Connection, reader: Catalog, selection: Selection, publication: str, *, owned: bool) -> Survey:
-    existing = catalog.list_tables(connection)
-    wanted = {name: oid for name, oid in existing.items() if selection.follows(*name)}
+def survey(
+    connection: Connection,
+    reader: Catalog,
+    selection: Selection,
+    publication: str,
+    *,
+    owned: bool,
+    followed: Collection[Name] = (),
+) -> Survey:
+    existing, providers = catalog.list_tables(connection), catalog.providers_schemas(connection)
+    wanted = {
+        name: oid
+        for name, oid in existing.items()
+        if selection.follows(*name) and (name[0] not in providers or name in followed or selection.names_schema(*name))
+    }
     # A table may have been renamed between the two reads.
     tables = {(table.schema_name, table.name): table for table in reader.read(connection, wanted.values()).values()}
     tables = {name: table for name, table in tables.items() if name in wanted}
     role, version = exactly(connection.info.user), connection.info.server_version
     theirs = None if owned else replication.publication(connection, publication)
     via_root = bool(theirs and theirs.via_root)
-    obstacles = {
-        name: why
-        for name, table in tables.items()
-        if (why := obstacle(table, role, publishes=owned, via_root=via_root, server_version=version))
-    }
+    streams_generated = theirs.streams_generated if theirs else replication.can_stream_generated(connection)
+    obstacles = {name: _UNCONVERTIBLE for name, oid in wanted.items() if oid in reader.unconvertible}
+    for name, table in tables.items():
+        excluded = [c.name for c in table.columns if c.expression and selection.treatment(*name, c.name) == "exclude"]
+        if why := obstacle(
+            table,
+            role,
+            excluded,
+            publishes=owned,
+            via_root=via_root,
+            streams_generated=streams_generated,
+            server_version=version,
+        ):
+            obstacles[name] = why
     if not owned:
         published = replication.memberships(connection, publication, part_oids(tables.values()))
         for name, table in list(tables.items()):
@@ -79,15 +110,51 @@ def publish_only(
     whole = replication.memberships(connection, publication, listed)
     for oid, name in listed.items():
         if (oid not in wanted and oid not in undecided) or oid not in whole:
-            _alter(connection, replication.unpublish, publication, name)
+            with _unless_locked(connection):
+                replication.unpublish(connection, publication, name)
     for oid, name in wanted.items():
         if oid not in whole:
-            _alter(connection, replication.publish, publication, name)
+            with _unless_locked(connection):
+                replication.publish(connection, publication, name)
 
 
-def _alter(connection: Connection, change: Callable[[Connection, str, str], None], publication: str, name: str) -> None:
+def unpublish_without_identity(connection: Connection, publication: str) -> dict[int, str]:
+    """Returns those that stay published, since they are locked. The application cannot update them meanwhile."""
+    found = replication.unpublishable_relations(connection, publication)
+    for name in found.values():
+        with _unless_locked(connection, "100ms"):
+            replication.unpublish(connection, publication, name)
+    return found and replication.unpublishable_relations(connection, publication)
+
+
+def replace_publication(connection: Connection, publication: str, ledger: Ledger) -> None:
+    """Unpublishes relations without a replica identity that cannot be locked, as during CREATE INDEX CONCURRENTLY.
+
+    The ledger is told of the new publication, so that the other tables need no new copy.
+    """
+    harmed = unpublish_without_identity(connection, publication)
+    if not harmed or not replication.can_replace_publication(connection):
+        return
+    with suppress(*_PASSING):
+        with connection.transaction():
+            connection.execute(f"SET LOCAL lock_timeout = '{_LOCK_TIMEOUT}'")
+            former = replication.publication(connection, publication)
+            listed = replication.listed_relations(connection, publication)
+            before = replication.memberships(connection, publication, listed)
+            kept = {oid: listed[oid] for oid in before if oid not in harmed}
+            replication.replace_publication(connection, publication, kept.values())
+            made = replication.publication(connection, publication)
+            after = replication.memberships(connection, publication, kept)
+        if former and made and former.oid == ledger.publication_oid:
+            ledger.publication_oid = made.oid
+        for entry in ledger.entries:
+            unbroken = {oid for oid, text in entry.memberships.items() if before.get(oid) == text}
+            entry.memberships = entry.memberships | {oid: after[oid] for oid in unbroken & after.keys()}
+
+
+@contextmanager
+def _unless_locked(connection: Connection, timeout: str = _LOCK_TIMEOUT) -> Iterator[None]:
     """A table that is locked, or gone by now, is left for the next round."""
     with suppress(*_PASSING), connection.transaction():
-        # Longer than deadlock_timeout, after which autovacuum gives way. This lock blocks no reads or writes.
-        connection.execute("SET LOCAL lock_timeout = '1500ms'")
-        change(connection, publication, name)
+        connection.execute(f"SET LOCAL lock_timeout = '{timeout}'")
+        yield

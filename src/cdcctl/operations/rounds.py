@@ -1,18 +1,17 @@
 """The keeper's round: compare what should flow with what does, mend the difference, and send a barrier."""
 
 import time
-from contextlib import suppress
 
 import psycopg
 
 from cdcctl.clients import postgres, replication
 from cdcctl.domain.commands import Command, Phase
-from cdcctl.domain.ledger import Entry
+from cdcctl.domain.ledger import Entry, Repair
 from cdcctl.domain.report import TableReport
 from cdcctl.errors import Unhealthy
-from cdcctl.operations import disk, mailbox
+from cdcctl.operations import disk, mailbox, publishing
 from cdcctl.operations.capture import Capture
-from cdcctl.operations.following import Following
+from cdcctl.operations.following import Following, Outcome
 from cdcctl.operations.pipeline import Pipeline
 from cdcctl.operations.tracking import Moment, Settled, Tracking
 
@@ -23,10 +22,8 @@ _ANSWER_SECONDS = 20
 class Rounds:
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
-        self._connection: postgres.Connection | None = None
-        self._connected_to: postgres.Parameters = {}
+        self._source = postgres.Reconnecting(lambda: pipeline.source_parameters, _ANSWER_SECONDS)
         self._pending: dict[int, str] = {}
-        self._repairs: list[mailbox.Request] = []
         self.ledger = pipeline.home.ledger.load()
         self.capture = Capture(pipeline, self.ledger)
         self.following = Following(pipeline, self.ledger)
@@ -46,7 +43,7 @@ class Rounds:
             self._take_requests()
             self._run(moment, awaited=awaited)
         except psycopg.Error as error:
-            self._disconnect()
+            self._source.close()
             raise Unhealthy(
                 f"The source failed a statement: {postgres.first_line(error)}.", "See `cdcctl source check`."
             ) from error
@@ -61,30 +58,30 @@ class Rounds:
     def _run(self, moment: Moment, *, awaited: bool) -> None:
         self.capture.slot = None
         self._renew_lease()
-        connection = self._connect()
+        connection, config = self._source.connection(), self._pipeline.config
         self.capture.check_source(connection)
+        self._withdraw_unsent(connection)
+        if config.owns_publication:
+            publishing.replace_publication(connection, config.publication, self.ledger)
         publication = self.capture.ensure_publication(connection)
-        # Before all that can fail, so that a table that lost its replica identity is unpublished at once.
+        snapshot = postgres.value(connection, "SELECT pg_current_snapshot()::text")
         outcome, followed = self.following.survey(connection)
-        if (full := disk.shortage(self._pipeline)) or self._pipeline.config.paused:
+        if (full := disk.shortage(self._pipeline)) or config.paused:
             self.capture.stop_connector()
             if full:
                 raise full
             return
         self.capture.ensure_slot(connection, publication)
+        self.capture.refuse_to_be_synchronous(connection)
         self.capture.ensure_connector()
-        with connection.transaction():
-            self.following.describe(connection, followed, outcome, via_root=publication.via_root)
-            self._pending = outcome.pending
-            commands = [*self.tracking.strays(), *outcome.commands, *self._repair_commands()]
-            owed_for = self.tracking.owed_for
-            if outcome.commands or awaited or owed_for is None or owed_for > _RESEND_SECONDS:
-                commands.append(self.tracking.barrier(moment, outcome.pending, complete=not outcome.incomplete))
-            # Saved first: the loader and the next keeper must know of all that the connector is told.
-            self.save()
-            self._renew_lease()
-            secret = self._pipeline.home.secrets.read().signing
-            replication.emit(connection, (command.signed(self.ledger.epoch or "", secret) for command in commands))
+        self.following.describe(
+            connection, followed, outcome, via_root=publication.via_root, described_before=self.capture.described_before
+        )
+        owed_for = self.tracking.owed_for
+        wants_barrier = awaited or owed_for is None or owed_for > _RESEND_SECONDS
+        self._send(connection, outcome, moment, snapshot, wants_barrier=wants_barrier)
+        if all(entry.due for entry in self.ledger.followed if entry.place.id in outcome.pending):
+            self.capture.described_before = int(snapshot.partition(":")[0])
         if not outcome.incomplete:
             self.described_round = self.number
         if self.capture.has_flowed and self.capture.slot and self.capture.slot.active_pid:
@@ -92,29 +89,58 @@ class Rounds:
         if owed_for is not None:
             self.capture.restart_if_stalled(connection)
 
+    def _send(
+        self, connection: postgres.Connection, outcome: Outcome, moment: Moment, snapshot: str, *, wants_barrier: bool
+    ) -> None:
+        ledger = self.ledger
+        with connection.transaction():
+            # If this keeper hangs, the source itself lets go of the tables, and settles what became of the commands.
+            connection.execute("SET LOCAL idle_in_transaction_session_timeout = '10s'")
+            self.following.lock_altered(connection, outcome)
+            self._pending = outcome.pending
+            repairs = [repair for repair in ledger.repairs if repair.table not in outcome.pending]
+            commands = [*self.tracking.strays(), *outcome.commands, *self._repair_commands(repairs)]
+            if outcome.commands or wants_barrier:
+                barrier = self.tracking.barrier(moment, outcome.pending, complete=not outcome.incomplete)
+                commands.append(barrier.but(snapshot=snapshot, pending=list(outcome.pending)))
+            xid = int(postgres.value(connection, "SELECT pg_current_xact_id()::text")) if commands else 0
+            ledger.command_xid = xid if outcome.commands else None
+            # Saved first: the loader and the next keeper must know of all that the connector may be told.
+            self.save()
+            self._renew_lease()
+            secret = self._pipeline.home.secrets.read().signing
+            replication.emit(connection, (command.signed(ledger.epoch or "", xid, secret) for command in commands))
+        ledger.repairs = [repair for repair in ledger.repairs if repair.table in outcome.pending]
+        self._settle_commands(sent=True)
+
+    def _withdraw_unsent(self, connection: postgres.Connection) -> None:
+        """Finds out what became of the commands of a round that failed, or of a keeper that was killed."""
+        xid = self.ledger.command_xid
+        sent = xid is not None and replication.has_committed(connection, xid)
+        if sent is None:
+            raise Unhealthy("The keeper's last transaction is still open in the source.", "It ends within seconds.")
+        self._settle_commands(sent=sent)
+
+    def _settle_commands(self, *, sent: bool) -> None:
+        for entry in self.ledger.entries:
+            if not sent:
+                entry.withdraw_command()
+            entry.before_command = None
+        self.ledger.command_xid = None
+
     def _renew_lease(self) -> None:
         if self._pipeline.lease:
             self._pipeline.lease.renew()
-
-    def _connect(self) -> postgres.Connection:
-        parameters = self._pipeline.source_parameters
-        if self._connection is None or self._connection.closed or parameters != self._connected_to:
-            self._disconnect()
-            self._connection, self._connected_to = postgres.connect(parameters, patience=_ANSWER_SECONDS), parameters
-        return self._connection
-
-    def _disconnect(self) -> None:
-        if self._connection:
-            with suppress(psycopg.Error):
-                self._connection.close()
-        self._connection = None
 
     def _take_requests(self) -> None:
         entries = {entry.place.id: entry for entry in self.ledger.entries}
         with mailbox.received(self._pipeline.home) as requests:
             for request in requests:
                 if request.type == "repair":
-                    self._repairs.append(request)
+                    self.ledger.repairs += [Repair(table=table, keys=request.keys) for table in request.tables]
+                elif request.type == "recopy":
+                    for table in request.tables:
+                        entries[table].due = entries[table].due or "a reader needs all of its rows again"
                 elif request.type == "forget-healing":
                     for entry in entries.values():
                         entry.healed_at = None
@@ -125,14 +151,12 @@ class Rounds:
             if requests:
                 self.save()
 
-    def _repair_commands(self) -> list[Command]:
+    def _repair_commands(self, repairs: list[Repair]) -> list[Command]:
         shapes = {entry.place.id: entry.shape for entry in self.ledger.followed}
-        asked, self._repairs = self._repairs, []
         return [
-            Command(type="repair", table=table, shape=shapes[table], keys=request.keys)
-            for request in asked
-            for table in request.tables
-            if shapes.get(table)
+            Command(type="repair", table=repair.table, shape=shapes[repair.table], keys=repair.keys)
+            for repair in repairs
+            if shapes.get(repair.table)
         ]
 
     def tables(self) -> list[TableReport]:

@@ -10,7 +10,7 @@ import psutil
 from cdcctl.domain.report import Report
 from cdcctl.domain.selection import Selection
 from cdcctl.errors import CdcctlError, Unhealthy, Unreachable
-from cdcctl.operations import cluster_leaving, demo, disk, mailbox, planning, source_connector, stopping
+from cdcctl.operations import cluster_leaving, demo, disk, mailbox, ownership, planning, source_connector, stopping
 from cdcctl.operations.health import Health, crash_cause
 from cdcctl.operations.pipeline import Pipeline
 from cdcctl.operations.snowflake import starting as snowflake
@@ -33,6 +33,8 @@ def up(plan: planning.Plan, progress: Progress, *, take_over: bool = False) -> P
         former = home.config.load()
         if plan.first and former.demo is not None:
             raise CdcctlError("Another `cdcctl up` has just made a pipeline in this folder.", "Run this one again.")
+        if not plan.first:
+            ownership.claim(plan.pipeline(), take_over=take_over)
         snowflake.prepare(plan, progress)
         pipeline = _remember(plan)
         was_running = pipeline.is_running()

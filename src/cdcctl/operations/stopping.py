@@ -8,9 +8,11 @@ import psycopg
 
 from cdcctl.clients import postgres, replication
 from cdcctl.domain.jobs import JobSlot
+from cdcctl.domain.patterns import exactly
 from cdcctl.errors import CdcctlError, Unreachable
-from cdcctl.operations import capture, cluster_leaving, job_keeping, job_slots
+from cdcctl.operations import capture, cluster_leaving, job_keeping, job_slots, ownership
 from cdcctl.operations.pipeline import Pipeline
+from cdcctl.runtime import origin
 from cdcctl.runtime.home import Home
 from cdcctl.runtime.progress import Progress
 from cdcctl.runtime.services import FLINK, KINDS
@@ -53,6 +55,7 @@ def stop_services(pipeline: Pipeline) -> None:
 
 
 def down(pipeline: Pipeline, progress: Progress, *, release_slot: bool) -> Stopped:
+    ownership.require_own(pipeline)
     was_running, retained, limit = pipeline.is_running(), None, None
     of_jobs: list[JobSlot] = []
     with pipeline.home.exclusively("down"), progress.step("Stopping"):
@@ -109,6 +112,8 @@ def to_destroy(home: Home) -> list[str]:
         return []
     config = home.config.read()
     found = [f"the folder {home.path}, with the topics and the warehouse"]
+    if ownership.is_copy(Pipeline(home)):
+        return [f"{found[0]}, and nothing else, since it is a copy of the folder that ran the pipeline"]
     if config.settings.get("runtime") == "external":
         found = [f"the folder {home.path}, with the warehouse"]
         if not cluster_leaving.is_run_from_here(Pipeline(home), trusting_folder=True):
@@ -135,6 +140,9 @@ def destroy(home: Home, progress: Progress, *, force: bool) -> list[str]:
     """
     pipeline, left = Pipeline(home), []
     with home.exclusively("destroy"), progress.step("Removing the pipeline"):
+        if ownership.is_copy(pipeline):
+            _remove_copy(home, force=force or origin.original(home) is not None)
+            return []
         stop_in_order(pipeline, list(KINDS), savepoints=False)
         pipeline.runtime.close()
         if cluster_leaving.is_run_from_here(pipeline, trusting_folder=force):
@@ -144,14 +152,20 @@ def destroy(home: Home, progress: Progress, *, force: bool) -> list[str]:
             with suppress(Unreachable) if force else nullcontext():
                 pipeline.runtime.remove_data()
             left += _clean_clusters(cluster_leaving.remove_data, pipeline, force=force)
-        elif not (force or home.fenced.exists()):
-            # It may be the only folder that is left, and without one the slot would hold WAL for good.
-            raise CdcctlError(
-                "This folder is a copy, or was moved, and does not run the pipeline. Nothing was removed.",
-                "To remove the pipeline, run `cdcctl up --take-over` first. To remove this folder alone, add --force.",
-            )
-        home.remove()
+            home.remove()
+        else:
+            _remove_copy(home, force=force)
     return left
+
+
+def _remove_copy(home: Home, *, force: bool) -> None:
+    if not (force or home.fenced.exists()):
+        # It may be the only folder that is left, and without one the slot would hold WAL for good.
+        raise CdcctlError(
+            "This folder is a copy, or was moved, and does not run the pipeline. Nothing was removed.",
+            "To remove the pipeline, run `cdcctl up --take-over` first. To remove this folder alone, add --force.",
+        )
+    home.remove()
 
 
 def _clean_clusters(remove: Callable[[Pipeline], None], pipeline: Pipeline, *, force: bool) -> list[str]:
@@ -181,7 +195,7 @@ def _clean_source(pipeline: Pipeline, *, force: bool) -> list[str]:
     except (CdcctlError, psycopg.Error) as error:
         left = [f"SELECT pg_drop_replication_slot('{pipeline.slot}');"]
         left += job_slots.sql_to_drop_all(pipeline)
-        left += [f"DROP PUBLICATION {config.publication};"] if config.owns_publication else []
+        left += [f"DROP PUBLICATION {exactly(config.publication)};"] if config.owns_publication else []
         if force:
             return left
         raise Unreachable(

@@ -1,15 +1,14 @@
 """`verify`: compares tables and job outputs with the source, and mends what differs."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 import psycopg
 
 from cdcctl.clients import postgres, source_digest
+from cdcctl.clients.giving_way import PoliteReader
 from cdcctl.domain import dialects
 from cdcctl.domain.digest import Digest
-from cdcctl.domain.jobs import Output
 from cdcctl.domain.ledger import Entry
 from cdcctl.domain.names import JOBS_SCHEMA
 from cdcctl.domain.patterns import exactly
@@ -48,14 +47,13 @@ class Verifying:
         with self._progress.step("Waiting for the warehouse to catch up"):
             caught_up = waiting.wait(self._pipeline, self._timeout, patterns)
         verdicts = []
-        with self._pipeline.source() as self._source:
+        with self._pipeline.source() as source, self._pipeline.source() as observer:
+            self._source = PoliteReader(source, observer)
             # With the usual work_mem, the sums of the ranges would spill to disk.
-            self._source.execute(
-                "SET lock_timeout = '30s'; SET default_transaction_read_only = on; SET work_mem = '32MB'"
-            )
+            source.execute("SET lock_timeout = '30s'; SET default_transaction_read_only = on; SET work_mem = '32MB'")
             if self._pipeline.settings.hash_columns:
                 for name, text in source_digest.hash_key_settings(self._pipeline.home.secrets.read().hashing).items():
-                    self._source.execute("SELECT set_config(%s, %s, false)", [name, text])
+                    source.execute("SELECT set_config(%s, %s, false)", [name, text])
             for table in caught_up.tables:
                 with self._progress.step(f"Comparing {table.label}"):
                     verdicts.append(self._table(table.label, repair=repair))
@@ -76,8 +74,9 @@ class Verifying:
         if entry.status != "followed" or entry.shape is None:
             return Verdict(label, "stopped" if entry.status == "stopped" else "skipped", reason=entry.reason)
         try:
-            digest = source_digest.of_table(entry.shape, hex_floats=self._hex_floats)
-            verdict = _verdict(label, self._compare(label, digest, entry.shape))
+            copy = self._pipeline.warehouse.digest(entry.shape)
+            digest = source_digest.of_table(entry.shape, hex_floats=self._hex_floats, by_value=copy.by_value)
+            verdict = _verdict(label, self._compare(label, digest, copy))
         except (Unreachable, Unhealthy):
             raise
         except psycopg.OperationalError as error:
@@ -98,7 +97,7 @@ class Verifying:
         keys = [[text or "" for text in difference.key.values()] for difference in verdict.differences]
         by_key = shape.repairable and 0 < len(keys) < MOST_DIFFERENCES and all(map(all, keys))
         requests = [mailbox.Request(type="repair", tables=[shape.id], keys=keys)] if by_key else []
-        for request in [*requests, mailbox.Request(type="resync", tables=[shape.id])]:
+        for request in [*requests, mailbox.Request(type="recopy", tables=[shape.id])]:
             mailbox.send(self._pipeline.home, request)
             self._catch_up(verdict.table)
             if (again := self._table(verdict.table, repair=False)).state == "equal":
@@ -122,7 +121,7 @@ class Verifying:
             dialects.for_postgres(wanted.sql, inputs), columns, run.output.key, hex_floats=self._hex_floats
         )
         try:
-            verdict = _verdict(label, self._compare(label, digest, run.output))
+            verdict = _verdict(label, self._compare(label, digest, self._pipeline.warehouse.digest(run.output)))
         except (psycopg.ProgrammingError, psycopg.DataError, psycopg.NotSupportedError) as error:
             return Verdict(label, "skipped", reason=f"Postgres cannot run its query: {postgres.first_line(error)}.")
         except Incomparable as error:
@@ -135,14 +134,9 @@ class Verifying:
         again = self._job(job, repair=False)
         return Verdict(label, "repaired", again.rows, verdict.differences) if again.state == "equal" else again
 
-    def _compare(self, label: str, digest: Digest, table: Shape | Output) -> Comparison:
-        warehouse = self._pipeline.warehouse
-
-        def in_source(sql: str) -> Iterator[tuple[Any, ...]]:
-            return iter(self._source.execute(sql))
-
-        copy = Side(warehouse.digest(table), lambda sql: warehouse.query(sql).rows)
-        return compare(Side(digest, in_source), copy, lambda: self._catch_up(label))
+    def _compare(self, label: str, source: Digest, copy: Digest) -> Comparison:
+        warehouse = Side(copy, lambda sql: self._pipeline.warehouse.query(sql).rows)
+        return compare(Side(source, self._source.rows), warehouse, lambda: self._catch_up(label))
 
 
 def _verdict(label: str, comparison: Comparison) -> Verdict:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 
 from cdcctl.errors import CdcctlError, Unreachable, UsageError
 from cdcctl.runtime import compose_engine, compose_file, monitors
@@ -71,8 +72,10 @@ class ComposeRuntime(Runtime):
         self.fetch(names, progress)
         PLUGINS["tunnel-plugin"].build(self.packages, self.settings, progress)
         changed = [name for name in _on_host(names) if self.supervisor.define(name, KINDS[name].launch(self.site))]
-        if not engine.virtual:
-            self.supervisor.define("tunnel", KINDS["tunnel"].launch(self.site))
+        if not engine.virtual or self.site.ipv6_source():
+            launch = KINDS["tunnel"].launch(self.site)
+            port = [str(self.site.ports["tunnel"])] if engine.virtual else []
+            self.supervisor.define("tunnel", replace(launch, command=[*launch.command, *port]))
         return changed + [
             name
             for name in described

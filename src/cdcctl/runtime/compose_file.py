@@ -141,8 +141,10 @@ def _owner(engine: Engine) -> str:
 
 def _java(site: ComposeSite, engine: Engine, name: str, launch: Launch) -> Section:
     command, mounts = launch.command, [_mount(site.home.conf(name), site.conf(name))]
+    tunnelled = site.ipv6_source() if name in _REACH_THE_HOST else None
     if name in _REACH_THE_HOST:
         way = f"{inside.TUNNEL},host.docker.internal" if engine.virtual else inside.TUNNEL
+        way += f",{site.ports['tunnel']}" if engine.virtual and tunnelled else ""
         agent = f"-javaagent:{site.package('tunnel-plugin')}/cdcctl/cdcctl-tunnel.jar={way}"
         command = [*command, way] if name == "relay" else [command[0], agent, *command[1:]]
         mounts.append(_mount(site.home.conf("tunnel"), inside.TUNNEL))
@@ -162,7 +164,7 @@ def _java(site: ComposeSite, engine: Engine, name: str, launch: Launch) -> Secti
         "volumes": [f"{name}:{inside.JAVA_VOLUME}", *mounts],
         # By default, a JVM's buffers outside the heap may grow as large as the heap.
         "mem_limit": f"{2 * heap_mb + _JVM_OWN_MB}m",
-    }
+    } | ({"extra_hosts": [f"{tunnelled}:127.0.0.1"]} if tunnelled and ":" not in tunnelled else {})
 
 
 def _mount(source: Path, target: str, *, read_only: bool = True) -> Section:

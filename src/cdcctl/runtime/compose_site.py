@@ -32,6 +32,14 @@ def _is_this_machine(host: str) -> bool:
     return address.is_loopback or address.is_unspecified
 
 
+@cache
+def _has_only_ipv6(host: str) -> bool:
+    try:
+        return all(family == socket.AF_INET6 for family, *_ in socket.getaddrinfo(host, None))
+    except OSError:
+        return False
+
+
 class ComposeSite(Site):
     bind = "0.0.0.0"
 
@@ -57,15 +65,20 @@ class ComposeSite(Site):
         }
 
     def source_address(self, host: str, port: str) -> tuple[str, str]:
-        """For an address on this machine's loopback, this opens the tunnel's route to it."""
-        if not _is_this_machine(host):
+        """For an address that containers cannot reach, this opens the tunnel's route to it."""
+        if not (_is_this_machine(host) or _has_only_ipv6(host)):
             return host, port
         if self.home.config.read().demo and int(port) == self.ports["postgres"]:
             return self.host("postgres"), port
         if write_if_changed(self.home.conf("tunnel") / str(int(port)), host):
             time.sleep(_AGENT_NOTICES_SECONDS)
         # The name is kept, since the source's certificate may be checked against it.
-        return host if host == "localhost" else "127.0.0.1", port
+        return host if host in ("localhost", self.ipv6_source()) and ":" not in host else "127.0.0.1", port
+
+    def ipv6_source(self) -> str | None:
+        """The source's host, if it is elsewhere and has no IPv4 address. Docker's networks have no IPv6 by default."""
+        host = self.home.secrets.read().source.get("host")
+        return host if host and _has_only_ipv6(host) and not _is_this_machine(host) else None
 
     def conf(self, service: str) -> str:
         return CONF

@@ -67,6 +67,8 @@ class LastSeen(BaseModel):
     """Apart from the ledger, which is large, since this changes in every round."""
 
     source: SourceState | None = None
+    # The ledger's descriptions take in all that transactions before this one did.
+    described_before: int | None = None
 
 
 class Home:

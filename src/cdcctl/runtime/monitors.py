@@ -1,6 +1,7 @@
 """Prometheus and Grafana: which of them this pipeline has, and the files that they start from."""
 
 import hmac
+import platform
 from collections.abc import Callable, Mapping
 
 import yaml
@@ -53,7 +54,11 @@ def lacking(name: str, why: str) -> str:
 
 
 def how_to_get(name: str) -> str:
-    return f"Install it, or name a mirror, and run `cdcctl up`; or set CDCCTL_{name.upper()}=false."
+    # conda-forge builds Prometheus for x86-64 only.
+    mirror = (
+        ", or name a mirror" if platform.machine() in ("x86_64", "AMD64") else " with your system's package manager"
+    )
+    return f"Install it{mirror}, and run `cdcctl up`; or set CDCCTL_{name.upper()}=false."
 
 
 def grafana_password(home: Home) -> str:

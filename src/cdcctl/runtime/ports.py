@@ -30,6 +30,7 @@ USUAL = {
     "metrics": 9406,
     "prometheus": 9090,
     "grafana": 3000,
+    "tunnel": 9407,
 }
 # Below the range that systems take outgoing ports from.
 _SPARE = range(20000, 30000)

@@ -248,6 +248,10 @@ def _relay(site: Site) -> Launch:
     return Launch([site.program("java"), "-Xmx16m", "-Xint", "-XX:+UseSerialGC", "-XX:-UsePerfData", *main])
 
 
+def _tunnel(_site: Site) -> Launch:
+    return Launch([sys.executable, "-P", "-m", "cdcctl.runtime.compose_tunnel"])
+
+
 def _daemon(name: str) -> Callable[[Site], Launch]:
     def launch(site: Site) -> Launch:
         # The port and settings are named only so that a change of them restarts the daemon.
@@ -306,7 +310,7 @@ KINDS = {
     "relay": Kind(_relay, 40),
     "keeper": Kind(_daemon("keeper"), 100, ("metrics",), ("charts",)),
     "watchdog": Kind(_daemon("watchdog"), 15),
-    "tunnel": Kind(lambda _: Launch([sys.executable, "-P", "-m", "cdcctl.runtime.compose_tunnel"]), 15),
+    "tunnel": Kind(_tunnel, 15, ("tunnel",)),
 }
 
 

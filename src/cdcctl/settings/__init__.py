@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
 from dotenv.parser import parse_stream
 from pydantic import ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
@@ -18,7 +17,6 @@ from cdcctl.settings.external import ExternalSettings
 from cdcctl.settings.monitoring import MonitoringSettings
 
 PREFIX = "CDCCTL_"
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 class Settings(ExternalSettings, MonitoringSettings, CoreSettings, BaseSettings):
@@ -38,11 +36,15 @@ class Settings(ExternalSettings, MonitoringSettings, CoreSettings, BaseSettings)
 
 
 def decode(content: bytes, name: str) -> str:
-    """Text as people save it: with or without a BOM, in UTF-8, UTF-16 or Windows' code page."""
-    match = charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS, threshold=10).best()
-    if match is None:
-        raise UsageError(f"{name} is not text.", "Save it as UTF-8.")
-    return str(match).replace("\r\n", "\n").replace("\r", "\n")
+    """UTF-8, with or without a BOM, and with any line ends."""
+    fix = "Save it as UTF-8. In Windows PowerShell, write it with `Out-File -Encoding utf8`."
+    try:
+        text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{name} is not UTF-8 text.", fix) from error
+    if "\0" in text:  # As in UTF-16 without a BOM, which is valid UTF-8 too.
+        raise UsageError(f"{name} is not UTF-8 text.", fix)
+    return text
 
 
 def read_text(path: Path) -> str:

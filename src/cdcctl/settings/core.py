@@ -25,13 +25,16 @@ class CoreSettings(BaseModel):
     hash_columns: Patterns = Field([], description="Patterns of columns that are replaced by a keyed hash.")
     publication: str | None = Field(
         None,
-        pattern=r"^[a-z_][a-z0-9_]{0,62}$",
+        pattern=r"^[A-Za-z_][A-Za-z0-9_-]{0,62}$",
         description="A publication to use. One that exists is never changed; otherwise cdcctl makes and owns it.",
     )
     allow_unlimited_wal: bool = Field(False, description="Accept a remote source that sets no limit on a slot's WAL.")
 
     topic_prefix: str = Field("cdc", pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,39}$", description="Starts topics' names.")
     retention_days: float = Field(7, ge=0, le=36500, description="Days of history kept behind the slowest reader.")
+    truncate_events: bool = Field(
+        True, description="Write truncates to the topics. Off, for consumers that refuse them, a TRUNCATE costs a copy."
+    )
     copy_rows_per_second: int = Field(
         0, ge=0, le=10**9, description="Limits how fast tables are copied; 0 is no limit."
     )

@@ -121,7 +121,7 @@ class SnowflakeKeeping:
         if entry.whole_generation and (former is None or former.lost):
             # Its topic's history may be trimmed, or hold columns that have been excluded since.
             start = self._pipeline.kafka.ends([place.topic])[place.topic]
-            mailbox.send(self._pipeline.home, mailbox.Request(type="resync", tables=[place.id]))
+            mailbox.send(self._pipeline.home, mailbox.Request(type="recopy", tables=[place.id]))
         self._land(place.topic, Delivery(topic_id=entry.topic_id or "", position=start), place.schema_name, place.name)
 
     def _land(self, topic: str, start: Delivery, schema: str | None, name: str, output: Output | None = None) -> None:

@@ -27,6 +27,11 @@ T = TypeVar("T")
 _NUMBER = "('0x' || left({}, 15))::BIGINT"
 
 
+def _parse(line: str) -> Any:
+    # JSON has no NaN or infinity: they become text.
+    return json.loads(line, parse_constant=str)
+
+
 class DuckDB(Warehouse):
     def __init__(self, folder: Path, loader: HttpService, loader_runs: Callable[[], bool], memory_mb: int) -> None:
         self._folder = folder
@@ -51,7 +56,8 @@ class DuckDB(Warehouse):
         def from_file() -> Result:
             from cdcctl.warehouse.duckdb import database
 
-            return database.query(self._open(), sql)
+            answer = database.query(self._open(), sql)
+            return Result(answer.columns, answer.numeric, map(_parse, answer.rows))
 
         return self._either(through_loader, from_file)
 
@@ -93,7 +99,7 @@ class DuckDB(Warehouse):
                 if response.is_error:
                     response.read()
                     raise Refused(self._loader.name, response)
-                for line in map(json.loads, response.iter_lines()):
+                for line in map(_parse, response.iter_lines()):
                     if "error" in line:
                         raise CdcctlError(line["error"], line["fix"])
                     answered = True
@@ -125,11 +131,13 @@ class DuckDB(Warehouse):
             return Digest(quote(JOBS_SCHEMA, table.name), cells, table.key, _NUMBER)
         relation = quote(table.target_schema, table.target_name)
         stored = {row[0]: row[1] for row in self.query(f"DESCRIBE {relation}").rows}
-        cells = {
-            column.name: types.cell(quote(column.target), column.type, widened=stored.get(column.target) == "VARCHAR")
-            for column in table.copied
-        }
-        return Digest(relation, cells, [column.name for column in table.key_columns], _NUMBER)
+        cells, by_value = {}, set()
+        for column in table.copied:
+            value, widened = quote(column.target), stored.get(column.target) == "VARCHAR"
+            if spelt := types.cell_by_value(value, column.type, widened=widened):
+                by_value.add(column.name)
+            cells[column.name] = spelt or types.cell(value, column.type, widened=widened)
+        return Digest(relation, cells, [column.name for column in table.key_columns], _NUMBER, by_value=by_value)
 
 
 class _Busy(Unreachable):

@@ -1,8 +1,8 @@
 """The DuckDB file: opening it, reading it, and exporting it."""
 
-import json
 import secrets
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +12,25 @@ from duckdb.sqltypes import DuckDBPyType
 from cdcctl.domain.names import JOBS_SCHEMA
 from cdcctl.domain.patterns import literal, quote
 from cdcctl.errors import CdcctlError
-from cdcctl.warehouse.base import Result
 
 Connection = duckdb.DuckDBPyConnection
-FORMAT = 1
+# In 1, a `numeric` without digits was text, and char(n) kept its padding. Each table is converted at a marker.
+FORMAT = 2
 FILE_NAME = "cdcctl.duckdb"
 COPY_PREFIX = "_cdc_copy_"
 _STAMP = "CREATE SCHEMA {0}_cdc; CREATE TABLE {0}_cdc.format AS SELECT " + f"{FORMAT} AS version"
 _INTEGERS = {f"{sign}{size}" for sign in ("", "u") for size in ("tinyint", "smallint", "integer", "bigint")}
 _NUMBERS = {*_INTEGERS, "float", "double", "decimal", "hugeint", "uhugeint"}
+# A row is copied several times on its way out, outside the memory that DuckDB keeps count of.
+_MOST_ROW_MB = 160
+
+
+@dataclass(frozen=True)
+class Answer:
+    columns: list[str]
+    numeric: list[bool]
+    # Each is a JSON array, which may hold NaN and Infinity.
+    rows: Iterator[str]
 
 
 def open_file(folder: Path, memory_mb: int, *, read_only: bool) -> Connection:
@@ -41,6 +51,8 @@ def open_file(folder: Path, memory_mb: int, *, read_only: bool) -> Connection:
         (found,) = connection.execute("FROM _cdc.format").fetchall()[0]
         if found > FORMAT:
             raise CdcctlError(f"The warehouse is of format {found}, newer than this cdcctl reads.", "Upgrade cdcctl.")
+        if found < FORMAT and not read_only:
+            connection.execute(f"UPDATE _cdc.format SET version = {FORMAT}")
     elif not read_only:
         connection.execute(
             f"BEGIN; {_STAMP.format('')}; CREATE SCHEMA {JOBS_SCHEMA};"
@@ -50,7 +62,7 @@ def open_file(folder: Path, memory_mb: int, *, read_only: bool) -> Connection:
     return connection
 
 
-def query(cursor: Connection, sql: str) -> Result:
+def query(cursor: Connection, sql: str) -> Answer:
     try:
         statements = cursor.extract_statements(sql)
         if len(statements) != 1 or statements[0].type not in (
@@ -66,15 +78,24 @@ def query(cursor: Connection, sql: str) -> Result:
         cursor.execute(f"SET search_path = {literal(path)}; BEGIN TRANSACTION READ ONLY")
         relation = cursor.sql(sql)
         picks = [_for_json(f"#{place}", type_) for place, type_ in enumerate(relation.types, 1)]
-        rows = relation.project(", ".join(f"{pick} AS c{index}" for index, pick in enumerate(picks)))
-        kinds = [type_.id for type_ in relation.types]
-        huge = [place for place, kind in enumerate(kinds) if kind.endswith("hugeint")]
-        return Result(relation.columns, [kind in _NUMBERS for kind in kinds], _fetched(rows, huge))
+        too_large = literal(f"A row of the result is larger than {_MOST_ROW_MB} MB.")
+        texts: duckdb.DuckDBPyRelation = relation.project(f"json_array({', '.join(picks)})::VARCHAR AS text")
+        rows = texts.project(f"CASE WHEN strlen(text) > {_MOST_ROW_MB << 20} THEN error({too_large}) ELSE text END")
+        return Answer(relation.columns, [type_.id in _NUMBERS for type_ in relation.types], _fetched(rows))
     except duckdb.Error as error:
         raise _failed(error) from error
 
 
+def out_of_memory() -> CdcctlError:
+    return CdcctlError(
+        "The query needs more memory than the warehouse can spare.",
+        "Ask for less, raise CDCCTL_LOADER_MEMORY_MB, or run it on a file from `cdcctl export`.",
+    )
+
+
 def _failed(error: Exception) -> CdcctlError:
+    if isinstance(error, duckdb.OutOfMemoryException):
+        return out_of_memory()
     missing = isinstance(error, duckdb.CatalogException)
     fix = "`cdcctl table list` names the tables; one appears when its first copy is whole." if missing else ""
     return CdcctlError(f"The query failed. {error}", fix)
@@ -87,20 +108,19 @@ def _for_json(value: str, type_: DuckDBPyType, depth: int = 0) -> str:
         return f"list_transform({value}, lambda {item}: {_for_json(item, type_.child, depth + 1)})"
     if type_.id == "float":
         return f"{value}::VARCHAR::DOUBLE"
+    if type_.id.endswith("hugeint"):
+        return f"{value}::VARCHAR::JSON"
     if type_.id == "blob":
         return rf"'\x' || lower(hex({value}))"
     return value if type_.id in {*_INTEGERS, "boolean", "double"} else f"{value}::VARCHAR"
 
 
-def _fetched(rows: duckdb.DuckDBPyRelation, huge: list[int]) -> Iterator[list[Any]]:
+def _fetched(rows: duckdb.DuckDBPyRelation) -> Iterator[str]:
     try:
-        for batch in rows.to_arrow_reader(2048):
-            columns = [column.to_pylist() for column in batch.columns]
-            for place in huge:
-                columns[place] = [text and int(text) for text in columns[place]]
-            # JSON has no NaN or infinity: they become text.
-            yield from json.loads(json.dumps(list(zip(*columns, strict=True))), parse_constant=str)
-    except (duckdb.Error, OSError) as error:  # Arrow hands DuckDB's errors on as OSError.
+        # One at a time, since nothing says how large the next is.
+        while row := rows.fetchone():
+            yield row[0]
+    except duckdb.Error as error:
         raise _failed(error) from error
 
 

@@ -2,7 +2,8 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 
 import duckdb
 import polars as pl
@@ -19,7 +20,7 @@ from cdcctl.warehouse.duckdb.table import Diverged
 
 log = logging.getLogger(__name__)
 _STATE_TABLES = {"_cdc.positions": "state", "_cdc.layouts": "layout"}
-# The machine's faults, not a table's: the loader starts again, and retries.
+# The machine's faults, not a table's: the batch is tried again.
 _PASSING = (duckdb.IOException, duckdb.OutOfMemoryException, duckdb.FatalException, duckdb.TransactionException)
 
 
@@ -46,6 +47,19 @@ class Loading:
 
     def follow(self, tables: Mapping[str, str], outputs: Sequence[Output], kept_outputs: Collection[str]) -> None:
         """Reads these from now on. `tables` gives the id of each topic: a topic made anew is read from its start."""
+        with self._undone_on_failure():
+            self._follow(tables, outputs, kept_outputs)
+
+    @contextmanager
+    def _undone_on_failure(self) -> Iterator[None]:
+        """So that the caller may try again."""
+        try:
+            yield
+        except _PASSING:
+            self._roll_back()
+            raise
+
+    def _follow(self, tables: Mapping[str, str], outputs: Sequence[Output], kept_outputs: Collection[str]) -> None:
         self._readers = {}
         self.connection.begin()
         for topic, topic_id in tables.items():
@@ -76,8 +90,9 @@ class Loading:
         by_topic: dict[str | None, list[Message]] = defaultdict(list)
         for message in messages:
             by_topic[message.topic()].append(message)
-        while by_topic and not self._try(by_topic):
-            pass
+        with self._undone_on_failure():
+            while by_topic and not self._try(by_topic):
+                pass
         for topic, end in ends.items():
             reader = self._readers[topic]
             reader.delivery = reader.delivery.but(position=max(end, reader.delivery.position))
@@ -109,10 +124,11 @@ class Loading:
         return True
 
     def _roll_back(self) -> None:
-        self.connection.rollback()
+        with suppress(duckdb.TransactionException):  # A commit that failed has ended it.
+            self.connection.rollback()
         self._applied.clear()
-        for topic, reader in self._readers.items():
-            reader.delivery, reader.layout = self._saved[topic]
+        for topic in self._readers.keys() & self._saved.keys():
+            self._readers[topic].delivery, self._readers[topic].layout = self._saved[topic]
 
     def fail(self, topic: str, why: str, *, rewind: bool = False) -> None:
         """Leaves the table as it is until its next copy begins."""

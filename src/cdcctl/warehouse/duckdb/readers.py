@@ -25,6 +25,8 @@ class Layout(Value):
     shape: Shape | None = None
     copying: bool = False
     widened: list[int] = []
+    # By column: the present scale of a `numeric` that has none of its own.
+    scales: dict[int, int] = {}
     # The job whose result it is, if it is no source table.
     output: str | None = None
 
@@ -80,7 +82,7 @@ class TableReader(Reader):
 
     def _table(self, shape: Shape) -> Table:
         name = f"{COPY_PREFIX}{shape.id}" if self.layout.copying else shape.target_name
-        return Table(self.batch.connection, name, shape, self.layout.widened)
+        return Table(self.batch.connection, name, shape, self.layout.widened, self.layout.scales)
 
     def _obey(self, marker: Marker) -> None:
         shape, former = marker.shape, self.layout.shape
@@ -103,10 +105,10 @@ class TableReader(Reader):
                     f"ALTER TABLE {quote(shape.target_schema, f'{COPY_PREFIX}{shape.id}')} "
                     f"RENAME TO {quote(shape.target_name)}"
                 )
-            self._lay_out(shape, table, copying=False)
+            self._lay_out(shape, table, copying=self.layout.copying and marker.type == "alter")
 
     def _lay_out(self, shape: Shape, table: Table, *, copying: bool) -> None:
-        self.layout = Layout(shape=shape, copying=copying, widened=sorted(table.widened))
+        self.layout = Layout(shape=shape, copying=copying, widened=sorted(table.widened), scales=table.scales)
         names = [column.name for column in shape.columns if column.number in table.widened]
         self.delivery = self.delivery.but(widened=names)
 
@@ -144,7 +146,7 @@ class TableReader(Reader):
         if misfits := table.misfits(rows):
             self.batch.commit()
             for column in misfits:
-                table.widen(column)
+                table.widen(column, rows)
             self._lay_out(shape, table, copying=self.layout.copying)
             self.batch.commit()
         if len(truncates):

@@ -2,8 +2,8 @@
 
 import base64
 import hmac
-import itertools
 import json
+import re
 import select
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -15,14 +15,18 @@ from typing import Any
 
 from cdcctl.errors import CdcctlError
 from cdcctl.warehouse.duckdb import database
-from cdcctl.warehouse.duckdb.cache import Cache
+from cdcctl.warehouse.duckdb.memory import Memory
+
+_LINE_CHARACTERS = 1 << 18
+# JSON allows these in a string, but the client would end a line at them.
+_LINE_BREAK = re.compile("[\x85\u2028\u2029]")
 
 
 def serve(
     port: int,
     password: str,
     connection: database.Connection,
-    cache: Cache,
+    memory: Memory,
     folder: Path,
     pages: dict[str, Callable[[], Any]],
 ) -> None:
@@ -47,7 +51,7 @@ def serve(
                 self.send_error(HTTPStatus.NOT_FOUND)
             elif self.path == "/health" or self._allowed():
                 try:
-                    self._send([pages[self.path]()])
+                    self._send([json.dumps(pages[self.path]())])
                 except CdcctlError as error:
                     self.send_error(HTTPStatus.SERVICE_UNAVAILABLE, error.message)
 
@@ -55,12 +59,12 @@ def serve(
             if self._allowed():
                 sql = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
                 with (
-                    cache.in_use(),
                     closing(connection.cursor()) as cursor,
+                    memory.query(cursor),
                     self._while_wanted(cursor),
                     suppress(ConnectionError),
                 ):
-                    self._send(_answer(cursor, folder, sql if self.path == "/query" else None))
+                    self._send(_answer(cursor, memory, folder, sql if self.path == "/query" else None))
 
         @contextmanager
         def _while_wanted(self, cursor: database.Connection) -> Iterator[None]:
@@ -68,7 +72,8 @@ def serve(
             done = threading.Event()
 
             def watch() -> None:
-                while not done.wait(0.25):
+                while not done.wait(0.1):
+                    memory.watch()
                     if select.select([self.connection], [], [], 0)[0] and not done.is_set():
                         cursor.interrupt()
 
@@ -78,13 +83,13 @@ def serve(
             finally:
                 done.set()
 
-        def _send(self, lines: Iterable[Any]) -> None:
+        def _send(self, lines: Iterable[str]) -> None:
             self.send_response(HTTPStatus.OK)
             self.send_header("Content-Type", "application/x-ndjson")
             self.send_header("Transfer-Encoding", "chunked")
             self.end_headers()
             for line in lines:
-                chunk = json.dumps(line).encode() + b"\n"
+                chunk = _LINE_BREAK.sub(lambda found: json.dumps(found[0])[1:-1], line).encode() + b"\n"
                 self.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
             self.wfile.write(b"0\r\n\r\n")
 
@@ -92,15 +97,25 @@ def serve(
     threading.Thread(target=server.serve_forever, daemon=True).start()
 
 
-def _answer(cursor: database.Connection, folder: Path, sql: str | None) -> Iterator[dict[str, Any]]:
+def _answer(cursor: database.Connection, memory: Memory, folder: Path, sql: str | None) -> Iterator[str]:
     try:
         if sql is None:
             path, tables = database.export(cursor, folder)
-            yield {"path": str(path), "tables": tables}
+            yield json.dumps({"path": str(path), "tables": tables})
             return
-        result = database.query(cursor, sql)
-        yield {"columns": result.columns, "numeric": result.numeric}
-        while rows := list(itertools.islice(result.rows, 1024)):
-            yield {"rows": rows}
+        answer = database.query(cursor, sql)
+        yield json.dumps({"columns": answer.columns, "numeric": answer.numeric})
+        yield from (f'{{"rows": [{",".join(rows)}]}}' for rows in _in_lines(answer.rows))
     except CdcctlError as error:
-        yield {"error": error.message, "fix": error.fix}
+        told = database.out_of_memory() if memory.was_ended(cursor) else error
+        yield json.dumps({"error": told.message, "fix": told.fix})
+
+
+def _in_lines(rows: Iterable[str]) -> Iterator[list[str]]:
+    line, size = [], 0
+    for row in rows:
+        line.append(row)
+        if (size := size + len(row)) > _LINE_CHARACTERS:
+            yield line
+            line, size = [], 0
+    yield line

@@ -1,6 +1,6 @@
 """Changes one DuckDB table: its rows, and its columns."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -8,7 +8,7 @@ import polars as pl
 from cdcctl.domain.patterns import literal, quote
 from cdcctl.domain.shapes import Column, Shape
 from cdcctl.domain.types import TEXT, ColumnType
-from cdcctl.warehouse.duckdb import types
+from cdcctl.warehouse.duckdb import numerics, types
 from cdcctl.warehouse.duckdb.database import Connection
 
 
@@ -50,21 +50,37 @@ def _ordinary(values: pl.Series, type_: ColumnType) -> bool:
     return pattern is not None and values.str.contains(pattern).all()
 
 
+def _has_own_scale(column: Column) -> bool:
+    return column.type.compared_as == "numeric"
+
+
+def _unpadded(text: str, type_: ColumnType) -> str:
+    """Postgres's text without what its own comparisons pass over."""
+    if type_.compared_as == "numeric":
+        return numerics.trimmed(text)
+    return f"rtrim({text}, ' ')" if type_.compared_as == "bpchar" else text
+
+
 class Table:
     """A source table's copy, or the next generation of it."""
 
-    def __init__(self, connection: Connection, name: str, shape: Shape, widened: Collection[int]) -> None:
+    def __init__(
+        self, connection: Connection, name: str, shape: Shape, widened: Collection[int], scales: Mapping[int, int]
+    ) -> None:
         self._connection = connection
         self._name = quote(shape.target_schema, name)
         self._shape = shape
         self._columns = shape.copied
         self.widened = set(widened)
+        self.scales = dict(scales)
 
     def _type(self, column: Column) -> ColumnType:
-        return TEXT if column.number in self.widened else column.type
+        if column.number in self.widened:
+            return TEXT
+        return numerics.decimal(self.scales.get(column.number, 0)) if _has_own_scale(column) else column.type
 
     def create(self) -> None:
-        columns = ", ".join(f"{quote(column.target)} {types.sql_type(column.type)}" for column in self._columns)
+        columns = ", ".join(f"{quote(column.target)} {types.sql_type(self._type(column))}" for column in self._columns)
         self._connection.execute(f"CREATE SCHEMA IF NOT EXISTS {quote(self._shape.target_schema)}")
         self._connection.execute(f"CREATE OR REPLACE TABLE {self._name} ({columns})")
 
@@ -82,29 +98,57 @@ class Table:
 
     def misfits(self, rows: pl.DataFrame) -> list[Column]:
         """The columns whose type cannot hold one of these rows' values."""
-        checks = [
-            (column, check)
-            for index, column in enumerate(self._columns)
-            if (check := types.fits(f"c{index}", self._type(column))) and not _ordinary(rows[f"c{index}"], column.type)
-        ]
+        checks, found = [], []
+        for index, column in enumerate(self._columns):
+            values, type_ = rows[f"c{index}"], self._type(column)
+            if _has_own_scale(column):
+                found += [] if type_ == TEXT or numerics.all_fit(values, type_.scale) else [column]
+            elif (check := types.fits(f"c{index}", type_)) and not _ordinary(values, type_):
+                checks.append((column, check))
         if not checks:
-            return []
+            return found
         self._connection.register("_cdc_batch", rows.to_arrow())
         picks = ", ".join(f"bool_and({check})" for _, check in checks)
         fitting = self._connection.execute(f"SELECT {picks} FROM _cdc_batch").fetchall()[0]
-        return [column for (column, _), fits in zip(checks, fitting, strict=True) if fits is False]
+        return found + [column for (column, _), fits in zip(checks, fitting, strict=True) if fits is False]
 
-    def widen(self, column: Column) -> None:
-        self._retype(column.target, TEXT, types.render(quote(column.target), column.type))
-        self.widened.add(column.number)
+    def widen(self, column: Column, rows: pl.DataFrame) -> None:
+        """Gives the column a type that holds these rows' values too: a larger scale, or else text."""
+        stored = types.render(quote(column.target), self._type(column))
+        if _has_own_scale(column):
+            self._connection.register("_cdc_batch", rows.to_arrow())
+            arriving = f"SELECT c{self._columns.index(column)} FROM _cdc_batch"
+            self._choose_scale(column, f"SELECT {stored} AS text FROM {self._name} UNION ALL {arriving}")
+        else:
+            self.widened.add(column.number)
+        self._convert(column, stored)
 
-    def _retype(self, name: str, to: ColumnType, using: str) -> None:
+    def _choose_scale(self, column: Column, texts: str) -> None:
+        (scale,) = self._connection.execute(numerics.best_scale(texts)).fetchall()[0]
+        if scale is None:
+            self.widened.add(column.number)
+        else:
+            self.widened.discard(column.number)
+            self.scales[column.number] = scale
+
+    def _convert(self, column: Column, text: str) -> None:
+        """Gives the column its present type, with the value of this text in each row."""
+        type_ = self._type(column)
+        using = types.parse(f"({_unpadded(text, column.type)})", type_)
         self._connection.execute(
-            f"ALTER TABLE {self._name} ALTER {quote(name)} TYPE {types.sql_type(to)} USING {using}"
+            f"ALTER TABLE {self._name} ALTER {quote(column.target)} TYPE {types.sql_type(type_)} USING {using}"
         )
 
     def apply(self, rows: pl.DataFrame) -> None:
         numbers = [column.number for column in self._columns]
+        # Before rows are matched with each other, as the stored ones are matched with them.
+        rows = rows.with_columns(
+            numerics.trim(pl.col(f"c{index}"))
+            if _has_own_scale(column)
+            else pl.col(f"c{index}").str.strip_chars_end(" ")
+            for index, column in enumerate(self._columns)
+            if column.type.compared_as
+        )
         target = Target(
             self._name,
             [quote(column.target) for column in self._columns],
@@ -165,20 +209,28 @@ class Table:
                 self._connection.execute(f"ALTER TABLE {self._name} DROP COLUMN {name}")
                 self.widened.discard(number)
                 continue
-            if new[number].type != column.type and number not in self.widened:
-                self._retype(
-                    column.target, new[number].type, types.parse(types.render(name, column.type), new[number].type)
-                )
+            if new[number].type != column.type:
+                self._change_type(column, new[number].but(target=column.target))
             if new[number].target != column.target:
                 self._connection.execute(f"ALTER TABLE {self._name} RENAME {name} TO {quote(new[number].target)}")
+
+    def _change_type(self, old: Column, new: Column) -> None:
+        stored = types.render(quote(old.target), self._type(old))
+        if _has_own_scale(new):
+            self._choose_scale(new, f"SELECT {stored} AS text FROM {self._name}")
+        elif new.type == TEXT:
+            self.widened.discard(new.number)
+        self._convert(new, stored)
 
     def _add(self, column: Column) -> None:
         missing = "NULL::VARCHAR" if column.missing is None else literal(column.missing)
         check = types.fits(missing, column.type)
-        if check and not self._connection.execute(f"SELECT {check}").fetchall()[0][0]:
+        if _has_own_scale(column):
+            self._choose_scale(column, f"SELECT {missing} AS text")
+        elif check and not self._connection.execute(f"SELECT {check}").fetchall()[0][0]:
             self.widened.add(column.number)
-        type_ = self._type(column)
-        self._connection.execute(f"ALTER TABLE {self._name} ADD COLUMN {quote(column.target)} {types.sql_type(type_)}")
+        type_ = types.sql_type(self._type(column))
+        self._connection.execute(f"ALTER TABLE {self._name} ADD COLUMN {quote(column.target)} {type_}")
         if column.missing is not None:
             # Unlike an UPDATE, this leaves the table free for more ALTERs in the transaction.
-            self._retype(column.target, type_, types.parse(f"({missing})", type_))
+            self._convert(column, missing)

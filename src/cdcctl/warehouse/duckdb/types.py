@@ -3,8 +3,9 @@
 A value fits its type if the way there and back gives the same text, so nothing is ever rounded or nulled.
 """
 
-from cdcctl.domain.digest import Cell
+from cdcctl.domain.digest import ITEM_SEPARATOR, NULL_ITEM, Cell
 from cdcctl.domain.types import ColumnType, Kind
+from cdcctl.warehouse.duckdb import numerics
 
 _NAMES: dict[Kind, str] = {
     "bool": "BOOLEAN",
@@ -147,6 +148,18 @@ def _render_interval(value: str) -> str:
 def has_equal_spellings(type_: ColumnType) -> bool:
     """Whether DuckDB's = holds for values that differ, like 0 and -0, or 1 month and 30 days."""
     return type_.kind in (*_FLOATS, "interval", "timetz")
+
+
+def cell_by_value(value: str, type_: ColumnType, *, widened: bool) -> Cell | None:
+    """For a column that is not held as Postgres's text, nor could be turned back into it with certainty."""
+    if type_.compared_as:
+        text = numerics.trimmed(f"{value}::VARCHAR") if type_.compared_as == "numeric" else value
+        return Cell(text, text)
+    if not type_.array or widened or type_.kind in _FLOATS:
+        return None
+    texts = f"list_transform({value}, lambda element: coalesce({render('element', type_.element)}, {NULL_ITEM}))"
+    bounds = f"CASE WHEN len({value}) = 0 THEN '' ELSE '[1:' || len({value}) || ']' END"
+    return Cell(f"{bounds} || coalesce(array_to_string({texts}, {ITEM_SEPARATOR}), '')", render(value, type_))
 
 
 def cell(value: str, type_: ColumnType, *, widened: bool) -> Cell:

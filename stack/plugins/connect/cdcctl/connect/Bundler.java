@@ -37,7 +37,7 @@ final class Bundler implements MessageDecoder {
 
     private final MessageDecoder debezium;
     private final PostgresSchema schema;
-    private final int maxChangeBytes;
+    private final Options options;
     private final Map<String, Bundle> byTicket = new ConcurrentHashMap<>();
     // Debezium's queue counts tickets, whatever they stand for.
     private final Semaphore room = new Semaphore(QUEUE_BYTES);
@@ -45,12 +45,12 @@ final class Bundler implements MessageDecoder {
     private List<Message> bundle = new ArrayList<>();
     private int bundleBytes;
     private long tickets;
-    private long receivedLsn;
+    private long commitLsn;
 
-    Bundler(MessageDecoder debezium, PostgresSchema schema, int maxChangeBytes) {
+    Bundler(MessageDecoder debezium, PostgresSchema schema, Options options) {
         this.debezium = debezium;
         this.schema = schema;
-        this.maxChangeBytes = maxChangeBytes;
+        this.options = options;
     }
 
     List<Message> redeem(String ticket) {
@@ -77,10 +77,11 @@ final class Bundler implements MessageDecoder {
         byte type = received.get(received.position());
         if (type == 'B' || type == 'C') {
             send(processor, types);
+            commitLsn = type == 'B' ? received.getLong(received.position() + 1) : commitLsn;
             debezium.processMessage(received, processor, types);
             return;
         }
-        Message message = Message.of(received, receivedLsn, maxChangeBytes);
+        Message message = Message.of(received, commitLsn, options.maxChangeBytes());
         if (message != null) {
             bundle.add(message);
             bundleBytes += message.weight();
@@ -122,14 +123,15 @@ final class Bundler implements MessageDecoder {
     /** The stream always resumes at a commit, and the Router skips what it has sent of the next transaction. */
     @Override
     public boolean shouldMessageBeSkipped(ByteBuffer message, Lsn received, Lsn start, WalPositionLocator locator) {
-        receivedLsn = received.asLong();
         return false;
     }
 
     @Override
     public ChainedLogicalStreamBuilder defaultOptions(
             ChainedLogicalStreamBuilder builder, Function<Integer, Boolean> hasServerVersion) {
-        return debezium.defaultOptions(builder, hasServerVersion);
+        // Debezium passes the name bare, and Postgres would fold it to lower case.
+        return debezium.defaultOptions(builder, hasServerVersion)
+                .withSlotOption("publication_names", '"' + options.publication() + '"');
     }
 
     @Override

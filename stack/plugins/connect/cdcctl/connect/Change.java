@@ -2,22 +2,33 @@ package cdcctl.connect;
 
 import java.io.Serializable;
 
-/** One event, with each value as Postgres's text. `op` is Debezium's letter for it. */
+/**
+ * One event, with each value as Postgres's text. `op` is Debezium's letter for it. A row that is to be
+ * read again from the source is an `r` with its key in `before`.
+ */
 record Change(char op, String[] before, String[] after, Origin origin) implements Serializable {
-    /** Stands for a large value that an update left alone. No Postgres text holds a NUL. */
-    static final String UNCHANGED = "cdcctl\0unchanged";
+    // These stand in for values. No Postgres text holds a NUL.
+    /** Not in the stream, such as a large value that an update left alone: it is looked up by the row's key. */
+    static final String UNKNOWN = "cdcctl\0unknown";
+    /** A generated value that is to be worked out from the row's others. */
+    static final String GENERATED = "cdcctl\0generated";
+    static final String UNCONVERTIBLE = "cdcctl\0unconvertible";
 
-    /** Where in the log a change was made. A copied row has only a time. */
-    record Origin(Long xid, Long lsn, long millis) implements Serializable {
-        static Origin now() {
-            return new Origin(null, null, System.currentTimeMillis());
+    /** A change's transaction, and the LSN of its commit. A copied row has the LSN that the stream had reached. */
+    record Origin(Long xid, long lsn, long millis) implements Serializable {
+        static Origin now(long lsn) {
+            return new Origin(null, lsn, System.currentTimeMillis());
         }
     }
 
     boolean lacksValues() {
-        if (after != null) {
-            for (String value : after) {
-                if (UNCHANGED.equals(value)) {
+        return holds(after, UNKNOWN);
+    }
+
+    static boolean holds(String[] row, String standIn) {
+        if (row != null) {
+            for (String value : row) {
+                if (standIn.equals(value)) {
                     return true;
                 }
             }

@@ -7,9 +7,9 @@ import java.util.stream.Stream;
 
 /** A table's changes on their way to its topic: a batch in memory, and behind it a backlog on disk. */
 final class ChangeQueue implements AutoCloseable {
+    static final long BATCH_BYTES = 8L << 20;
     private static final int BATCH_CHANGES = 4096;
-    private static final long BATCH_BYTES = 8L << 20;
-    private static final int MOST_LOOKUPS = 256;
+    private static final int MOST_LOOKUPS = 1024;
 
     private final List<Backlog.Entry> batch = new ArrayList<>();
     private final Backlog backlog = new Backlog();
@@ -27,6 +27,10 @@ final class ChangeQueue implements AutoCloseable {
         return batch.size() >= BATCH_CHANGES || batchBytes >= BATCH_BYTES || lookups >= lookupLimit;
     }
 
+    boolean needsLookups() {
+        return lookups > 0;
+    }
+
     /** A repair's values are in the order of the shape that it was asked under. */
     boolean holdsRepairs() {
         return repairs && !isEmpty();
@@ -42,9 +46,11 @@ final class ChangeQueue implements AutoCloseable {
     }
 
     private void addToBatch(Backlog.Entry entry) {
+        Change change = entry.change();
         batch.add(entry);
-        batchBytes += entry.change().size();
-        lookups += entry.change().lacksValues() ? 1 : 0;
+        batchBytes += change.size();
+        boolean lacksColumns = change.after() != null && entry.binding() != null && entry.binding().needsLookups();
+        lookups += lacksColumns || change.op() == 'r' || change.lacksValues() ? 1 : 0;
     }
 
     Stream<Binding> bindings() {
@@ -52,38 +58,41 @@ final class ChangeQueue implements AutoCloseable {
         return Stream.concat(inBatch, backlog.bindings().stream());
     }
 
-    /** Writes the next batch, up to a change with undescribed columns. False if there was one. */
-    boolean writeBatch(Completer completer, TopicWriter writer) throws SQLException {
+    /** Writes the next batch, up to a change that the shape does not describe. Returns what is wrong with that. */
+    EnumLabels.Verdict writeBatch(EnumLabels labels, Completer completer, TopicWriter writer) throws SQLException {
         List<Change> changes = new ArrayList<>(batch.size());
-        List<String[]> wholeRows = new ArrayList<>();
+        EnumLabels.Verdict verdict = EnumLabels.Verdict.KNOWN;
         for (Backlog.Entry entry : batch) {
             Binding binding = entry.binding();
+            Change change = entry.change();
             if (binding != null && !binding.bound()) {
+                verdict = EnumLabels.Verdict.UNDESCRIBED;
+            } else if (binding != null) {
+                change = binding.arrange(change);
+                verdict = labels.check(change);
+            }
+            if (verdict != EnumLabels.Verdict.KNOWN) {
                 break;
             }
-            Change change = binding == null ? entry.change() : binding.arrange(entry.change());
             changes.add(change);
-            if (completer.hasGenerated() && change.before() != null && binding.relation.fullIdentity()) {
-                wholeRows.add(change.before());
-            }
         }
-        if (lookups > 0) {
-            lookUp(completer, changes.stream().filter(Change::lacksValues).map(Change::after).toList());
-        }
-        if (completer.hasGenerated()) {
-            changes.stream().filter(c -> c.after() != null && !c.lacksValues()).forEach(c -> wholeRows.add(c.after()));
-            completer.fillGenerated(wholeRows);
-        }
-        changes.forEach(writer::write);
-        boolean all = changes.size() == batch.size();
-        refill(List.copyOf(batch.subList(changes.size(), batch.size())));
-        return all;
+        completer.fillGenerated(changes);
+        List<Change> ready = changes.subList(0, lookUp(completer, changes));
+        ready.forEach(writer::write);
+        refill(List.copyOf(batch.subList(ready.size(), batch.size())));
+        return ready.size() == changes.size() ? verdict : EnumLabels.Verdict.KNOWN;
     }
 
-    private void lookUp(Completer completer, List<String[]> rows) throws SQLException {
-        completer.fillUnchanged(rows);
-        long largest = rows.stream().mapToLong(Change::size).max().orElse(1);
+    /** Returns how many of the changes, from the first, are as whole as they can be. */
+    private int lookUp(Completer completer, List<Change> changes) throws SQLException {
+        List<Change> lacking = changes.stream().filter(Change::lacksValues).toList();
+        if (lacking.isEmpty()) {
+            return changes.size();
+        }
+        int done = completer.fillUnknown(lacking);
+        long largest = lacking.stream().mapToLong(Change::size).max().orElse(1);
         lookupLimit = (int) Math.max(1, Math.min(Math.min(MOST_LOOKUPS, 2L * lookupLimit), BATCH_BYTES / largest));
+        return done == lacking.size() ? changes.size() : changes.indexOf(lacking.get(done));
     }
 
     private void refill(List<Backlog.Entry> rest) {

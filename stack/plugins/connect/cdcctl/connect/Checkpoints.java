@@ -13,12 +13,16 @@ import org.apache.kafka.connect.storage.OffsetStorageReader;
 final class Checkpoints {
     static final String LSN = "lsn_commit";
     private static final String SENT = "sent";
+    private static final String UNSEEN = "unseen";
     private static final String JSON = "json";
 
     record Entry(Map<String, ?> partition, Map<String, ?> offset) {}
 
-    /** All up to the commit that ends at `lsn` is in Kafka, and `sent` events of the next transaction. */
-    record Position(long lsn, long sent) {}
+    /**
+     * All up to the commit that ends at `lsn` is in Kafka, and `sent` events of the next transaction.
+     * Snapshots may not see the `unseen` transactions among those yet.
+     */
+    record Position(long lsn, long sent, List<Long> unseen) {}
 
     record SavedTable(Shape shape, Progress progress) {}
 
@@ -32,9 +36,12 @@ final class Checkpoints {
 
     Position loadPosition() {
         Map<String, Object> offset = reader.offset(partition("stream"));
-        return offset == null
-                ? null
-                : new Position(((Number) offset.get(LSN)).longValue(), ((Number) offset.get(SENT)).longValue());
+        if (offset == null) {
+            return null;
+        }
+        Long[] unseen = Json.read((String) offset.getOrDefault(UNSEEN, "[]"), Long[].class);
+        return new Position(
+                ((Number) offset.get(LSN)).longValue(), ((Number) offset.get(SENT)).longValue(), List.of(unseen));
     }
 
     List<SavedTable> loadTables() {
@@ -53,7 +60,9 @@ final class Checkpoints {
     }
 
     Entry of(Position position) {
-        return new Entry(partition("stream"), Map.of(LSN, position.lsn(), SENT, position.sent()));
+        return new Entry(
+                partition("stream"),
+                Map.of(LSN, position.lsn(), SENT, position.sent(), UNSEEN, Json.write(position.unseen())));
     }
 
     Entry of(Shape shape) {

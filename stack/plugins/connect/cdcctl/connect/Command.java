@@ -3,15 +3,35 @@ package cdcctl.connect;
 import com.fasterxml.jackson.databind.JsonNode;
 import java.util.List;
 
-/** A signed logical message. The fields are those of cdcctl.domain.commands.Command. */
+/** A signed logical message. cdcctl.domain.commands.Command says what the fields mean. */
 record Command(
         String type,
         String epoch,
+        Long xid,
         String token,
         int table,
         JsonNode shape,
         List<Long> fill,
-        List<List<String>> keys) {
+        List<Integer> ambiguous,
+        List<Integer> reread,
+        Long truncatedIn,
+        List<List<String>> keys,
+        String snapshot,
+        List<Integer> pending) {
 
     static final String PREFIX = "cdcctl";
+
+    Command {
+        ambiguous = ambiguous == null ? List.of() : ambiguous;
+        reread = reread == null ? List.of() : reread;
+    }
+
+    static Command settle(String epoch, String token, int table) {
+        return new Command("settle", epoch, null, token, table, null, null, null, null, null, null, null, null);
+    }
+
+    /** Any role can write a message again. A shape's version and a copy's token count only once anyway. */
+    boolean countsIn(long transaction) {
+        return List.of("copy", "alter", "settle").contains(type) || xid != null && xid == transaction;
+    }
 }

@@ -6,75 +6,92 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
+import java.util.stream.Stream;
 
 /** Asks the source for what the stream leaves out: unchanged large values, and generated columns. */
 final class Completer {
     private final Shape shape;
-    private final Source.Session session;
-    private final int[] generated;
-    private final int[] inputs;
+    private final Source source;
+    private final Session session;
+    private final boolean hasGenerated;
 
-    Completer(Shape shape, Source.Session session) {
+    Completer(Shape shape, Source source) {
         this.shape = shape;
-        this.session = session;
-        generated = all().filter(i -> column(i).generated() && !column(i).excluded()).toArray();
-        inputs = all().filter(i -> !column(i).generated() && isNamedByAnExpression(column(i))).toArray();
-    }
-
-    private boolean isNamedByAnExpression(Shape.Column input) {
-        String name = input.name().replace("\"", "\"\"");
-        return Arrays.stream(generated).anyMatch(i -> column(i).expression().contains(name));
+        this.source = source;
+        this.session = source.shared();
+        this.hasGenerated = shape.columns().stream().anyMatch(Shape.Column::generated);
     }
 
     /**
      * Fills in rows by their keys. A value may be newer than its change, but then a later change brings
      * it too. A row that is gone keeps its gaps: a later change deletes or moves it.
+     * Returns how many of the changes it got to, which is fewer if the values are large.
      */
-    void fillUnchanged(List<String[]> rows) throws SQLException {
-        if (rows.isEmpty()) {
-            return;
+    int fillUnknown(List<Change> changes) throws SQLException {
+        if (shape.parts().isEmpty()) {
+            return changes.size();
         }
-        int[] wanted = all().filter(i -> rows.stream().anyMatch(row -> Change.UNCHANGED.equals(row[i]))).toArray();
+        int[] wanted = holding(changes.stream().map(Change::after).toList(), Change.UNKNOWN);
         int[] key = shape.keyIndexes();
+        List<String[]> keys = changes.stream().map(c -> c.op() == 'r' ? c.before() : c.after()).toList();
         String match = " t ON (" + names("t.", key) + ") = (" + names("v.", key) + ")";
         String select = shape.parts().stream()
                 .map(part -> "SELECT v.ctid, " + names("t.", wanted) + " FROM v JOIN ONLY " + part.sqlName() + match)
                 .collect(Collectors.joining(" UNION ALL "));
-        if (select.isEmpty()) {
-            return;
-        }
-        session.begin(shape, shape.parts());
-        CopyRows found = session.copy("WITH v AS (" + values(rows, key) + ") " + select);
+        source.begin(session, shape, shape.parts());
+        CopyRows found = session.copy("WITH v AS (" + values(keys, key) + ") " + select + " ORDER BY 1");
+        long bytes = 0;
         for (String[] result = found.next(); result != null; result = found.next()) {
-            String[] row = rows.get(Integer.parseInt(result[0]));
-            for (int i = 0; i < wanted.length; i++) {
-                if (Change.UNCHANGED.equals(row[wanted[i]])) {
-                    row[wanted[i]] = result[i + 1];
-                }
+            int place = Integer.parseInt(result[0]);
+            fill(changes.get(place).after(), Change.UNKNOWN, wanted, result);
+            bytes += Change.size(result);
+            if (bytes > 2 * ChangeQueue.BATCH_BYTES) {
+                session.close();
+                return place + 1;
             }
         }
         session.end();
+        return changes.size();
     }
 
-    /** Has Postgres work out each generated column from the row's own values. */
-    void fillGenerated(List<String[]> rows) throws SQLException {
-        if (generated.length == 0 || rows.isEmpty()) {
+    /** Has Postgres work out generated columns from the row's own values, where no key can find the stored ones. */
+    void fillGenerated(List<Change> changes) throws SQLException {
+        if (!hasGenerated) {
             return;
         }
-        String expressions = Arrays.stream(generated)
+        List<String[]> rows = changes.stream()
+                .flatMap(change -> Stream.of(change.before(), change.after()))
+                .filter(row -> Change.holds(row, Change.GENERATED))
+                .toList();
+        if (rows.isEmpty()) {
+            return;
+        }
+        int[] wanted = holding(rows, Change.GENERATED);
+        int[] inputs = all().filter(i -> !column(i).generated() && isNamedIn(wanted, column(i))).toArray();
+        String expressions = Arrays.stream(wanted)
                 .mapToObj(i -> "(" + column(i).expression() + ")::" + column(i).sqlType())
                 .collect(Collectors.joining(", "));
         CopyRows found = session.copy("SELECT v.ctid, " + expressions + " FROM (" + values(rows, inputs) + ") v");
         for (String[] result = found.next(); result != null; result = found.next()) {
-            String[] row = rows.get(Integer.parseInt(result[0]));
-            for (int i = 0; i < generated.length; i++) {
-                row[generated[i]] = result[i + 1];
-            }
+            fill(rows.get(Integer.parseInt(result[0])), Change.GENERATED, wanted, result);
         }
     }
 
-    boolean hasGenerated() {
-        return generated.length > 0;
+    private boolean isNamedIn(int[] generated, Shape.Column input) {
+        String name = input.name().replace("\"", "\"\"");
+        return Arrays.stream(generated).anyMatch(i -> column(i).expression().contains(name));
+    }
+
+    private int[] holding(List<String[]> rows, String standIn) {
+        return all().filter(i -> rows.stream().anyMatch(row -> standIn.equals(row[i]))).toArray();
+    }
+
+    private static void fill(String[] row, String standIn, int[] wanted, String[] result) {
+        for (int i = 0; i < wanted.length; i++) {
+            if (standIn.equals(row[wanted[i]])) {
+                row[wanted[i]] = result[i + 1];
+            }
+        }
     }
 
     /** Some columns of the rows as a typed SELECT. A row's number is `ctid`, a name that no column can have. */
@@ -83,6 +100,9 @@ final class Completer {
         for (String[] row : rows) {
             StringBuilder tuple = new StringBuilder("(").append(tuples.size());
             for (int i : indexes) {
+                if (Change.UNCONVERTIBLE.equals(row[i])) {
+                    throw TableFault.unconvertible(column(i).name());
+                }
                 tuple.append(", ").append(row[i] == null ? "NULL" : session.literal(row[i]));
             }
             tuples.add(tuple.append(")").toString());

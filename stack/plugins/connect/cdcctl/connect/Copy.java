@@ -5,15 +5,16 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.UUID;
-import java.util.function.Consumer;
+import java.util.function.BiConsumer;
 import java.util.stream.Collectors;
 
 /**
  * Reads a table, or some of its partitions, a slice at a time between the stream's events.
  *
  * <p>A keyed table is read by key ranges, each in a short transaction that sees all that was streamed
- * before it. Later changes are upserts, so they may safely repeat what a slice already had. A keyless
- * table is read in one snapshot, and changes that the snapshot saw are cut from the stream.
+ * before it. Later changes are upserts, so they may safely repeat what a slice already had. A table
+ * without a key, or whose key has no order, is read in one snapshot, and changes that the snapshot saw are cut
+ * from the stream.
  */
 final class Copy implements AutoCloseable {
     private static final long SLICE_BYTES = 16L << 20;
@@ -30,8 +31,9 @@ final class Copy implements AutoCloseable {
     private List<String> after;
     private int sliceRows = FIRST_SLICE_ROWS;
 
-    private Source.Session session;
+    private Session session;
     private Snapshot snapshot;
+    private long snapshotLsn;
     private CopyRows rows;
 
     Copy(Shape shape, Source source, Progress.Cursor cursor) {
@@ -53,32 +55,40 @@ final class Copy implements AutoCloseable {
         return partsLeft.isEmpty();
     }
 
-    /** Whether rows of a keyless table are in the topic that only this snapshot can complete. */
+    /** Whether rows are in the topic that only this snapshot can complete. */
     boolean holdsSnapshot() {
         return snapshot != null;
     }
 
-    /** Whether the copy has, or will have, the effect of a change to a keyless table. */
-    boolean cuts(long relation, long xid) {
-        return !shape.keyed() && (whole || covered.contains(relation)) && (snapshot == null || snapshot.sees(xid));
+    boolean gaveWay() {
+        return session != null && session.gaveWay();
     }
 
-    void readSlice(int mostRows, Consumer<String[]> sink) throws SQLException {
+    /** Whether the copy's one snapshot has, or will have, the effect of a change. */
+    boolean cuts(long relation, long xid) {
+        return !shape.copiedByRanges()
+                && (whole || covered.contains(relation))
+                && (snapshot == null || snapshot.sees(xid));
+    }
+
+    /** `lsn` is where the stream is. Each row comes with an origin that is no later than any change after it. */
+    void readSlice(int mostRows, long lsn, BiConsumer<String[], Change.Origin> sink) throws SQLException {
         if (read()) {
             return;
         }
-        if (shape.keyed()) {
-            readKeyRange(Math.min(sliceRows, mostRows), sink);
+        if (shape.copiedByRanges()) {
+            readKeyRange(Math.min(sliceRows, mostRows), Change.Origin.now(lsn), sink);
         } else {
-            readSnapshot(mostRows, sink);
+            readSnapshot(mostRows, lsn, sink);
         }
     }
 
-    private void readKeyRange(int limit, Consumer<String[]> sink) throws SQLException {
-        Source.Session shared = source.shared();
+    private void readKeyRange(int limit, Change.Origin origin, BiConsumer<String[], Change.Origin> sink)
+            throws SQLException {
+        Session shared = source.shared();
         Shape.Part part = shape.part(partsLeft.get(0));
         int[] key = shape.keyIndexes();
-        shared.begin(shape, List.of(part));
+        source.begin(shared, shape, List.of(part));
         CopyRows range = shared.copy(select(part) + where(shared) + " ORDER BY " + shape.keyList() + " LIMIT " + limit);
         int count = 0;
         long bytes = 0;
@@ -87,7 +97,7 @@ final class Copy implements AutoCloseable {
             after = Arrays.stream(key).mapToObj(i -> last[i]).toList();
             bytes += Change.size(row);
             count++;
-            sink.accept(row);
+            sink.accept(row, origin);
             if (bytes > 2 * SLICE_BYTES) {
                 shared.close();
                 sliceRows = Math.max(1, count / 2);
@@ -102,7 +112,7 @@ final class Copy implements AutoCloseable {
         }
     }
 
-    private String where(Source.Session shared) throws SQLException {
+    private String where(Session shared) throws SQLException {
         if (after == null) {
             return "";
         }
@@ -114,12 +124,14 @@ final class Copy implements AutoCloseable {
         return " WHERE (" + shape.keyList() + ") > (" + String.join(", ", literals) + ")";
     }
 
-    private void readSnapshot(int limit, Consumer<String[]> sink) throws SQLException {
+    private void readSnapshot(int limit, long lsn, BiConsumer<String[], Change.Origin> sink) throws SQLException {
         if (snapshot == null) {
             close();
             session = source.open();
-            snapshot = session.begin(shape, partsLeft.stream().map(shape::part).toList());
+            snapshot = source.begin(session, shape, partsLeft.stream().map(shape::part).toList());
+            snapshotLsn = lsn;
         }
+        Change.Origin origin = Change.Origin.now(snapshotLsn);
         if (rows == null) {
             rows = session.copy(select(shape.part(partsLeft.get(0))));
         }
@@ -135,7 +147,7 @@ final class Copy implements AutoCloseable {
                 return;
             }
             bytes += Change.size(row);
-            sink.accept(row);
+            sink.accept(row, origin);
         }
     }
 

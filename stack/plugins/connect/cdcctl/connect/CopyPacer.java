@@ -20,7 +20,7 @@ final class CopyPacer {
         this.signer = signer;
     }
 
-    void run(Collection<TableStream> tables) throws SQLException {
+    void run(Collection<TableStream> tables, long lsn) throws SQLException {
         long deadline = System.nanoTime() + TURN_NANOS;
         int mostRows = rowsPerSecond == 0 ? MOST_SLICE_ROWS : Math.max(1, Math.min(MOST_SLICE_ROWS, rowsPerSecond / 4));
         do {
@@ -32,7 +32,7 @@ final class CopyPacer {
             if (current == null || started - nextTurn < 0) {
                 return;
             }
-            long rows = current.readSlice(mostRows, signer);
+            long rows = current.readSlice(mostRows, lsn, signer);
             nextTurn = started + (rowsPerSecond == 0 ? 0 : rows * 1_000_000_000L / rowsPerSecond);
         } while (System.nanoTime() - deadline < 0 && !outbox.full());
     }

@@ -1,7 +1,5 @@
 package cdcctl.connect;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
-
 import java.sql.SQLException;
 import java.util.ArrayList;
 import java.util.List;
@@ -10,9 +8,11 @@ import org.postgresql.copy.CopyOut;
 /** Rows of a COPY, one in memory at a time, with the same text for each value that the stream has. */
 final class CopyRows {
     private final CopyOut copy;
+    private final int maxChangeBytes;
 
-    CopyRows(CopyOut copy) {
+    CopyRows(CopyOut copy, int maxChangeBytes) {
         this.copy = copy;
+        this.maxChangeBytes = maxChangeBytes;
     }
 
     /** The next row, or null at the end. */
@@ -20,6 +20,10 @@ final class CopyRows {
         byte[] line = copy.readFromCopy();
         if (line == null) {
             return null;
+        }
+        // Hex and escapes double a value at most. Its text would take several times its size in memory.
+        if (line.length > 2L * maxChangeBytes) {
+            throw TableFault.tooLarge(maxChangeBytes);
         }
         List<String> values = new ArrayList<>();
         int start = 0;
@@ -29,7 +33,7 @@ final class CopyRows {
         for (int at = 0; at < line.length; at++) {
             byte b = line[at];
             if (b == '\t' || b == '\n') {
-                values.add(isNull ? null : new String(line, start, end - start, UTF_8));
+                values.add(isNull ? null : ServerEncoding.decodeUtf8(line, start, end - start));
                 start = end;
                 isNull = false;
             } else if (b == '\\') {

@@ -47,6 +47,19 @@ final class Envelopes {
         });
     }
 
+    /** NULL in every column, so that a consumer that takes a marker for a delete finds no row. */
+    byte[] markerKey() {
+        if (shape.markerKeySchemaId() == 0) {
+            return null;
+        }
+        return encode(() -> {
+            writeSchemaId(shape.markerKeySchemaId());
+            for (int ignored : key) {
+                avro.writeIndex(0);
+            }
+        });
+    }
+
     byte[] value(Change change, long serial) {
         return encode(() -> {
             writeSchemaId(shape.valueSchemaId());
@@ -88,6 +101,9 @@ final class Envelopes {
     }
 
     private void writeValue(Shape.Column column, String text) throws IOException {
+        if (text.equals(Change.UNCONVERTIBLE)) {
+            throw TableFault.unconvertible(column.name());
+        }
         switch (column.wire()) {
             case "boolean" -> avro.writeBoolean(text.equals("t"));
             case "int", "long" -> avro.writeLong(Long.parseLong(text));

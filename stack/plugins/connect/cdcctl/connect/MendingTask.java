@@ -40,7 +40,7 @@ public final class MendingTask extends PostgresConnectorTask {
     public ChangeEventSourceCoordinator<PostgresPartition, PostgresOffsetContext> start(Configuration config) {
         release();
         options = Options.of(config);
-        source = new Source(new PostgresConnectorConfig(config).getJdbcConfig());
+        source = new Source(new PostgresConnectorConfig(config).getJdbcConfig(), options);
         try {
             router = new Router(options, source, new Checkpoints(options, context.offsetStorageReader()));
         } catch (SQLException e) {
@@ -65,9 +65,9 @@ public final class MendingTask extends PostgresConnectorTask {
             PostgresConnection jdbc, PostgresSchema schema, PostgresConnectorConfig config) throws SQLException {
         var connection = (PostgresReplicationConnection) super.buildReplicationConnection(jdbc, schema, config);
         var decoder = new PinnedField<MessageDecoder>(PostgresReplicationConnection.class, "messageDecoder", connection);
-        bundler = new Bundler(decoder.get(), schema, options.maxChangeBytes());
+        bundler = new Bundler(decoder.get(), schema, options);
         decoder.set(bundler);
-        return new WaitingConnection(connection);
+        return new WaitingConnection(connection, options);
     }
 
     @Override

@@ -3,12 +3,16 @@ package cdcctl.connect;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import java.nio.ByteBuffer;
+import java.sql.SQLException;
 import java.util.ArrayList;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Set;
 
-/** One of pgoutput's messages, in version 1 of its protocol. It stays bytes until it is read, once. */
+/**
+ * One of pgoutput's messages, in version 1 of its protocol, with the LSN of its transaction's commit.
+ * It stays bytes until it is read, once.
+ */
 record Message(Kind kind, byte letter, long lsn, ByteBuffer body) {
     private static final int OVERHEAD_BYTES = 96;
 
@@ -39,7 +43,7 @@ record Message(Kind kind, byte letter, long lsn, ByteBuffer body) {
     private static boolean isCommand(ByteBuffer body) {
         boolean transactional = body.get() == 1;
         body.getLong();
-        return transactional && name(body).equals(Command.PREFIX);
+        return transactional && UTF_8.decode(name(body)).toString().equals(Command.PREFIX);
     }
 
     /** About how much memory it takes. */
@@ -52,7 +56,7 @@ record Message(Kind kind, byte letter, long lsn, ByteBuffer body) {
         return Integer.toUnsignedLong(body.getInt());
     }
 
-    Relation relation() {
+    Relation relation(long xid, ServerEncoding encoding) throws SQLException {
         long oid = oid();
         name(body);
         name(body);
@@ -60,31 +64,31 @@ record Message(Kind kind, byte letter, long lsn, ByteBuffer body) {
         List<Relation.Attribute> attributes = new ArrayList<>();
         for (int left = body.getShort(); left > 0; left--) {
             boolean identity = (body.get() & 1) != 0;
-            attributes.add(new Relation.Attribute(name(body), oid(), body.getInt(), identity));
+            attributes.add(new Relation.Attribute(text(name(body), encoding), oid(), body.getInt(), identity));
         }
-        return new Relation(oid, fullIdentity, attributes);
+        return new Relation(oid, xid, fullIdentity, attributes);
     }
 
     /** Follows `oid`. */
-    Change change(Change.Origin origin) {
+    Change change(Change.Origin origin, ServerEncoding encoding) throws SQLException {
         String[] before = null;
         if (body.get() != 'N') {
-            before = row(null);
+            before = row(null, encoding);
             if (letter == 'D') {
                 return new Change('d', before, null, origin);
             }
             body.get();
         }
-        return new Change(letter == 'I' ? 'c' : 'u', before, row(before), origin);
+        return new Change(letter == 'I' ? 'c' : 'u', before, row(before, encoding), origin);
     }
 
-    private String[] row(String[] before) {
+    private String[] row(String[] before, ServerEncoding encoding) throws SQLException {
         String[] values = new String[body.getShort()];
         for (int i = 0; i < values.length; i++) {
             values[i] = switch (body.get()) {
-                case 't' -> text(body, body.getInt());
+                case 't' -> text(take(body, body.getInt()), encoding);
                 case 'n' -> null;
-                case 'u' -> before == null || before[i] == null ? Change.UNCHANGED : before[i];
+                case 'u' -> before == null || before[i] == null ? Change.UNKNOWN : before[i];
                 default -> throw new IllegalStateException("pgoutput sent a value that is not text");
             };
         }
@@ -103,22 +107,26 @@ record Message(Kind kind, byte letter, long lsn, ByteBuffer body) {
 
     String command() {
         isCommand(body);
-        return text(body, body.getInt());
+        return UTF_8.decode(take(body, body.getInt())).toString();
     }
 
-    private static String name(ByteBuffer body) {
+    private static ByteBuffer name(ByteBuffer body) {
         int length = 0;
         while (body.get(body.position() + length) != 0) {
             length++;
         }
-        String name = text(body, length);
+        ByteBuffer name = take(body, length);
         body.get();
         return name;
     }
 
-    private static String text(ByteBuffer body, int length) {
-        String text = new String(body.array(), body.arrayOffset() + body.position(), length, UTF_8);
+    private static ByteBuffer take(ByteBuffer body, int length) {
+        ByteBuffer taken = body.slice(body.position(), length);
         body.position(body.position() + length);
-        return text;
+        return taken;
+    }
+
+    private static String text(ByteBuffer bytes, ServerEncoding encoding) throws SQLException {
+        return encoding.decode(bytes.array(), bytes.arrayOffset(), bytes.remaining());
     }
 }

@@ -11,9 +11,12 @@ record Options(
         String heartbeatTopic,
         int maxChangeBytes,
         int copyRowsPerSecond,
+        boolean truncateEvents,
+        String sessionSettings,
         String serverName,
         String database,
-        String slot) {
+        String slot,
+        String publication) {
 
     static Options of(Configuration config) {
         return new Options(
@@ -24,8 +27,11 @@ record Options(
                 config.getString("cdcctl.heartbeat.topic"),
                 config.getInteger("cdcctl.max.change.bytes"),
                 config.getInteger("cdcctl.copy.rows.per.second"),
+                config.getBoolean("cdcctl.truncate.events"),
+                config.getString("cdcctl.session.settings"),
                 config.getString("topic.prefix"),
                 config.getString("database.dbname"),
-                config.getString("slot.name"));
+                config.getString("slot.name"),
+                config.getString("publication.name"));
     }
 }

@@ -29,6 +29,11 @@ final class Outbox {
         return bytes >= FULL_BYTES || letters.size() >= FULL_RECORDS;
     }
 
+    /** Past this, even changes that were taken from the stream wait for the next poll if they need look-ups. */
+    boolean overflowing() {
+        return bytes >= FULL_BYTES + 2 * ChangeQueue.BATCH_BYTES;
+    }
+
     List<SourceRecord> take(IntFunction<Checkpoints.Entry> checkpointOfTable) {
         List<SourceRecord> records = new ArrayList<>(letters.size() + 8);
         for (Letter letter : letters) {

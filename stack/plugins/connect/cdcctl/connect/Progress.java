@@ -5,6 +5,7 @@ import java.util.List;
 /**
  * How far a table has come. `serial` numbers the records of a generation, so that a reader can
  * tell that it has them all. `resumable` is false while changes are held outside Kafka.
+ * `unconfirmedSince` is UnconfirmedRows's, and `truncatedIn` the last transaction that truncated the table.
  */
 record Progress(
         int version,
@@ -14,7 +15,9 @@ record Progress(
         String reason,
         long rowsCopied,
         boolean resumable,
-        Cursor cursor) {
+        Cursor cursor,
+        Long unconfirmedSince,
+        Long truncatedIn) {
 
     /** The names are those of cdcctl.domain.commands.Phase. */
     enum Phase {

@@ -3,9 +3,10 @@ package cdcctl.connect;
 import java.util.Arrays;
 import java.util.List;
 import java.util.function.Predicate;
+import java.util.stream.Stream;
 
-/** The columns that a relation had at one place in the stream, as pgoutput gave them. */
-record Relation(long oid, boolean fullIdentity, List<Attribute> attributes) {
+/** The columns that a relation had at one place in the stream, as pgoutput gave them in the transaction `xid`. */
+record Relation(long oid, long xid, boolean fullIdentity, List<Attribute> attributes) {
     static final int ABSENT = -1;
 
     record Attribute(String name, long typeOid, int typeModifier, boolean identity) {
@@ -17,11 +18,15 @@ record Relation(long oid, boolean fullIdentity, List<Attribute> attributes) {
     /**
      * For each column of `now`, its place in this relation's rows; null if that is not certain.
      * The relation may date from anywhere between the shapes `before` and `now`.
+     *
+     * <p>Names can pass from column to column, but columns never move, and new ones come last. So what the
+     * names say must fit that order. Unless a column was dropped, no other reading then does.
      */
     int[] bind(Shape before, Shape now) {
         int[] places = new int[now.columns().size()];
         Arrays.fill(places, ABSENT);
-        int lastNumber = 0;
+        List<Integer> order = Stream.concat(before.order(oid).stream(), now.order(oid).stream()).distinct().toList();
+        int next = 0;
         for (int place = 0; place < attributes.size(); place++) {
             Attribute attribute = attributes.get(place);
             Shape.Column named = find(now, before, column -> column.name().equals(attribute.name()));
@@ -29,30 +34,44 @@ record Relation(long oid, boolean fullIdentity, List<Attribute> attributes) {
                     || find(now, before, c -> c.number() == named.number() && attribute.matches(c)) == null) {
                 return null;
             }
-            // A partition may order its columns as it likes; in the table itself, disorder means swapped names.
-            if (oid == now.oid() && named.number() <= lastNumber) {
+            int rank = order.indexOf(named.number());
+            if (rank < next || order.subList(next, rank).stream().anyMatch(skipped -> isStreamed(now, skipped))) {
                 return null;
             }
-            lastNumber = named.number();
+            next = rank + 1;
             int index = now.indexOf(named.number());
             if (index >= 0) {
                 places[index] = place;
             }
         }
-        return complete(places, before, now) ? places : null;
+        boolean complete = order.subList(next, order.size()).stream()
+                .noneMatch(lacking -> isStreamed(now, lacking) && before.indexOf(lacking) >= 0);
+        return complete && singlesOutRows(places, before, now) ? places : null;
     }
 
-    private boolean complete(int[] places, Shape before, Shape now) {
-        for (int index = 0; index < places.length; index++) {
-            Shape.Column column = now.columns().get(index);
-            if (places[index] == ABSENT && !column.generated() && before.indexOf(column.number()) >= 0) {
-                return false;
-            }
+    private static boolean isStreamed(Shape shape, int number) {
+        int index = shape.indexOf(number);
+        return index >= 0 && !shape.columns().get(index).generated();
+    }
+
+    private boolean singlesOutRows(int[] places, Shape before, Shape now) {
+        if (!now.keyed()) {
+            return fullIdentity;
         }
-        return fullIdentity
-                || now.keyed()
-                        && Arrays.stream(now.keyIndexes())
-                                .allMatch(i -> places[i] != ABSENT && attributes.get(places[i]).identity());
+        boolean carriesKey = fullIdentity
+                || Arrays.stream(now.keyIndexes())
+                        .allMatch(i -> places[i] != ABSENT && attributes.get(places[i]).identity());
+        boolean isKey = !fullIdentity && attributes.stream().filter(Attribute::identity).count() == now.key().size();
+        // Under a wider identity the key may not have been unique. The keeper rules that out where it saw one.
+        return carriesKey && (isKey || !before.identityIsKey() || !now.identityIsKey());
+    }
+
+    /** Whether it has all the columns of both shapes, or only those that they share: its places are then sure. */
+    boolean isUnambiguous(Shape before, Shape now) {
+        long shared = now.columns().stream().filter(column -> before.indexOf(column.number()) >= 0).count();
+        boolean allStreamed = before.columns().stream().noneMatch(Shape.Column::generated);
+        return attributes.size() == before.columns().size() + now.columns().size() - shared
+                || allStreamed && attributes.size() == shared;
     }
 
     private static Shape.Column find(Shape first, Shape second, Predicate<Shape.Column> test) {

@@ -5,8 +5,10 @@ import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.sql.SQLException;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
+import java.util.Collections;
 import java.util.Deque;
 import java.util.HashMap;
+import java.util.Iterator;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
@@ -19,6 +21,7 @@ final class Router implements AutoCloseable {
     private final Options options;
     private final Source source;
     private final Checkpoints checkpoints;
+    private final ServerEncoding encoding;
     private final Signer signer;
     private final CopyPacer copies;
     private final Outbox outbox = new Outbox();
@@ -29,9 +32,15 @@ final class Router implements AutoCloseable {
     private final Map<Integer, Progress> savedProgress = new HashMap<>();
     private final List<Checkpoints.Entry> unsaved = new ArrayList<>();
     private final List<String> replies = new ArrayList<>();
+    // The relations that were described since the last other message.
+    private final List<Long> described = new ArrayList<>();
 
     private Checkpoints.Position saved;
+    private Event event;
+    private Iterator<Message> unrouted = Collections.emptyIterator();
     private long lsn;
+    // Of the newest commit that any routed message belongs to.
+    private long newestLsn;
     private long seen;
     private long alreadySent;
 
@@ -39,6 +48,7 @@ final class Router implements AutoCloseable {
         this.options = options;
         this.source = source;
         this.checkpoints = checkpoints;
+        this.encoding = new ServerEncoding(source.shared());
         this.signer = new Signer(options.secret());
         this.copies = new CopyPacer(options.copyRowsPerSecond(), outbox, signer);
         saved = checkpoints.loadPosition();
@@ -46,6 +56,9 @@ final class Router implements AutoCloseable {
         boolean gap = saved == null || Long.compareUnsigned(confirmed, saved.lsn()) > 0;
         lsn = gap ? confirmed : saved.lsn();
         alreadySent = gap ? 0 : saved.sent();
+        if (!gap) {
+            saved.unseen().forEach(source::streamed);
+        }
         for (Checkpoints.SavedTable stored : checkpoints.loadTables()) {
             TableStream table = TableStream.resumed(stored, options, source, outbox);
             if (gap) {
@@ -62,7 +75,7 @@ final class Router implements AutoCloseable {
     }
 
     boolean wantsEvents() {
-        return events.isEmpty();
+        return events.isEmpty() && !unrouted.hasNext();
     }
 
     /** Whether only an event can give it work. */
@@ -75,11 +88,17 @@ final class Router implements AutoCloseable {
     }
 
     List<SourceRecord> step() throws SQLException {
-        while (!events.isEmpty() && !outbox.full()) {
-            route(events.removeFirst());
+        // What the last poll had no room for comes first, so that it cannot pile up.
+        flush();
+        while (!wantsEvents() && !outbox.full()) {
+            if (unrouted.hasNext()) {
+                route(unrouted.next());
+            } else {
+                open(events.removeFirst());
+            }
         }
         flush();
-        copies.run(tables.values());
+        copies.run(tables.values(), Math.max(lsn, newestLsn));
         return records();
     }
 
@@ -89,23 +108,47 @@ final class Router implements AutoCloseable {
         }
     }
 
-    private void route(Event event) throws SQLException {
+    private void open(Event next) {
+        event = next;
+        unrouted = event.bundle().iterator();
         if (event.committed() != null && event.committed() != lsn) {
             lsn = event.committed();
             seen = 0;
             alreadySent = 0;
         }
-        if (!event.bundle().isEmpty()) {
-            source.sawTransaction(event.xid());
+        if (unrouted.hasNext()) {
+            source.streamed(event.xid());
         }
-        for (Message message : event.bundle()) {
-            if (message.kind() == Message.Kind.RELATION) {
-                // Not counted: Postgres sends these again after a restart, and when it likes.
-                Relation relation = message.relation();
-                relations.put(relation.oid(), relation);
-            } else if (++seen > alreadySent) {
-                route(message, new Change.Origin(event.xid(), message.lsn(), event.millis()));
-            }
+    }
+
+    private void route(Message message) throws SQLException {
+        newestLsn = message.lsn();
+        if (message.kind() == Message.Kind.RELATION) {
+            // Not counted: Postgres sends these again after a restart, and when it likes.
+            Relation relation = message.relation(event.xid(), encoding);
+            relations.put(relation.oid(), relation);
+            described.add(relation.oid());
+            return;
+        }
+        if (described.size() == 2 && message.kind() != Message.Kind.TRUNCATE) {
+            checkPartition(tableOfRelation.get(described.get(0)), tableOfRelation.get(described.get(1)));
+        }
+        described.clear();
+        if (++seen > alreadySent) {
+            route(message, new Change.Origin(event.xid(), message.lsn(), event.millis()));
+        }
+    }
+
+    /**
+     * Before a change that is published through a root, the root is described and then its partition.
+     * The keeper may never see that partition there, since it can be gone again by the next look.
+     */
+    private static void checkPartition(TableStream ofRoot, TableStream ofPartition) {
+        if (ofRoot != ofPartition && ofRoot != null) {
+            ofRoot.end(Phase.OUTDATED, "it has a new partition, whose changes are published through its root");
+        }
+        if (ofRoot != ofPartition && ofPartition != null) {
+            ofPartition.end(Phase.OUTDATED, "its changes were published as another table's");
         }
     }
 
@@ -117,7 +160,7 @@ final class Router implements AutoCloseable {
             }
         } else if (message.kind() == Message.Kind.COMMAND) {
             Command command = signer.open(message.command()).map(body -> Json.read(body, Command.class)).orElse(null);
-            if (command != null && command.epoch().equals(options.epoch())) {
+            if (command != null && command.epoch().equals(options.epoch()) && command.countsIn(origin.xid())) {
                 obey(command);
             }
         } else {
@@ -126,7 +169,7 @@ final class Router implements AutoCloseable {
             if (table != null && message.kind() == Message.Kind.OVERSIZE) {
                 table.tooLarge();
             } else if (table != null) {
-                table.change(relations.get(oid), message.change(origin));
+                table.change(relations.get(oid), message.change(origin, encoding));
             }
         }
     }
@@ -138,6 +181,9 @@ final class Router implements AutoCloseable {
         boolean news = shape != null && (table == null || shape.version() > table.shape().version());
         if (command.type().equals("barrier")) {
             flush();
+            Snapshot look = Snapshot.parse(command.snapshot());
+            Set<Integer> pending = Set.copyOf(command.pending());
+            tables.values().stream().filter(t -> !pending.contains(t.shape().id())).forEach(t -> t.confirm(look));
             Map<Integer, Progress> all = new LinkedHashMap<>();
             tables.forEach((id, each) -> all.put(id, each.progress()));
             replies.add(Json.write(Map.of("token", command.token(), "tables", all)));
@@ -145,7 +191,7 @@ final class Router implements AutoCloseable {
             if (table != null) {
                 table.close();
             }
-            tables.put(shape.id(), TableStream.copying(shape, options, source, outbox));
+            tables.put(shape.id(), TableStream.copying(shape, newestLsn, options, source, outbox));
             unsaved.add(checkpoints.index(tables.keySet()));
             reshaped(shape);
         } else if (table != null) {
@@ -156,12 +202,12 @@ final class Router implements AutoCloseable {
 
     private void obey(Command command, Shape shape, TableStream table, boolean news) throws SQLException {
         if (command.type().equals("alter") && news) {
-            table.alter(shape, command.fill());
+            table.alter(shape, command, newestLsn);
             reshaped(shape);
         } else if (command.type().equals("settle")) {
-            table.settle(command.token());
+            table.settle(command.token(), newestLsn);
         } else if (command.type().equals("repair") && shape.version() == table.shape().version()) {
-            table.repair(command.keys());
+            table.repair(command.keys(), newestLsn);
         } else if (command.type().equals("stop")) {
             table.end(Phase.FAILED, "it is no longer followed");
             indexRelations();
@@ -189,7 +235,7 @@ final class Router implements AutoCloseable {
         }
     }
 
-    private List<SourceRecord> records() {
+    private List<SourceRecord> records() throws SQLException {
         Map<Integer, Checkpoints.Entry> carried = new HashMap<>();
         List<SourceRecord> records = outbox.take(
                 id -> carried.computeIfAbsent(id, table -> checkpoints.of(table, tables.get(table).progress())));
@@ -199,7 +245,7 @@ final class Router implements AutoCloseable {
                 unsaved.add(checkpoints.of(id, progress));
             }
         });
-        Checkpoints.Position position = new Checkpoints.Position(lsn, Math.max(seen, alreadySent));
+        var position = new Checkpoints.Position(lsn, Math.max(seen, alreadySent), List.copyOf(source.unseen()));
         if (!position.equals(saved)) {
             unsaved.add(checkpoints.of(position));
             saved = position;

@@ -2,10 +2,12 @@ package cdcctl.connect;
 
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.util.List;
+import java.util.Map;
+import java.util.Objects;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 
-/** A table as the keeper describes it. The fields are those of cdcctl.domain.shapes.Shape. */
+/** A table as the keeper describes it. cdcctl.domain.shapes.Shape says what the fields mean. */
 record Shape(
         int id,
         int version,
@@ -14,9 +16,12 @@ record Shape(
         String name,
         String topic,
         int keySchemaId,
+        int markerKeySchemaId,
         int valueSchemaId,
         List<Column> columns,
         List<Integer> key,
+        boolean unorderedKey,
+        boolean identityIsKey,
         List<Part> parts,
         long oid,
         String searchPath,
@@ -35,9 +40,12 @@ record Shape(
             int typeModifier,
             String sqlType,
             String collation,
+            Type type,
             String wire,
             String treatment,
             String expression,
+            boolean reproducible,
+            Map<String, Long> labels,
             String missing) {
 
         boolean generated() {
@@ -55,13 +63,40 @@ record Shape(
         String quoted() {
             return '"' + name.replace("\"", "\"\"") + '"';
         }
+
+        Name named() {
+            return new Name(number, name, typeOid, collation);
+        }
     }
 
-    /** A relation that holds rows: the table itself, or one of its partitions. */
-    record Part(long oid, String sqlName) {}
+    record Type(boolean array) {}
+
+    /** What a query relies on when it names a column. */
+    record Name(int number, String name, long typeOid, String collation) {}
+
+    /** A relation that holds rows: the table itself, or a partition, which may order the columns otherwise. */
+    record Part(long oid, String sqlName, List<Integer> order) {}
 
     boolean keyed() {
         return !key.isEmpty();
+    }
+
+    boolean copiedByRanges() {
+        return keyed() && !unorderedKey;
+    }
+
+    /** Whether a copy that began under this shape can go on under the next. */
+    boolean readsLike(Shape next) {
+        return columns.stream().map(Column::named).toList().equals(next.columns.stream().map(Column::named).toList())
+                && parts.stream().map(Part::sqlName).toList().equals(next.parts.stream().map(Part::sqlName).toList())
+                && unorderedKey == next.unorderedKey;
+    }
+
+    /** The columns' numbers, as a relation of this table orders them. A stored shape may not say that of a partition. */
+    List<Integer> order(long relation) {
+        return relation == oid
+                ? columns.stream().map(Column::number).toList()
+                : Objects.requireNonNullElse(part(relation).order(), List.of());
     }
 
     int indexOf(int number) {

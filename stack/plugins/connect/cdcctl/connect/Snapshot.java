@@ -16,7 +16,11 @@ record Snapshot(int xmax, Set<Integer> running) {
     }
 
     boolean sees(long xid) {
+        return precedes(xid, xmax) && !running.contains((int) xid);
+    }
+
+    static boolean precedes(long xid, long other) {
         // Subtraction keeps the order right where the numbers wrap round.
-        return (int) xid - xmax < 0 && !running.contains((int) xid);
+        return (int) xid - (int) other < 0;
     }
 }

@@ -1,35 +1,40 @@
 package cdcctl.connect;
 
-import io.debezium.connector.postgresql.connection.PostgresConnection;
 import io.debezium.jdbc.JdbcConfiguration;
-import java.sql.Connection;
-import java.sql.PreparedStatement;
-import java.sql.ResultSet;
 import java.sql.SQLException;
-import java.sql.Statement;
-import java.util.ArrayDeque;
-import java.util.Deque;
+import java.util.Collection;
+import java.util.LinkedHashSet;
 import java.util.List;
+import java.util.Set;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.LockSupport;
 import java.util.stream.Collectors;
-import org.postgresql.PGConnection;
 import org.postgresql.replication.LogSequenceNumber;
 
-/** Ordinary connections to the source, for what the stream does not carry. */
+/** Ordinary reads of the source, for what the stream does not carry. */
 final class Source implements AutoCloseable {
     static final String NOT_YET = "55P03";
     static final String REPLACED = "42P01";
-    private static final int REMEMBERED_TRANSACTIONS = 1024;
+    private static final int MOST_UNCHECKED_TRANSACTIONS = 64;
     private static final int VISIBILITY_TRIES = 40;
+    private static final String COLUMNS = """
+            SELECT count(*) FROM pg_attribute
+            JOIN json_to_recordset(?::json) AS c (number int, name name, type_oid oid)
+              ON (attnum, attname, atttypid) = (number, name, type_oid)
+            WHERE attrelid = ?::oid""";
 
     private final JdbcConfiguration config;
-    private final Deque<Long> streamed = new ArrayDeque<>();
+    private final Options options;
+    private final LockWatch lockWatch;
     private final Session shared;
+    // A commit reaches the stream a moment before snapshots see it, or much longer with a synchronous standby.
+    private final Set<Long> unseen = new LinkedHashSet<>();
 
-    Source(JdbcConfiguration config) {
+    Source(JdbcConfiguration config, Options options) {
         this.config = config;
-        this.shared = new Session();
+        this.options = options;
+        this.lockWatch = new LockWatch(new Session(config, options, null));
+        this.shared = open();
     }
 
     /** For work that is over within one poll. */
@@ -38,15 +43,55 @@ final class Source implements AutoCloseable {
     }
 
     Session open() {
-        return new Session();
+        return new Session(config, options, lockWatch);
     }
 
-    void sawTransaction(long xid) {
-        if (streamed.isEmpty() || streamed.peekLast() != xid) {
-            streamed.addLast(xid);
-            if (streamed.size() > REMEMBERED_TRANSACTIONS) {
-                streamed.removeFirst();
+    void streamed(long xid) {
+        unseen.add(xid);
+    }
+
+    /** The streamed transactions that no snapshot has seen yet. */
+    Collection<Long> unseen() throws SQLException {
+        if (unseen.size() > MOST_UNCHECKED_TRANSACTIONS) {
+            takeSnapshot(shared);
+        }
+        return unseen;
+    }
+
+    private Snapshot takeSnapshot(Session session) throws SQLException {
+        Snapshot snapshot = Snapshot.parse(session.value("SELECT pg_current_snapshot()"));
+        unseen.removeIf(snapshot::sees);
+        return snapshot;
+    }
+
+    /** Starts a read of the parts that sees every transaction that the stream has brought so far. */
+    Snapshot begin(Session session, Shape shape, List<Shape.Part> parts) throws SQLException {
+        String names = parts.stream().map(part -> "ONLY " + part.sqlName()).collect(Collectors.joining(", "));
+        for (int tries = 0; tries < VISIBILITY_TRIES; tries++) {
+            // The lock comes before the snapshot, since TRUNCATE and rewrites do not honour snapshots.
+            session.begin("SET LOCAL lock_timeout = '250ms'; SET LOCAL search_path = " + shape.searchPath()
+                    + (parts.isEmpty() ? "" : "; LOCK TABLE " + names + " IN ACCESS SHARE MODE"));
+            Snapshot snapshot = takeSnapshot(session);
+            if (unseen.isEmpty()) {
+                checkNames(session, shape, parts);
+                return snapshot;
             }
+            session.end();
+            LockSupport.parkNanos(TimeUnit.MILLISECONDS.toNanos(2));
+        }
+        throw new SQLException("a streamed transaction is not visible yet", NOT_YET);
+    }
+
+    /** Reads go by names, which must still mean what the shape says. */
+    private static void checkNames(Session session, Shape shape, List<Shape.Part> parts) throws SQLException {
+        for (Shape.Part part : parts) {
+            if (!session.value("SELECT ?::text::regclass::oid", part.sqlName()).equals(Long.toString(part.oid()))) {
+                throw new SQLException(part.sqlName() + " is now another table", REPLACED);
+            }
+        }
+        List<Shape.Name> read = shape.columns().stream().filter(c -> !c.excluded()).map(Shape.Column::named).toList();
+        if (Integer.parseInt(session.value(COLUMNS, Json.write(read), Long.toString(shape.oid()))) != read.size()) {
+            throw new SQLException("a column of " + shape.name() + " was altered", REPLACED);
         }
     }
 
@@ -69,93 +114,13 @@ final class Source implements AutoCloseable {
     /** Whether the fault is the connection's or the server's, and so no one table's. */
     static boolean isOutage(SQLException error) {
         String state = error.getSQLState();
-        return state == null || state.startsWith("08") || state.startsWith("57P") || state.startsWith("53")
-                || state.startsWith("28");
+        return state == null || state.startsWith("08") || state.startsWith("57P") || state.startsWith("28")
+                || state.equals("53300");
     }
 
     @Override
     public void close() {
         shared.close();
-    }
-
-    final class Session implements AutoCloseable {
-        private PostgresConnection debezium;
-
-        Connection jdbc() throws SQLException {
-            if (debezium == null) {
-                debezium = new PostgresConnection(config, "cdcctl copy");
-            }
-            return debezium.connection();
-        }
-
-        /** Starts a read of the parts that sees every transaction that the stream has brought so far. */
-        Snapshot begin(Shape shape, List<Shape.Part> parts) throws SQLException {
-            String names = parts.stream().map(part -> "ONLY " + part.sqlName()).collect(Collectors.joining(", "));
-            for (int tries = 0; tries < VISIBILITY_TRIES; tries++) {
-                // The lock comes before the snapshot, since TRUNCATE and rewrites do not honour snapshots.
-                execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL lock_timeout = '250ms'; "
-                        + "SET LOCAL search_path = " + shape.searchPath()
-                        + (parts.isEmpty() ? "" : "; LOCK TABLE " + names + " IN ACCESS SHARE MODE"));
-                Snapshot snapshot = Snapshot.parse(value("SELECT pg_current_snapshot()"));
-                // A commit reaches the stream a moment before it shows, or much longer with a synchronous standby.
-                if (streamed.stream().allMatch(snapshot::sees)) {
-                    checkNames(parts);
-                    return snapshot;
-                }
-                end();
-                LockSupport.parkNanos(TimeUnit.MILLISECONDS.toNanos(2));
-            }
-            throw new SQLException("a streamed transaction is not visible yet", NOT_YET);
-        }
-
-        private void checkNames(List<Shape.Part> parts) throws SQLException {
-            for (Shape.Part part : parts) {
-                if (!value("SELECT ?::text::regclass::oid", part.sqlName()).equals(Long.toString(part.oid()))) {
-                    throw new SQLException(part.sqlName() + " is now another table", REPLACED);
-                }
-            }
-        }
-
-        void end() throws SQLException {
-            if (debezium != null) {
-                execute("ROLLBACK");
-            }
-        }
-
-        String literal(String text) throws SQLException {
-            return "'" + jdbc().unwrap(PGConnection.class).escapeLiteral(text) + "'";
-        }
-
-        CopyRows copy(String select) throws SQLException {
-            return new CopyRows(
-                    jdbc().unwrap(PGConnection.class).getCopyAPI().copyOut("COPY (" + select + ") TO STDOUT"));
-        }
-
-        private void execute(String sql) throws SQLException {
-            try (Statement statement = jdbc().createStatement()) {
-                statement.setEscapeProcessing(false);
-                statement.execute(sql);
-            }
-        }
-
-        private String value(String sql, String... arguments) throws SQLException {
-            try (PreparedStatement statement = jdbc().prepareStatement(sql)) {
-                for (int i = 0; i < arguments.length; i++) {
-                    statement.setString(i + 1, arguments[i]);
-                }
-                try (ResultSet rows = statement.executeQuery()) {
-                    return rows.next() ? rows.getString(1) : null;
-                }
-            }
-        }
-
-        /** Also the way to give up a COPY halfway. The next use connects again. */
-        @Override
-        public void close() {
-            if (debezium != null) {
-                debezium.close();
-                debezium = null;
-            }
-        }
+        lockWatch.close();
     }
 }

@@ -2,29 +2,36 @@ package cdcctl.connect;
 
 import cdcctl.connect.Progress.Phase;
 import java.sql.SQLException;
-import java.util.Arrays;
+import java.util.Collection;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
+import java.util.concurrent.CancellationException;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /** One table's way into its topic. Whatever goes wrong here ends or holds this table alone. */
 final class TableStream implements AutoCloseable {
+    private static final Logger LOG = LoggerFactory.getLogger(TableStream.class);
     private static final long RETRY_MILLIS = 1000;
     // Undefined column, table, type and schema: the keeper has yet to describe a schema change.
     private static final Set<String> SCHEMA_CHANGED = Set.of("42703", Source.REPLACED, "42704", "3F000");
-    // A lock, a deadlock, a serialisation failure, a cancelled statement.
-    private static final Set<String> PASSING = Set.of(Source.NOT_YET, "40P01", "40001", "57014");
+    // A lock, a deadlock, a serialisation failure, a cancelled statement, a server short of disk or memory.
+    private static final Set<String> PASSING = Set.of(Source.NOT_YET, "40P01", "40001", "57014", "53100", "53200");
 
     private final Options options;
     private final Source source;
     private final Outbox outbox;
     private final ChangeQueue queue = new ChangeQueue();
     private final Map<Long, Binding> bindings = new HashMap<>();
+    private final EnumLabels labels = new EnumLabels();
 
     private Shape shape;
     private TopicWriter writer;
     private Completer completer;
+    private UnconfirmedRows unconfirmed = new UnconfirmedRows(null);
+    private Long truncatedIn;
     private Copy copy;
     private boolean awaitsToken;
     private long rowsCopied;
@@ -39,10 +46,10 @@ final class TableStream implements AutoCloseable {
         this.outbox = outbox;
     }
 
-    static TableStream copying(Shape shape, Options options, Source source, Outbox outbox) {
+    static TableStream copying(Shape shape, long lsn, Options options, Source source, Outbox outbox) {
         TableStream table = new TableStream(options, source, outbox);
         table.take(shape, 0);
-        table.writer.mark("begin");
+        table.writer.mark("begin", lsn);
         List<Long> parts = shape.parts().stream().map(Shape.Part::oid).toList();
         table.copy = new Copy(shape, source, new Progress.Cursor(true, parts, null));
         return table;
@@ -53,6 +60,8 @@ final class TableStream implements AutoCloseable {
         Progress progress = saved.progress();
         table.take(saved.shape(), progress.serial());
         table.rowsCopied = progress.rowsCopied();
+        table.unconfirmed = new UnconfirmedRows(progress.unconfirmedSince());
+        table.truncatedIn = progress.truncatedIn();
         if (progress.phase().ended()) {
             table.end(progress.phase(), progress.reason());
         } else if (!progress.resumable()) {
@@ -66,7 +75,8 @@ final class TableStream implements AutoCloseable {
     private void take(Shape next, long serial) {
         shape = next;
         writer = new TopicWriter(next, serial, options, outbox);
-        completer = new Completer(next, source.shared());
+        completer = new Completer(next, source);
+        labels.follow(next);
         bindings.clear();
         blocked = false;
         retryAt = 0;
@@ -84,7 +94,7 @@ final class TableStream implements AutoCloseable {
         boolean resumable = queue.isEmpty() && (copy == null || !copy.holdsSnapshot());
         return new Progress(
                 shape.version(), shape.generation(), writer.serial(), phase, reason, rowsCopied, resumable,
-                copy == null ? null : copy.cursor());
+                copy == null ? null : copy.cursor(), unconfirmed.since(), truncatedIn);
     }
 
     void change(Relation relation, Change change) throws SQLException {
@@ -95,17 +105,24 @@ final class TableStream implements AutoCloseable {
         if (binding == null || binding.relation != relation) {
             binding = new Binding(relation, shape);
             bindings.put(relation.oid(), binding);
+            unconfirmed.saw(relation);
+        }
+        if (binding.bound()) {
+            unconfirmed.add(binding, change);
         }
         enqueue(binding, change);
     }
 
     void truncate(Set<Long> relations, Change.Origin origin) throws SQLException {
+        truncatedIn = origin.xid();
         if (ended != null || copy != null && copy.whole && copy.cuts(shape.oid(), origin.xid())) {
             return;
         }
         boolean everyPart = relations.contains(shape.oid())
                 || shape.parts().stream().allMatch(part -> relations.contains(part.oid()));
-        if (everyPart && (copy == null || copy.whole || shape.keyed())) {
+        if (!options.truncateEvents()) {
+            end(Phase.OUTDATED, "it was truncated, and its topic is to have no truncate events");
+        } else if (everyPart && (copy == null || copy.whole || shape.copiedByRanges())) {
             enqueue(null, new Change('t', null, null, origin));
         } else {
             end(Phase.OUTDATED, "a partition was truncated");
@@ -113,55 +130,78 @@ final class TableStream implements AutoCloseable {
     }
 
     /** Sends the source's present row, or a delete, for each key. */
-    void repair(List<List<String>> keys) throws SQLException {
+    void repair(Collection<List<String>> keys, long lsn) throws SQLException {
         int[] key = shape.keyIndexes();
         for (List<String> values : keys) {
             if (ended != null) {
                 return;
             }
-            String[] row = new String[shape.columns().size()];
-            Arrays.fill(row, Change.UNCHANGED);
+            String[] keyOnly = new String[shape.columns().size()];
             for (int i = 0; i < key.length; i++) {
-                row[key[i]] = values.get(i);
+                keyOnly[key[i]] = values.get(i);
             }
-            enqueue(null, new Change('r', null, row, Change.Origin.now()));
+            String[] row = shape.columns().stream().map(c -> c.excluded() ? null : Change.UNKNOWN).toArray(String[]::new);
+            enqueue(null, new Change('r', keyOnly, row, Change.Origin.now(lsn)));
         }
     }
 
+    /** The keeper, with this snapshot or a later one, found the table as it was. */
+    void confirm(Snapshot look) {
+        unconfirmed.confirm(look);
+    }
+
     private void enqueue(Binding binding, Change change) throws SQLException {
+        if (queue.isEmpty()) {
+            labels.caughtUp();
+        }
         queue.add(new Backlog.Entry(binding, change));
         if (queue.batchIsFull()) {
             flush();
         }
     }
 
-    /** Moves to the next shape without a new copy; `fill` names partitions whose rows are to be read. */
-    void alter(Shape next, List<Long> fill) {
-        if (ended == null && (copy != null || next.version() != shape.version() + 1)) {
+    /** Moves to the next shape without a new copy, if the stream bears out what the command takes for harmless. */
+    void alter(Shape next, Command command, long lsn) throws SQLException {
+        if (next.version() != shape.version() + 1 || copy != null && !shape.readsLike(next)) {
             end(Phase.OUTDATED, "its schema changed during a copy");
         }
-        queue.bindings().forEach(binding -> binding.follow(next));
-        if (!queue.bindings().allMatch(Binding::bound) || queue.holdsRepairs()) {
+        if (command.truncatedIn() != null && !command.truncatedIn().equals(truncatedIn)) {
+            end(Phase.OUTDATED, "it was rewritten, and may have been unlogged for a time");
+        }
+        queue.bindings().forEach(binding -> binding.follow(next, command));
+        Set<List<String>> written = unconfirmed.take();
+        Set<List<String>> doubtful = command.ambiguous().isEmpty() ? Set.of() : written;
+        boolean keysAreSure = doubtful != null
+                && (doubtful.isEmpty() || next.key().stream().noneMatch(command.ambiguous()::contains));
+        if (!keysAreSure || !queue.bindings().allMatch(Binding::bound) || queue.holdsRepairs()) {
             end(Phase.OUTDATED, "its schema changed in a way that the stream does not show");
         }
         take(next, writer.serial());
         if (ended == null) {
-            writer.mark("alter");
-            copy = fill.isEmpty() ? null : new Copy(next, source, new Progress.Cursor(false, fill, null));
+            writer.mark("alter", lsn);
+            if (!command.fill().isEmpty()) {
+                copy = new Copy(next, source, new Progress.Cursor(false, command.fill(), null));
+            }
+            repair(doubtful, lsn);
         }
     }
 
     /** Writes waiting changes for as long as it may. */
     void flush() throws SQLException {
-        // A keyless table's changes may delete rows that its copy has yet to send.
+        // Changes may delete rows that a copy's snapshot has yet to send.
         boolean behindCopy = copy != null && copy.holdsSnapshot() && !copy.read();
-        if (queue.isEmpty() || behindCopy) {
+        if (queue.isEmpty() || behindCopy || queue.needsLookups() && outbox.overflowing()) {
             return;
         }
         attempt(() -> {
+            EnumLabels.Verdict verdict;
             do {
-                blocked = !queue.writeBatch(completer, writer);
-            } while (!blocked && !queue.isEmpty() && !outbox.full());
+                verdict = queue.writeBatch(labels, completer, writer);
+            } while (verdict == EnumLabels.Verdict.KNOWN && !queue.isEmpty() && !outbox.full());
+            blocked = verdict == EnumLabels.Verdict.UNDESCRIBED;
+            if (verdict == EnumLabels.Verdict.RENAMED) {
+                end(Phase.OUTDATED, "a label of an enum may have been renamed after it was used");
+            }
         });
     }
 
@@ -174,17 +214,19 @@ final class TableStream implements AutoCloseable {
     }
 
     /** Reads the next slice of the copy, and returns how many rows it had. */
-    long readSlice(int mostRows, Signer signer) throws SQLException {
+    long readSlice(int mostRows, long lsn, Signer signer) throws SQLException {
         long before = rowsCopied;
         attempt(() -> {
-            Change.Origin origin = Change.Origin.now();
-            copy.readSlice(mostRows, row -> {
+            copy.readSlice(mostRows, lsn, (row, origin) -> {
+                // The changes that wrote these rows are cut from the stream, and so are not checked there.
+                if (copy.holdsSnapshot() && !labels.knows(row)) {
+                    throw new CancellationException();
+                }
                 writer.write(new Change('r', null, row, origin));
                 rowsCopied++;
             });
             if (copy.read()) {
-                Command settle = new Command("settle", options.epoch(), copy.token, shape.id(), null, null, null);
-                source.send(signer.sign(Json.write(settle)));
+                source.send(signer.sign(Json.write(Command.settle(options.epoch(), copy.token, shape.id()))));
                 awaitsToken = true;
             }
         });
@@ -193,17 +235,17 @@ final class TableStream implements AutoCloseable {
 
     /** Whether a slice may be written now: it must not overtake changes that are older than it. */
     boolean readyForSlice() {
-        return wantsToRead() && (queue.isEmpty() || !shape.keyed());
+        return wantsToRead() && (queue.isEmpty() || !shape.copiedByRanges());
     }
 
-    void settle(String token) throws SQLException {
+    void settle(String token, long lsn) throws SQLException {
         if (copy == null || !copy.token.equals(token)) {
             return;
         }
         flush();
         if (copy != null) {
             if (copy.whole) {
-                writer.mark("end");
+                writer.mark("end", lsn);
             }
             copy = null;
             awaitsToken = false;
@@ -221,29 +263,43 @@ final class TableStream implements AutoCloseable {
         try {
             blocked = false;
             work.run();
-        } catch (TopicWriter.TooLarge e) {
-            source.shared().close();
-            tooLarge();
         } catch (SQLException e) {
-            if (Source.isOutage(e)) {
-                throw e;
-            }
-            source.shared().end();
-            blocked = SCHEMA_CHANGED.contains(e.getSQLState());
-            if (!blocked && !PASSING.contains(e.getSQLState())) {
-                end(Phase.FAILED, "reading it failed: " + e.getMessage().lines().findFirst().orElse(""));
-            } else if (copy != null && copy.holdsSnapshot() && !copy.read()) {
-                end(Phase.INTERRUPTED, "its copy was cut short");
-            }
-            retryAt = System.currentTimeMillis() + RETRY_MILLIS;
+            recover(e);
+        } catch (CancellationException e) {
+            end(Phase.OUTDATED, "an enum got a label as its copy began");
+        } catch (TableFault e) {
+            source.shared().close();
+            end(Phase.FAILED, e.getMessage());
+        } catch (RuntimeException e) {
+            // Its message may quote a hidden value.
+            LOG.error("Cannot write {}: {} at {}", shape.topic(), e.getClass().getName(), e.getStackTrace());
+            source.shared().close();
+            end(Phase.FAILED, "a row could not be written (" + e.getClass().getSimpleName() + ")");
         }
         if (blocked) {
             retryAt = System.currentTimeMillis() + RETRY_MILLIS;
         }
     }
 
+    private void recover(SQLException e) throws SQLException {
+        boolean gaveWay = source.shared().gaveWay() || copy != null && copy.gaveWay();
+        if (!gaveWay && Source.isOutage(e)) {
+            throw e;
+        }
+        source.shared().close();
+        blocked = !gaveWay && SCHEMA_CHANGED.contains(e.getSQLState());
+        if (!gaveWay && !blocked && !PASSING.contains(e.getSQLState())) {
+            end(Phase.FAILED, "reading it failed: " + e.getMessage().lines().findFirst().orElse(""));
+        } else if (copy != null && copy.holdsSnapshot() && !copy.read()) {
+            end(Phase.INTERRUPTED, gaveWay ? "its copy gave way to someone who waited for it" : "its copy was cut short");
+        } else if (copy != null) {
+            copy.close();
+        }
+        retryAt = System.currentTimeMillis() + RETRY_MILLIS;
+    }
+
     void tooLarge() {
-        end(Phase.FAILED, "a row is larger than the limit of " + (options.maxChangeBytes() >> 20) + " MB a change");
+        end(Phase.FAILED, TableFault.tooLarge(options.maxChangeBytes()).getMessage());
     }
 
     /** No more changes are written until the next copy. */

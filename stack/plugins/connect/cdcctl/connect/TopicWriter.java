@@ -1,19 +1,15 @@
 package cdcctl.connect;
 
 import com.fasterxml.jackson.databind.util.RawValue;
-import java.util.Arrays;
 import java.util.Map;
 
 /** Writes one table's changes and markers, as Debezium's consumers expect them, and numbers them. */
 final class TopicWriter {
-    /** A change that no topic can take. */
-    static final class TooLarge extends RuntimeException {}
-
     private final Shape shape;
     private final int[] key;
     private final Envelopes envelopes;
     private final Outbox outbox;
-    private final int maxChangeBytes;
+    private final Options options;
     private long serial;
 
     TopicWriter(Shape shape, long serial, Options options, Outbox outbox) {
@@ -22,34 +18,34 @@ final class TopicWriter {
         this.serial = serial;
         this.envelopes = new Envelopes(shape, options);
         this.outbox = outbox;
-        this.maxChangeBytes = options.maxChangeBytes();
+        this.options = options;
     }
 
     long serial() {
         return serial;
     }
 
-    /** To other consumers, the start of a copy is a truncate, and the other markers are tombstones. */
-    void mark(String type) {
+    /** To other consumers, a copy that replaces another starts with a truncate. Other markers are tombstones. */
+    void mark(String type, long lsn) {
         serial++;
-        byte[] value = type.equals("begin")
-                ? envelopes.value(new Change('t', null, null, Change.Origin.now()), serial)
-                : null;
-        outbox.add(shape, null, value, Json.write(Map.of("type", type, "serial", serial, "shape", new RawValue(shape.json()))));
+        String marker = Json.write(Map.of("type", type, "serial", serial, "shape", new RawValue(shape.json())));
+        if (type.equals("begin") && shape.generation() > 1 && options.truncateEvents()) {
+            outbox.add(shape, null, envelopes.value(new Change('t', null, null, Change.Origin.now(lsn)), serial), marker);
+        } else {
+            outbox.add(shape, envelopes.markerKey(), null, marker);
+        }
     }
 
     void write(Change change) {
-        boolean moved = change.op() == 'u' && change.before() != null && keyDiffers(change);
         boolean gone = change.lacksValues();
+        boolean repair = change.op() == 'r' && change.before() != null;
+        // A repaired key may be equal to the source's, and yet be spelt otherwise.
+        boolean moved = (repair || change.op() == 'u') && change.before() != null && keyDiffers(change);
         if (moved) {
             send(new Change('d', change.before(), null, change.origin()));
         }
         if (!gone) {
-            send(moved ? new Change('c', null, change.after(), change.origin()) : change);
-        } else if (change.op() == 'r') {
-            String[] keyOnly = new String[change.after().length];
-            Arrays.stream(key).forEach(i -> keyOnly[i] = change.after()[i]);
-            send(new Change('d', keyOnly, null, change.origin()));
+            send(moved || repair ? new Change(repair ? 'r' : 'c', null, change.after(), change.origin()) : change);
         }
     }
 
@@ -64,11 +60,11 @@ final class TopicWriter {
 
     private void send(Change change) {
         byte[] value = envelopes.value(change, serial + 1);
-        if (value.length > maxChangeBytes) {
-            throw new TooLarge();
+        if (value.length > options.maxChangeBytes()) {
+            throw TableFault.tooLarge(options.maxChangeBytes());
         }
-        serial++;
         byte[] recordKey = envelopes.key(change.op() == 'd' ? change.before() : change.after());
+        serial++;
         outbox.add(shape, recordKey, value, null);
         if (change.op() == 'd' && recordKey != null) {
             outbox.add(shape, recordKey, null, null);

@@ -7,7 +7,9 @@ import io.debezium.connector.postgresql.connection.ReplicationStream;
 import io.debezium.connector.postgresql.connection.WalPositionLocator;
 import io.debezium.connector.postgresql.spi.SlotCreationResult;
 import java.io.IOException;
+import java.sql.Connection;
 import java.sql.SQLException;
+import java.sql.Statement;
 import java.util.Optional;
 import java.util.concurrent.ExecutorService;
 import org.postgresql.core.BaseConnection;
@@ -15,17 +17,24 @@ import org.postgresql.core.PGStream;
 import org.postgresql.core.QueryExecutorBase;
 
 /** Debezium's replication connection, whose reader sleeps until bytes arrive instead of asking 200 times a second. */
-record WaitingConnection(PostgresReplicationConnection debezium) implements ReplicationConnection {
+record WaitingConnection(PostgresReplicationConnection debezium, Options options) implements ReplicationConnection {
     // Between two waits, Debezium sends its heartbeats and sees whether it is to stop.
     private static final int WAIT_MILLIS = 400;
 
     @Override
     public ReplicationStream startStreaming(WalPositionLocator locator) throws SQLException, InterruptedException {
-        return waiting(debezium.startStreaming(locator));
+        return startStreaming(null, locator);
     }
 
     @Override
     public ReplicationStream startStreaming(Lsn from, WalPositionLocator locator) throws SQLException, InterruptedException {
+        debezium.initConnection();
+        Connection jdbc = debezium.connection(false);
+        Session.applySettings(jdbc, options);
+        try (Statement statement = jdbc.createStatement()) {
+            // ServerEncoding converts instead. To Postgres, this name means no conversion.
+            statement.execute("SET client_encoding = SQL_ASCII");
+        }
         return waiting(debezium.startStreaming(from, locator));
     }
 

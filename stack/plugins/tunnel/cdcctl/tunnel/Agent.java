@@ -13,16 +13,19 @@ import java.util.Set;
 
 /**
  * The container's end of compose_tunnel.py: makes ports of the host's loopback answer on the container's own.
- * Its argument is the tunnel's folder and, after a comma, a name for the host's loopback if the engine has one.
+ * Its argument is the tunnel's folder and, after commas, a name for the host's loopback if the engine has one, and
+ * the tunnel's port there if the source is beyond the host.
  */
 public final class Agent {
     private final File folder;
     private final String hostName;
+    private final int tunnelPort;
 
     Agent(String argument) {
         String[] arguments = argument.split(",");
         folder = new File(arguments[0]);
         hostName = arguments.length > 1 ? arguments[1] : null;
+        tunnelPort = arguments.length > 2 ? Integer.parseInt(arguments[2]) : 0;
     }
 
     public static void premain(String argument) {
@@ -61,12 +64,13 @@ public final class Agent {
     }
 
     private SocketChannel connect(int port) throws IOException {
-        if (hostName != null) {
-            return SocketChannel.open(new InetSocketAddress(hostName, port))
-                    .setOption(StandardSocketOptions.TCP_NODELAY, true);
+        SocketChannel host = hostName == null
+                ? SocketChannel.open(UnixDomainSocketAddress.of(new File(folder, "host.sock").toPath()))
+                : SocketChannel.open(new InetSocketAddress(hostName, tunnelPort == 0 ? port : tunnelPort))
+                        .setOption(StandardSocketOptions.TCP_NODELAY, true);
+        if (hostName == null || tunnelPort != 0) {
+            host.write(ByteBuffer.allocate(2).putShort(0, (short) port));
         }
-        SocketChannel host = SocketChannel.open(UnixDomainSocketAddress.of(new File(folder, "host.sock").toPath()));
-        host.write(ByteBuffer.allocate(2).putShort(0, (short) port));
         return host;
     }
 

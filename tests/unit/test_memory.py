@@ -1,10 +1,10 @@
 from cdcctl.warehouse.duckdb import database
-from cdcctl.warehouse.duckdb.cache import Cache
+from cdcctl.warehouse.duckdb.memory import Memory
 
 
 def test_the_cache_is_trimmed_between_queries_and_the_limit_stays(tmp_path):
     connection = database.open_file(tmp_path, 128, read_only=False)
-    cache = Cache(connection.cursor(), 128)
+    memory = Memory(connection.cursor(), 128)
 
     def value(sql):
         return connection.execute(sql).fetchall()[0][0]
@@ -15,10 +15,10 @@ def test_the_cache_is_trimmed_between_queries_and_the_limit_stays(tmp_path):
     limit = value("SELECT current_setting('memory_limit')")
     connection.execute("CREATE TABLE t AS SELECT hash(n) AS n FROM range(10_000_000) r (n); CHECKPOINT")
     total = value("SELECT sum(n) FROM t")
-    with cache.in_use():
-        cache.trim()
+    with memory.query(connection.cursor()):
+        memory.trim_cache()
     assert cached_mb() > 64
-    cache.trim()
+    memory.trim_cache()
     assert cached_mb() < 64
     assert value("SELECT current_setting('memory_limit')") == limit
     assert value("SELECT sum(n) FROM t") == total

@@ -1,0 +1,98 @@
+package cdcctl.connect;
+
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.regex.MatchResult;
+import java.util.regex.Pattern;
+import java.util.stream.IntStream;
+
+/** Checks rows against the labels that the keeper has seen: any other may be renamed before it looks again. */
+final class EnumLabels {
+    private static final Pattern ARRAY_ITEM = Pattern.compile("\"(?:[^\"\\\\]++|\\\\.)*+\"|[^{},]++", Pattern.DOTALL);
+
+    enum Verdict {
+        KNOWN,
+        /** The row must wait for the keeper's next look. */
+        UNDESCRIBED,
+        /** The label got its name after the row was written, so the row meant another. */
+        RENAMED
+    }
+
+    private record Label(int column, String text) {}
+
+    private Shape shape;
+    private int[] enums;
+    // Described while changes were waiting, with the transaction that gave each its name.
+    private final Map<Label, Long> recent = new HashMap<>();
+
+    void follow(Shape next) {
+        enums = IntStream.range(0, next.columns().size()).filter(i -> next.columns().get(i).labels() != null).toArray();
+        for (int index : shape == null ? new int[0] : enums) {
+            Shape.Column column = next.columns().get(index);
+            int former = shape.indexOf(column.number());
+            Map<String, Long> known = former < 0 ? Map.of() : shape.columns().get(former).labels();
+            column.labels().forEach((text, xid) -> {
+                if (xid != null && known != null && !known.containsKey(text)) {
+                    recent.put(new Label(column.number(), text), xid);
+                }
+            });
+        }
+        shape = next;
+    }
+
+    /** No change waits any more, so all that follow are newer than the labels' names. */
+    void caughtUp() {
+        recent.clear();
+    }
+
+    boolean knows(String[] row) {
+        for (int index : enums) {
+            Shape.Column column = shape.columns().get(index);
+            if (!column.labels().keySet().containsAll(labelsIn(row[index], column))) {
+                return false;
+            }
+        }
+        return true;
+    }
+
+    Verdict check(Change change) {
+        Verdict verdict = check(change.after(), change.origin());
+        return verdict == Verdict.KNOWN ? check(change.before(), change.origin()) : verdict;
+    }
+
+    private Verdict check(String[] row, Change.Origin origin) {
+        for (int i = 0; row != null && i < enums.length; i++) {
+            Shape.Column column = shape.columns().get(enums[i]);
+            for (String text : labelsIn(row[enums[i]], column)) {
+                if (!column.labels().containsKey(text)) {
+                    return Verdict.UNDESCRIBED;
+                }
+                Long named = recent.get(new Label(column.number(), text));
+                if (named != null && !Snapshot.precedes(named, origin.xid())) {
+                    return Verdict.RENAMED;
+                }
+            }
+        }
+        return Verdict.KNOWN;
+    }
+
+    private static List<String> labelsIn(String value, Shape.Column column) {
+        if (value == null || value.indexOf('\0') >= 0) {
+            return List.of();
+        }
+        if (!column.type().array()) {
+            return List.of(value);
+        }
+        // Bounds, as in [0:1]={a,b}, come before the first brace.
+        return ARRAY_ITEM.matcher(value.substring(value.indexOf('{'))).results()
+                .map(MatchResult::group)
+                .filter(item -> !item.equals("NULL"))
+                .map(item -> item.startsWith("\"") ? unquoted(item) : item)
+                .toList();
+    }
+
+    private static String unquoted(String item) {
+        return item.substring(1, item.length() - 1).replaceAll("(?s)\\\\(.)", "$1");
+    }
+}
