@@ -1,3 +1,3 @@
 """Stands up, operates and proves a Postgres change data capture pipeline."""
 
-__version__ = "0.1.1"
+__version__ = "0.2.0"

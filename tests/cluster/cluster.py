@@ -38,6 +38,8 @@ HTTP_PASSWORD = "pass:word of the APIs"
 PLAIN_PASSWORD = "plain-password"
 _LISTENERS = {"INTERNAL": "PLAINTEXT", "SCRAM": "SASL_SSL", "MUTUAL": "SSL", "ASTRAY": "SASL_SSL"}
 _JVM = ("-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "--enable-native-access=ALL-UNNAMED")
+# The JDBC driver would hand a worker's own zone on to the source.
+_JVM += ("-Duser.timezone=Asia/Kathmandu",)
 _OPENS = (
     "lang",
     "net",

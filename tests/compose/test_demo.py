@@ -76,7 +76,7 @@ def kill_under_load(cdcctl):
 def test_the_demo_stays_exact_through_kills_and_a_restart_and_leaves_nothing(cdcctl):
     override = cdcctl.folder / "compose.cdcctl.yaml"
     override.write_text(OVERRIDE)
-    (cdcctl.folder / ".env").write_text("ANOTHER_PROGRAMS=1\n", encoding="utf-16")
+    (cdcctl.folder / ".env").write_text("another program's line\n")
 
     assert "under Docker Compose" in cdcctl.run("up").stderr
     project, supervisor = cdcctl.pipeline.runtime.project.name, cdcctl.pipeline.runtime.supervisor

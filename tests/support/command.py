@@ -76,7 +76,7 @@ class Cdcctl:
         return self.pipeline.runtime.processes()[service].pid
 
     def source(self):
-        return psycopg.connect(**self.pipeline.source_parameters, autocommit=True)
+        return psycopg.connect(**self.pipeline.source_parameters, autocommit=True, client_encoding="UTF8")
 
     def sql(self, script):
         with self.source() as connection:

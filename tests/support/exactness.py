@@ -8,7 +8,7 @@ from psycopg import sql
 from cdcctl.domain.patterns import quote
 
 _COLUMNS = """
-    SELECT attname, format_type(atttypid, -1) FROM pg_attribute
+    SELECT attname, format_type(atttypid, -1), format_type(atttypid, atttypmod) FROM pg_attribute
     WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
 REVENUE = """
     SELECT category, date_trunc('minute', updated_at)::text, (date_trunc('minute', updated_at) + '1 minute')::text,
@@ -26,24 +26,32 @@ def _input_text(value, pg_type):
     return None if value is None else str(value)
 
 
+def _spelt(value, declared):
+    """Where a numeric's declared scale is not the warehouse's, 1.50 is 1.5."""
+    digits = re.fullmatch(r"numeric\((\d+),(\d+)\)", declared)
+    fixed = digits and int(digits[2]) <= int(digits[1]) <= 38
+    return f"trim_scale({value})::text" if re.fullmatch(r"numeric[^\[]*", declared) and not fixed else f"{value}::text"
+
+
 def differences(cdcctl, source, schema, name):
     """The rows that only the source has, and those that only the copy has."""
     listed = cdcctl.table(schema, name)
     assert listed.state == "live", listed
     columns = source.execute(_COLUMNS, [quote(schema, name)]).fetchall()
     target = quote(listed.target_schema, listed.target_name)
-    wanted = [listed.columns[column] for column, _ in columns]
+    wanted = [listed.columns[column] for column, *_ in columns]
     assert sorted(cdcctl.pipeline.warehouse.query(f"SELECT * FROM {target} LIMIT 0").columns) == sorted(wanted)
 
     rows = cdcctl.rows(f"SELECT {', '.join(map(quote, wanted))} FROM {target}")
     read_back = []
-    for place, (_, pg_type) in enumerate(columns):
+    for place, (_, pg_type, declared) in enumerate(columns):
         texts = sql.Literal([_input_text(row[place], pg_type) for row in rows]).as_string(source)
-        query = f"SELECT given::{pg_type}::text FROM unnest({texts}::text[]) WITH ORDINALITY t (given, n) ORDER BY n"
+        value = _spelt(f"given::{pg_type}", declared)
+        query = f"SELECT {value} FROM unnest({texts}::text[]) WITH ORDINALITY t (given, n) ORDER BY n"
         read_back.append([text for (text,) in source.execute(query)])
 
     (kind,) = source.execute("SELECT relkind FROM pg_class WHERE oid = %s::regclass", [quote(schema, name)]).fetchone()
-    picks = ", ".join(f"{quote(column)}::text" for column, _ in columns)
+    picks = ", ".join(_spelt(quote(column), declared) for column, _, declared in columns)
     expected = Counter(source.execute(f"SELECT {picks} FROM {'' if kind == 'p' else 'ONLY'} {quote(schema, name)}"))
     found = Counter(zip(*read_back, strict=True))
     return expected - found, found - expected

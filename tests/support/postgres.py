@@ -1,6 +1,7 @@
 """A Postgres server of the tests' own, on loopback."""
 
 import os
+import platform
 import pwd
 import shutil
 import socket
@@ -10,7 +11,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
+import pytest
 
+from cdcctl.errors import Unreachable
 from cdcctl.runtime.programs import postgres_bin
 from cdcctl.runtime.progress import Progress
 from cdcctl.settings import Settings
@@ -24,16 +27,28 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def programs(major):
+    if major is None:
+        return postgres_bin(Settings(postgres_bin=os.environ.get("TEST_POSTGRES_BIN")), Progress(), None)
+    try:
+        return postgres_bin(Settings(), Progress(), major)
+    except Unreachable:
+        if platform.machine() == "x86_64":
+            raise
+        pytest.skip(f"Postgres {major} cannot be fetched for {platform.machine()}.")
+
+
 class Server:
-    def __init__(self, folder, encoding, settings):
+    def __init__(self, folder, encoding, settings, major):
         self.folder = folder
         self.data = folder / "data"
         self.port = free_port()
-        self.programs = postgres_bin(Settings(postgres_bin=os.environ.get("TEST_POSTGRES_BIN")), Progress(), None)
+        self.programs = programs(major)
         self._user = pwd.getpwnam("nobody").pw_uid if os.geteuid() == 0 else None
         self.write("password", PASSWORD)
         self.own(folder)
         self._run("initdb", "-U", "postgres", "-A", "scram-sha-256", "--pwfile=password", "-E", encoding, "--locale=C")
+        self.major = int((self.data / "PG_VERSION").read_text())
         usual = {"port": self.port, "listen_addresses": "127.0.0.1", "unix_socket_directories": "", "fsync": "off"}
         with (self.data / "postgresql.conf").open("a") as config:
             config.writelines(f"{name} = '{value}'\n" for name, value in (usual | settings).items())
@@ -78,10 +93,10 @@ class Server:
 
 
 @contextmanager
-def server(encoding="UTF8", **settings):
+def server(encoding="UTF8", major=None, **settings):
     # Not under pytest's folders, which the server's user may not enter.
     folder = Path(tempfile.mkdtemp(prefix="cdcctl-test-postgres-"))
-    started = Server(folder, encoding, {"wal_level": "logical", **settings})
+    started = Server(folder, encoding, {"wal_level": "logical", **settings}, major)
     try:
         started.start()
         yield started

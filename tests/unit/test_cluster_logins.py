@@ -52,7 +52,7 @@ def test_tls_with_checked_names_is_the_default():
     assert clusters.connect.urls == ["https://a.test:8083", "https://b.test:8083"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "latin-1"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_java_file(tmp_path, encoding, newline):
     kafka = from_file(tmp_path, JAVA.replace("\n", newline).encode(encoding)).kafka

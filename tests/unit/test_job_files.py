@@ -34,7 +34,7 @@ def test_rendering_keeps_lines_and_hints_and_drops_comments():
     assert render(select) == "\n\nSELECT 'a\nb', /*+ h */ x<=1\nFROM t"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_files_as_people_save_them(tmp_path, encoding, newline):
     path = tmp_path / "By City (2).SQL"

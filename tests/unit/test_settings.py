@@ -12,13 +12,27 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_env_files_as_people_save_them(folder, encoding, newline):
     (folder / ".env").write_bytes(TEXT.replace("\n", newline).encode(encoding))
     loaded = settings.load()
     assert loaded.source.get_secret_value() == "postgresql://me:pä$s${x}@db/app"
     assert loaded.tables == ["a.*", '"b,c"']
+
+
+@pytest.mark.parametrize("text", ["SELECT '£'", "é", "ß=1", "'—'", "中"])
+def test_short_text_is_not_taken_for_another_encoding(text):
+    assert settings.decode(text.encode(), "The query") == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("text", [TEXT, "CDCCTL_TABLES=ä"])
+def test_a_file_in_another_encoding_is_named(folder, encoding, text):
+    (folder / ".env").write_bytes(text.encode(encoding))
+    with pytest.raises(UsageError, match=r"^\.env is not UTF-8") as raised:
+        settings.load()
+    assert "Save it as UTF-8" in raised.value.fix
 
 
 def test_flags_then_variables_then_the_file(folder, monkeypatch):

@@ -1,8 +1,10 @@
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from cdcctl.operations import mailbox
 from tests.support.command import eventually
 
 
@@ -27,6 +29,58 @@ def test_the_network_hangs(trial, network):
     time.sleep(3)
     network.mend()
     trial.ends_exact(new_copies=[0, 0])
+
+
+def test_commands_that_could_not_be_sent_are_sent_again(trial, source):
+    ((signature,),) = source.sql(
+        "SELECT oid::regprocedure FROM pg_proc WHERE proname = 'pg_logical_emit_message' AND proargtypes[2] = 17"
+    )
+    source.sql(f"REVOKE EXECUTE ON FUNCTION {signature} FROM PUBLIC; ALTER TABLE keyed ADD note text DEFAULT 'x'")
+    try:
+        eventually(lambda: trial.cdcctl.pipeline.home.ledger.read().command_xid)
+    finally:
+        source.sql(f"GRANT EXECUTE ON FUNCTION {signature} TO PUBLIC")
+    trial.ends_exact(new_copies=[0, 0])
+    source.sql("ALTER TABLE keyed DROP note")
+
+
+def set_standbys(source, names):
+    source.psql(
+        f"ALTER SYSTEM SET synchronous_standby_names = '{names}'; SELECT pg_reload_conf(); SELECT pg_sleep(0.3)"
+    )
+
+
+def test_it_does_not_become_the_synchronous_standby(trial, source):
+    set_standbys(source, "ANY 1 (replica, *)")
+    try:
+        assert "synchronous_standby_names" in trial.cdcctl.fails("up", code=4)
+        eventually(lambda: not source.sql("SELECT FROM pg_stat_replication"))
+        assert "synchronous_standby_names" in trial.cdcctl.run("status", code=4).stdout
+    finally:
+        set_standbys(source, "")
+    trial.ends_exact(new_copies=[0, 0])
+
+
+def test_a_commit_that_waits_for_a_standby_is_not_overwritten_by_a_copy(trial, source):
+    """It is streamed at once, and snapshots see it only later: here, after the connector has restarted."""
+    cdcctl = trial.cdcctl
+    set_standbys(source, "absent")
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            waiting = pool.submit(source.sql, "DELETE FROM keyed WHERE id = (SELECT min(id) FROM keyed)")
+            rows = source.sql("SELECT count(*) FROM keyed")[0][0]
+            eventually(lambda: source.sql("SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep'"))
+            cdcctl.wait()
+            assert cdcctl.rows("SELECT count(*) FROM keyed") == [[rows - 1]]
+            cdcctl.run("pause")
+            cdcctl.run("resume")
+            cdcctl.run("table", "resync", "keyed")
+            cdcctl.run("wait", "--table", "keyless")
+            time.sleep(3)
+        finally:
+            set_standbys(source, "")
+        waiting.result()
+    trial.ends_exact(new_copies=[1, 0])
 
 
 def lose_changes(trial, lose):
@@ -112,6 +166,10 @@ def test_a_restored_source_leaves_the_old_tables_until_resync(trial, source):
         == rows
         != list(map(list, source.sql("SELECT count(*) FROM keyed")))
     )
+    # As when a job is rebuilt on a trimmed topic.
+    tables = [entry.place.id for entry in trial.cdcctl.pipeline.entries([])]
+    mailbox.send(trial.cdcctl.pipeline.home, mailbox.Request(type="recopy", tables=tables))
+    assert len(trial.cdcctl.wait().stopped) == 2
     assert "only copy" in trial.cdcctl.run("status", code=4).stdout
     trial.cdcctl.run("table", "resync", "keyed")
     assert list(trial.cdcctl.wait().stopped) == ["public.keyless"]

@@ -1,8 +1,12 @@
+import shutil
+import subprocess
 import zipfile
 
 import psutil
+import pytest
 
 from tests.e2e.faults.conftest import PASSWORD
+from tests.support.command import Cdcctl
 
 
 def test_no_secret_shows(trial):
@@ -38,6 +42,21 @@ def test_another_source_is_refused(trial, source):
     assert "another source" in trial.cdcctl.fails("up", "--source", source.url("another"), code=2)
 
 
+def copy_of(cdcctl, folder):
+    # A file may go while it is being copied, so cp's exit code does not count.
+    subprocess.run(["cp", "-a", cdcctl.home, folder], capture_output=True, check=False)
+    return Cdcctl(folder)
+
+
+def test_a_copy_of_the_folder_leaves_the_pipeline_alone(trial, tmp_path):
+    copy = copy_of(trial.cdcctl, tmp_path)
+    assert "is running from" in copy.fails("up", "--take-over", code=1)
+    assert str(trial.cdcctl.folder) in copy.fails("down", "--release-slot", code=1)
+    assert "nothing else" in copy.run("destroy", "--yes").stdout
+    assert not copy.home.exists()
+    trial.ends_exact(new_copies=[0, 0])
+
+
 def test_a_changed_password_is_taken_up_by_the_next_up(trial, source):
     source.sql("ALTER ROLE reader PASSWORD 'a new one'")
     source.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'reader'")
@@ -62,3 +81,26 @@ def test_down_tells_of_the_slot_and_can_release_it(trial, source):
     trial.write()
     cdcctl.run("up")
     trial.ends_exact(new_copies=[1, 1])
+
+
+@pytest.mark.slow
+def test_a_copy_of_a_stopped_pipeline_runs_it_only_when_told_to(trial, tmp_path):
+    original = trial.cdcctl
+    original.run("down")
+    copy = copy_of(original, tmp_path)
+    assert "--take-over" in copy.fails("up", code=1)
+    copy.run("up", "--take-over")
+    try:
+        trial.cdcctl = copy
+        trial.ends_exact(new_copies=[0, 0])
+        assert "is running from" in original.fails("up", code=1)
+    finally:
+        copy.run("down")
+    # Moved back, as to another disk: nothing is left where it last ran.
+    shutil.rmtree(original.home)
+    copy_of(copy, original.folder)
+    shutil.rmtree(copy.home)
+    assert "Nothing was removed" in original.fails("destroy", "--yes", code=1)
+    original.run("up")
+    trial.cdcctl = original
+    trial.ends_exact(new_copies=[0, 0])

@@ -1,11 +1,10 @@
 """The tests in this folder share one pipeline on a database of their own. Each works in its own schema."""
 
-import re
-
 import pytest
 
 from tests.support import postgres
 from tests.support.command import Cdcctl, running
+from tests.support.schemas import own_schema
 
 # Settings that change how values are written, as far from cdcctl's own as can be.
 ODD_SETTINGS = {
@@ -34,8 +33,5 @@ def own(source, tmp_path_factory):
 
 @pytest.fixture
 def schema(request, source):
-    """A new schema, dropped afterwards."""
-    name = re.sub(r"\W+", "_", request.node.name.lower()).removeprefix("test_")[-50:].strip("_")
-    source.sql(f"CREATE SCHEMA {name}")
-    yield name
-    source.sql(f"DROP SCHEMA {name} CASCADE")
+    with own_schema(request, source) as name:
+        yield name

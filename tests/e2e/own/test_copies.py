@@ -69,6 +69,41 @@ def test_added_then_resynced_under_writes_and_interrupted(own, source, name):
     assert own.rows(f"SELECT count(*) FROM {table}") == [before]
 
 
+def copying(own, source, schema, columns):
+    """Returns once part of the table is copied."""
+    source.sql(f"""
+        CREATE TABLE {schema}.t ({columns}); ALTER TABLE {schema}.t REPLICA IDENTITY FULL;
+        INSERT INTO {schema}.t SELECT n, n FROM generate_series(1, {2 * ROWS}) n""")
+    own.run("table", "add", f"{schema}.t")
+    eventually(lambda: own.table(schema, "t").rows_copied)
+
+
+@pytest.mark.usefixtures("slow_copies")
+def test_a_keyless_copy_gives_way_to_an_alter_table(own, source, schema):
+    copying(own, source, schema, "id int, n int")
+    # So that the copy cannot end by itself.
+    os.kill(own.pid("kafka"), signal.SIGSTOP)
+    try:
+        source.sql(f"SET lock_timeout = '4s'; ALTER TABLE {schema}.t ADD note text")
+    finally:
+        os.kill(own.pid("kafka"), signal.SIGCONT)
+    own.wait()
+    assert_exact(own, schema)
+
+
+@pytest.mark.usefixtures("slow_copies")
+def test_a_retype_during_a_copy_leaves_the_task_running(own, source, schema):
+    def crashes():
+        return own.run("logs", "connect", "-n", "100000").stdout.count("uncaught and unrecoverable")
+
+    before = crashes()
+    copying(own, source, schema, "id int PRIMARY KEY, code int")
+    source.sql(f"ALTER TABLE {schema}.t ALTER code TYPE text USING 'part-' || code")
+    own.wait()
+    assert_exact(own, schema)
+    assert crashes() == before
+
+
 def assert_exact_count(own, source, table):
     assert own.rows(f"SELECT count(*) FROM {table}") == [list(source.sql(f"SELECT count(*) FROM {table}")[0])]
 

@@ -90,6 +90,29 @@ def test_unseen(own, schema, step, change):
     assert_exact(own, schema)
 
 
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "ALTER TABLE {s}.t ADD cost int; UPDATE {s}.t SET cost = spare * 2; ALTER TABLE {s}.t DROP spare",
+        "ALTER TABLE {s}.t DROP spare, ADD cost int; UPDATE {s}.t SET cost = id",
+        "UPDATE {s}.t SET spare = 1; ALTER TABLE {s}.t DROP spare; ALTER TABLE {s}.t ADD cost int DEFAULT 2",
+        "ALTER TABLE {s}.t DROP spare, ADD spare int; UPDATE {s}.t SET spare = -id; "
+        "ALTER TABLE {s}.t RENAME spare TO cost",
+        "CREATE TYPE {s}.tier AS ENUM ('a', 'b'); ALTER TABLE {s}.t ADD tier {s}.tier; UPDATE {s}.t SET tier = 'b'",
+        "CREATE UNIQUE INDEX i ON {s}.t (id); ALTER TABLE {s}.t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY USING INDEX i",
+        "ALTER TABLE {s}.t REPLICA IDENTITY FULL; UPDATE {s}.t SET spare = 1",
+        "ALTER TABLE {s}.t ALTER label SET NOT NULL, ADD CHECK (id > 0), ALTER spare SET DEFAULT 1, "
+        "SET (fillfactor = 90); COMMENT ON TABLE {s}.t IS 'x'; GRANT SELECT ON {s}.t TO PUBLIC; ANALYZE {s}.t",
+    ],
+    ids=["backfill", "replace", "write first", "name lent", "new enum", "new index", "whole rows", "no values"],
+)
+def test_migrations_of_several_steps_that_need_no_new_copy(own, schema, step, steps):
+    step(TABLE)
+    step(f"BEGIN; {steps}; COMMIT; UPDATE {{s}}.t SET price = 0 WHERE id < 9")
+    assert_exact(own, schema)
+    assert own.table(schema, "t").copies == 1
+
+
 def test_an_altered_type_changes_stored_values(own, schema, step):
     step("""
         CREATE TYPE {s}.mood AS ENUM ('sad', 'fine'); CREATE TYPE {s}.pair AS (a int, b {s}.mood);

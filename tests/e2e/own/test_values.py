@@ -6,7 +6,9 @@ from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroDeserializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
+from cdcctl.domain import envelope
 from cdcctl.domain.patterns import literal, quote
+from cdcctl.operations import mailbox, tailing
 from tests.support.exactness import assert_exact
 from tests.support.samples import SAMPLES
 
@@ -34,10 +36,54 @@ def test_every_type_and_its_array_on_both_paths(own, source, schema):
     source.sql(f"UPDATE {schema}.keyed SET id = id + 100; UPDATE {schema}.keyless SET id = id + 100")
     own.wait()
     assert_exact(own, schema)
+    widened = [f"c{list(samples).index('numeric')}"]  # For its NaN.
     assert [(own.table(schema, name).copies, own.table(schema, name).widened) for name in ("keyed", "keyless")] == [
-        (1, [])
+        (1, widened)
     ] * 2
     own.run("verify", f"{schema}.*")
+
+
+def test_numbers_and_padded_text_compare_as_in_postgres(own, source, schema):
+    source.sql(f"""
+        CREATE DOMAIN {schema}.money AS numeric;
+        CREATE TABLE {schema}.t (code char(5) PRIMARY KEY, total numeric, fee {schema}.money, wide numeric(50, 2));
+        INSERT INTO {schema}.t VALUES ('ab', 9.5, 9.5, 9.5), ('c', 100, 100, 100)""")
+    own.wait()
+    source.sql(f"INSERT INTO {schema}.t VALUES ('d', 0.125, 0, 0); UPDATE {schema}.t SET fee = 9.50 WHERE code = 'ab'")
+    own.wait()
+    totals = f"SELECT max(total), sum(total), max(fee), max(wide), count(*) FILTER (code = 'ab') FROM {schema}.t"
+    assert own.rows(totals) == [["100.000", "109.625", "100.00", "100.00", 1]]
+    own.run("verify", f"{schema}.t")
+
+
+def test_arrays_with_another_delimiter_are_not_split_at_commas(own, source, schema):
+    # Text, but for its delimiter, which is that of PostGIS's geometries.
+    functions = "".join(
+        f"CREATE FUNCTION {schema}.word_{way}({given}) RETURNS {gives} LANGUAGE internal IMMUTABLE AS 'text{way}';"
+        for way, given, gives in (("in", "cstring", f"{schema}.word"), ("out", f"{schema}.word", "cstring"))
+    )
+    source.sql(f"""
+        CREATE TYPE {schema}.word; {functions}
+        CREATE TYPE {schema}.word (INPUT = {schema}.word_in, OUTPUT = {schema}.word_out, LIKE = text, DELIMITER = ':');
+        CREATE TABLE {schema}.t (id int PRIMARY KEY, words {schema}.word[]);
+        INSERT INTO {schema}.t VALUES (1, '{{a:b}}')""")
+    own.wait()
+    source.sql(f"INSERT INTO {schema}.t VALUES (2, '{{c,d:e}}')")
+    own.wait()
+    assert own.rows(f"SELECT words FROM {schema}.t ORDER BY id") == [["{a:b}"], ["{c,d:e}"]]
+    own.run("verify", f"{schema}.t")
+
+
+def test_a_repair_invents_no_row_where_all_columns_are_key(own, source, schema):
+    source.sql(f"CREATE TABLE {schema}.t (a int, b int, PRIMARY KEY (a, b)); INSERT INTO {schema}.t VALUES (1, 1)")
+    own.wait()
+    (entry,) = own.pipeline.entries([f"{schema}.t"])
+    repair = mailbox.Request(type="repair", tables=[entry.place.id], keys=[["1", "1"], ["2", "2"]])
+    mailbox.send(own.pipeline.home, repair)
+    own.wait()
+    assert own.rows(f"FROM {schema}.t") == [[1, 1]]
+    events = tailing.tail(own.pipeline, f"{schema}.t", from_beginning=True, follow=False)
+    assert [event.op for event in events] == ["copy", "copy", "delete"]
 
 
 def test_keys_of_odd_types_across_many_key_ranges(own, source, schema):
@@ -145,16 +191,35 @@ def test_any_debezium_consumer_reads_the_topic_right(own, source, schema):
         value = decode(message.value(), SerializationContext(topic, MessageField.VALUE))
         seen.append((key, value and value["op"], value and value["after"]))
     assert seen == [
-        (None, "t", None),
+        ({"id": None}, None, None),
         ({"id": 1}, "r", {"id": 1, "v": "x"}),
         ({"id": 2}, "r", {"id": 2, "v": "x"}),
-        (None, None, None),
+        ({"id": None}, None, None),
         ({"id": 1}, "u", {"id": 1, "v": None}),
         ({"id": 2}, "d", None),
         ({"id": 2}, None, None),
         ({"id": 3}, "c", {"id": 3, "v": "x"}),
     ]
     assert not own.wait().stopped
+
+
+def test_each_event_has_the_lsn_of_its_commit_or_of_its_copy(own, source, schema):
+    source.sql(f"CREATE TABLE {schema}.t (id int PRIMARY KEY); INSERT INTO {schema}.t VALUES (1)")
+    own.wait()
+    with source.connect() as slow, slow.transaction():
+        slow.execute(f"INSERT INTO {schema}.t VALUES (2), (3)")
+        source.sql(f"INSERT INTO {schema}.t VALUES (4)")
+    own.wait()
+    own.run("table", "resync", f"{schema}.t")
+    own.wait()
+    (entry,) = own.pipeline.entries([f"{schema}.t"])
+    reader = envelope.Reader(envelope.value_schema(entry.shape))
+    events = [
+        reader.read(value) for message in own.pipeline.kafka.read(entry.shape.topic) if (value := message.value())
+    ]
+    assert [event["op"] for event in events] == list("rccctrrrr")
+    copied, fourth, second, third, *again = (event["source"]["lsn"] for event in events)
+    assert 0 < copied <= fourth < second == third < again[0] <= again[-1]
 
 
 @pytest.mark.slow

@@ -22,6 +22,7 @@ tests:
       - { series: 'cdcctl_verify_tables{result="equal"}', values: 4x20 }
       - { series: 'cdcctl_verify_tables{result="different"}', values: 0x20 }
       - { series: cdcctl_verify_aborted, values: 0x20 }
+      - { series: cdcctl_unwritable_tables, values: 0x20 }
       - { series: cdcctl_disk_free_bytes, values: 3000000000x20 }
       - { series: cdcctl_disk_free_limit_bytes, values: 2000000000x20 }
     promql_expr_test:
@@ -45,6 +46,7 @@ tests:
       - { series: cdcctl_dead_letters, values: 9 9 0 0 2x6 }
       - { series: 'cdcctl_verify_tables{result="different"}', values: 0x9 1 }
       - { series: cdcctl_verify_aborted, values: 1x10 }
+      - { series: cdcctl_unwritable_tables, values: 0x9 1 }
       - { series: cdcctl_disk_free_bytes, values: 500000000x10 }
       - { series: cdcctl_disk_free_limit_bytes, values: 2000000000x10 }
     alert_rule_test:
@@ -72,6 +74,7 @@ tests:
           - { labels: '{alertname="CdcctlVerifyFailed", result="different"}', value: 1 }
           - { labels: '{alertname="CdcctlVerifyAborted"}', value: 1 }
           - { labels: '{alertname="CdcctlLowDisk"}', value: 1 }
+          - { labels: '{alertname="CdcctlSourceWritesFail"}', value: 1 }
 
   - name: what cannot be read raises an alert of its own
     interval: 1m

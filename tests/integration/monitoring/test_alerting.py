@@ -4,7 +4,7 @@ import pytest
 from pydantic import SecretStr
 
 from cdcctl.clients.prometheus import Alert, Prometheus
-from cdcctl.domain.report import Problem
+from cdcctl.domain.report import FAILING_WRITES, Problem, Report
 from cdcctl.errors import Unreachable
 from cdcctl.operations import alerting
 from tests.support import monitoring
@@ -65,6 +65,17 @@ def test_a_silent_prometheus_ends_no_alert_and_lasting_problems_stand_in(stopped
     problems.clear()
     alerts.run()
     assert receiver.alerts() == {"CdcctlTableStopped": "firing", "CdcctlProblem": "resolved"}
+
+
+def test_failing_writes_are_posted_at_once_and_once_only(stopped, receiver):
+    problem = Problem(subject=FAILING_WRITES, message="UPDATE of public.t fails.", fix="Cancel the build.")
+    stopped.home.report.save(Report(problems=[problem]))
+    of_prometheus = STOPPED.but(labels={"alertname": "CdcctlSourceWritesFail", "instance": "keeper"})
+    for firing in ([], [of_prometheus]):
+        deliverer(stopped, receiver, firing.copy).run()
+    stopped.home.report.save(Report())
+    (posted,) = receiver.posted
+    assert posted["text"].endswith("UPDATE of public.t fails. Cancel the build.")
 
 
 @pytest.mark.parametrize("name", ["CDCCTL_ALERT_WEBHOOK_URL", "CDCCTL_HEARTBEAT_URL", "CDCCTL_METRICS_ADDRESS"])

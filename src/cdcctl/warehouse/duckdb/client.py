@@ -27,11 +27,6 @@ T = TypeVar("T")
 _NUMBER = "('0x' || left({}, 15))::BIGINT"
 
 
-def _parse(line: str) -> Any:
-    # JSON has no NaN or infinity: they become text.
-    return json.loads(line, parse_constant=str)
-
-
 class DuckDB(Warehouse):
     def __init__(self, folder: Path, loader: HttpService, loader_runs: Callable[[], bool], memory_mb: int) -> None:
         self._folder = folder
@@ -56,8 +51,7 @@ class DuckDB(Warehouse):
         def from_file() -> Result:
             from cdcctl.warehouse.duckdb import database
 
-            answer = database.query(self._open(), sql)
-            return Result(answer.columns, answer.numeric, map(_parse, answer.rows))
+            return database.query(self._open(), sql)
 
         return self._either(through_loader, from_file)
 
@@ -99,7 +93,7 @@ class DuckDB(Warehouse):
                 if response.is_error:
                     response.read()
                     raise Refused(self._loader.name, response)
-                for line in map(_parse, response.iter_lines()):
+                for line in map(json.loads, response.iter_lines()):
                     if "error" in line:
                         raise CdcctlError(line["error"], line["fix"])
                     answered = True

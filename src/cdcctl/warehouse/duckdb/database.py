@@ -1,8 +1,9 @@
 """The DuckDB file: opening it, reading it, and exporting it."""
 
+import json
 import secrets
 from collections.abc import Iterator
-from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from duckdb.sqltypes import DuckDBPyType
 from cdcctl.domain.names import JOBS_SCHEMA
 from cdcctl.domain.patterns import literal, quote
 from cdcctl.errors import CdcctlError
+from cdcctl.warehouse.base import Result
 
 Connection = duckdb.DuckDBPyConnection
 # In 1, a `numeric` without digits was text, and char(n) kept its padding. Each table is converted at a marker.
@@ -21,16 +23,10 @@ COPY_PREFIX = "_cdc_copy_"
 _STAMP = "CREATE SCHEMA {0}_cdc; CREATE TABLE {0}_cdc.format AS SELECT " + f"{FORMAT} AS version"
 _INTEGERS = {f"{sign}{size}" for sign in ("", "u") for size in ("tinyint", "smallint", "integer", "bigint")}
 _NUMBERS = {*_INTEGERS, "float", "double", "decimal", "hugeint", "uhugeint"}
-# A row is copied several times on its way out, outside the memory that DuckDB keeps count of.
+# Rows are copied several times on their way out, outside the memory that DuckDB keeps count of. So few go at once.
+_ROWS_AT_ONCE = 32
+_BYTES_AT_ONCE = 4 << 20
 _MOST_ROW_MB = 160
-
-
-@dataclass(frozen=True)
-class Answer:
-    columns: list[str]
-    numeric: list[bool]
-    # Each is a JSON array, which may hold NaN and Infinity.
-    rows: Iterator[str]
 
 
 def open_file(folder: Path, memory_mb: int, *, read_only: bool) -> Connection:
@@ -62,7 +58,7 @@ def open_file(folder: Path, memory_mb: int, *, read_only: bool) -> Connection:
     return connection
 
 
-def query(cursor: Connection, sql: str) -> Answer:
+def query(cursor: Connection, sql: str) -> Result:
     try:
         statements = cursor.extract_statements(sql)
         if len(statements) != 1 or statements[0].type not in (
@@ -78,10 +74,10 @@ def query(cursor: Connection, sql: str) -> Answer:
         cursor.execute(f"SET search_path = {literal(path)}; BEGIN TRANSACTION READ ONLY")
         relation = cursor.sql(sql)
         picks = [_for_json(f"#{place}", type_) for place, type_ in enumerate(relation.types, 1)]
-        too_large = literal(f"A row of the result is larger than {_MOST_ROW_MB} MB.")
-        texts: duckdb.DuckDBPyRelation = relation.project(f"json_array({', '.join(picks)})::VARCHAR AS text")
-        rows = texts.project(f"CASE WHEN strlen(text) > {_MOST_ROW_MB << 20} THEN error({too_large}) ELSE text END")
-        return Answer(relation.columns, [type_.id in _NUMBERS for type_ in relation.types], _fetched(rows))
+        rows = relation.project(", ".join(f"{pick} AS c{index}" for index, pick in enumerate(picks)))
+        kinds = [type_.id for type_ in relation.types]
+        huge = [place for place, kind in enumerate(kinds) if kind.endswith("hugeint")]
+        return Result(relation.columns, [kind in _NUMBERS for kind in kinds], _fetched(rows, huge))
     except duckdb.Error as error:
         raise _failed(error) from error
 
@@ -94,7 +90,7 @@ def out_of_memory() -> CdcctlError:
 
 
 def _failed(error: Exception) -> CdcctlError:
-    if isinstance(error, duckdb.OutOfMemoryException):
+    if str(error).startswith("Out of Memory"):
         return out_of_memory()
     missing = isinstance(error, duckdb.CatalogException)
     fix = "`cdcctl table list` names the tables; one appears when its first copy is whole." if missing else ""
@@ -108,19 +104,23 @@ def _for_json(value: str, type_: DuckDBPyType, depth: int = 0) -> str:
         return f"list_transform({value}, lambda {item}: {_for_json(item, type_.child, depth + 1)})"
     if type_.id == "float":
         return f"{value}::VARCHAR::DOUBLE"
-    if type_.id.endswith("hugeint"):
-        return f"{value}::VARCHAR::JSON"
     if type_.id == "blob":
         return rf"'\x' || lower(hex({value}))"
     return value if type_.id in {*_INTEGERS, "boolean", "double"} else f"{value}::VARCHAR"
 
 
-def _fetched(rows: duckdb.DuckDBPyRelation) -> Iterator[str]:
+def _fetched(rows: duckdb.DuckDBPyRelation, huge: list[int]) -> Iterator[list[Any]]:
     try:
-        # One at a time, since nothing says how large the next is.
-        while row := rows.fetchone():
-            yield row[0]
-    except duckdb.Error as error:
+        for batch in rows.to_arrow_reader(_ROWS_AT_ONCE):
+            for part in [batch] if batch.nbytes < _BYTES_AT_ONCE else map(batch.slice, range(len(batch)), repeat(1)):
+                if part.nbytes > _MOST_ROW_MB << 20:
+                    raise CdcctlError(f"A row of the result is larger than {_MOST_ROW_MB} MB.", "Ask for less.")
+                columns = [column.to_pylist() for column in part.columns]
+                for place in huge:
+                    columns[place] = [text and int(text) for text in columns[place]]
+                # JSON has no NaN or infinity: they become text.
+                yield from json.loads(json.dumps(list(zip(*columns, strict=True))), parse_constant=str)
+    except (duckdb.Error, OSError) as error:  # Arrow hands DuckDB's errors on as OSError.
         raise _failed(error) from error
 
 

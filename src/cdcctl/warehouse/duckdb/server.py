@@ -3,7 +3,6 @@
 import base64
 import hmac
 import json
-import re
 import select
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -18,8 +17,6 @@ from cdcctl.warehouse.duckdb import database
 from cdcctl.warehouse.duckdb.memory import Memory
 
 _LINE_CHARACTERS = 1 << 18
-# JSON allows these in a string, but the client would end a line at them.
-_LINE_BREAK = re.compile("[\x85\u2028\u2029]")
 
 
 def serve(
@@ -89,7 +86,7 @@ def serve(
             self.send_header("Transfer-Encoding", "chunked")
             self.end_headers()
             for line in lines:
-                chunk = _LINE_BREAK.sub(lambda found: json.dumps(found[0])[1:-1], line).encode() + b"\n"
+                chunk = line.encode() + b"\n"
                 self.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
             self.wfile.write(b"0\r\n\r\n")
 
@@ -103,9 +100,9 @@ def _answer(cursor: database.Connection, memory: Memory, folder: Path, sql: str 
             path, tables = database.export(cursor, folder)
             yield json.dumps({"path": str(path), "tables": tables})
             return
-        answer = database.query(cursor, sql)
-        yield json.dumps({"columns": answer.columns, "numeric": answer.numeric})
-        yield from (f'{{"rows": [{",".join(rows)}]}}' for rows in _in_lines(answer.rows))
+        result = database.query(cursor, sql)
+        yield json.dumps({"columns": result.columns, "numeric": result.numeric})
+        yield from (f'{{"rows": [{",".join(rows)}]}}' for rows in _in_lines(map(json.dumps, result.rows)))
     except CdcctlError as error:
         told = database.out_of_memory() if memory.was_ended(cursor) else error
         yield json.dumps({"error": told.message, "fix": told.fix})
