@@ -12,12 +12,12 @@ from bench import data
 from cdcctl.clients.http import HttpService
 from cdcctl.errors import CdcctlError
 from cdcctl.runtime import programs
-from cdcctl.runtime.downloads import Packages, build_once
+from cdcctl.runtime.downloads import Packages
 from cdcctl.runtime.progress import Progress
 from cdcctl.settings import Settings
+from tests.support.jdbc_sink import sink_plugin
 from tests.support.postgres import PASSWORD, Server, free_port
 
-_SINK = "io.debezium:debezium-connector-jdbc:3.6.0.Final:plugin:tar.gz"
 _PATIENCE = 3600
 
 
@@ -102,14 +102,6 @@ class Stock:
         return list(self._target.sql(data.POSTGRES_CHECKSUM.format(table))[0])
 
 
-def _sink_plugin(packages: Packages) -> Path:
-    def fill(folder: Path) -> None:
-        with tempfile.TemporaryDirectory() as scratch:
-            shutil.unpack_archive(packages.from_maven(_SINK, Path(scratch), lambda _: None), folder)
-
-    return build_once(packages.cache / "bench" / "jdbc-sink", fill)
-
-
 @contextmanager
 def started(source: Server) -> Iterator[Stock]:
     packages, broker, controller, rest = Packages(Settings()), free_port(), free_port(), free_port()
@@ -130,7 +122,7 @@ def started(source: Server) -> Iterator[Stock]:
             "bootstrap.servers": f"127.0.0.1:{broker}",
             "listeners": f"http://127.0.0.1:{rest}",
             "group.id": "connect",
-            "plugin.path": f"{folder / 'plugins'},{_sink_plugin(packages)}",
+            "plugin.path": f"{folder / 'plugins'},{sink_plugin(packages)}",
             "plugin.discovery": "service_load",
             **{f"{part}.converter": "org.apache.kafka.connect.json.JsonConverter" for part in ("key", "value")},
             **{f"{store}.storage.topic": store for store in ("config", "offset", "status")},

@@ -48,8 +48,8 @@ def test_a_server_that_is_not_set_up(cdcctl):
 
 
 def test_no_setting_is_made_on_a_session_that_may_be_shared(server, monkeypatch):
-    """A pooler that is told to ignore startup options drops them like this."""
-    monkeypatch.setattr(client, "make_conninfo", lambda *_, **__: server.url())
+    """A pooler passes on only the startup options that it tracks, such as search_path."""
+    monkeypatch.setattr(client, "make_conninfo", lambda *_, **__: server.url() + "?options=-csearch_path%3Dpg_catalog")
     with pytest.raises(Unreachable, match="pooler"):
         client.connect({})
 
@@ -62,6 +62,57 @@ def test_someone_elses_publication_is_the_list_of_tables(cdcctl, server):
     assert [thing.split()[0] for thing in plan["creates"]] == ["replication"]
     assert "ADD TABLE public.orders" in cdcctl.json(*up, "--table", "orders")["tables"][0]["stopped"]
     server.sql("DROP PUBLICATION theirs; DROP TABLE other")
+
+
+@pytest.mark.parametrize("made", ['"SalesFeed"', "SalesFeed"])
+def test_a_publication_is_found_by_its_name_with_capitals(cdcctl, server, made):
+    server.sql(f"CREATE PUBLICATION {made} FOR TABLE orders")
+    plan = cdcctl.json("up", "--runtime", "local", "--source", server.url(), "--publication", "SalesFeed", "--dry-run")
+    server.sql(f"DROP PUBLICATION {made}")
+    assert [thing.split()[0] for thing in plan["creates"]] == ["replication"]
+
+
+@pytest.mark.parametrize(
+    ("names", "refused"),
+    [
+        ("*", True),
+        ('FIRST 2 (a, "*")', True),
+        ('a, "Debezium Streaming"', True),
+        ("ANY 1 (a, b)", False),
+        ('"a*"', False),
+    ],
+)
+def test_it_must_not_qualify_as_a_synchronous_standby(cdcctl, names, refused):
+    with postgres.server(synchronous_standby_names=names) as waiting:
+        assert ("synchronous standbys" in problems(cdcctl, waiting.url(), code=None)) == refused
+
+
+def test_row_security_on_a_partitioned_table_counts(cdcctl, server):
+    server.sql("CREATE DATABASE parted")
+    server.sql(
+        """CREATE ROLE viewer LOGIN REPLICATION PASSWORD 'x';
+        CREATE TABLE t (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE p PARTITION OF t DEFAULT;
+        ALTER TABLE t ENABLE ROW LEVEL SECURITY; GRANT SELECT ON t, p TO viewer;
+        CREATE PUBLICATION theirs FOR TABLE t""",
+        "parted",
+    )
+    found = problems(cdcctl, server.url("parted", "viewer", "x"), "--publication", "theirs")
+    assert found == {"table public.t": "ALTER ROLE viewer BYPASSRLS;"}
+
+
+def test_a_managed_services_own_schemas_and_settings_are_left_alone(cdcctl):
+    with postgres.server() as managed:
+        managed.sql("""
+            CREATE ROLE supabase_admin; CREATE ROLE azure_pg_admin; CREATE SCHEMA auth AUTHORIZATION supabase_admin;
+            CREATE TABLE auth.users (id int PRIMARY KEY); CREATE TABLE users (id int PRIMARY KEY)""")
+        up = ("up", "--runtime", "local", "--source", managed.url(), "--dry-run")
+        for patterns, tables in (([], ["public.users"]), (["users"], ["public.users"]), (["auth.*"], ["auth.users"])):
+            plan = cdcctl.json(*up, *(f"--table={pattern}" for pattern in patterns))
+            assert [table["name"] for table in plan["tables"]] == tables
+        (limit,) = [
+            c for c in cdcctl.json("source", "check", "--source", managed.url())["checks"] if c["name"] == "WAL limit"
+        ]
+        assert "ALTER SYSTEM" not in limit["fix"]
 
 
 def test_a_dry_run_prints_the_plan_and_changes_nothing(cdcctl, server):

@@ -1,9 +1,12 @@
 """What `verify` asks of Postgres."""
 
+import duckdb
 import pytest
 
 from cdcctl.clients import postgres, source_digest
+from cdcctl.domain.patterns import literal
 from cdcctl.domain.types import TEXT, ColumnType
+from cdcctl.warehouse.duckdb import types
 from tests.support.topics import shape_of
 
 DIGEST = source_digest.of_table(shape_of({"id": ColumnType(kind="int4"), "a": TEXT, "b": TEXT}, keyed=True))
@@ -27,3 +30,20 @@ def test_a_row_is_hashed_once_and_by_parallel_workers(source):
     plan = "\n".join(line for (line,) in source.execute(f"EXPLAIN VERBOSE {DIGEST.sums([''], 2)}"))
     assert "Partial HashAggregate" in plan
     assert plan.count("md5(") == 1
+
+
+def test_an_array_that_was_split_wrongly_has_another_hash(source):
+    """Joined again, its items would give the very text that Postgres has."""
+    type_ = TEXT.but(array=True)
+    source.execute("ALTER TABLE public.t ALTER a TYPE box[] USING NULL")
+    source.execute("INSERT INTO public.t (a) VALUES ('{(1,1),(0,0);(2,2),(0,0)}')")
+    spelling = source_digest.of_table(shape_of({"a": type_}, keyed=False), by_value={"a"}).cells["a"].spelling
+    text, in_source = source.execute(f"SELECT a::text, {spelling} FROM public.t").fetchone()
+
+    def in_warehouse(items):
+        cell = types.cell_by_value("a", type_, widened=False)
+        return duckdb.sql(f"SELECT {cell.spelling}, {cell.shown} FROM (SELECT {items} AS a)").fetchall()[0]
+
+    spelt, shown = in_warehouse(types.parse(literal(text), type_))
+    assert shown == text and spelt != in_source
+    assert in_warehouse("['(1,1),(0,0)', '(2,2),(0,0)']")[0] == in_source

@@ -6,6 +6,9 @@ from cdcctl.domain import envelope, shapes
 from cdcctl.domain.catalog import SourceColumn, SourcePart, SourceTable
 from cdcctl.domain.commands import MARKER_HEADER, Marker
 from cdcctl.domain.types import ColumnType
+from cdcctl.warehouse.duckdb import database
+from cdcctl.warehouse.duckdb.loading import Loading
+from cdcctl.warehouse.duckdb.traffic import Counting
 
 TOPIC = "cdc.public.t"
 
@@ -70,3 +73,24 @@ class Topic:
         source |= {"generation": self.shape.generation, "serial": self.serial}
         value = {"before": before, "after": after, "source": source, "op": op, "ts_ms": 0}
         self.add(envelope.prefix(self.shape.value_schema_id) + envelope.write(envelope.value_schema(self.shape), value))
+
+
+class Warehouse:
+    def __init__(self, folder):
+        self.connection = database.open_file(folder, 256, read_only=False)
+        self.set_aside = []
+        self.counting = Counting()
+
+    def load(self, messages):
+        """As a loader that has just started."""
+        loading = Loading(
+            self.connection.cursor(),
+            lambda found: self.set_aside.extend(m.offset() for m, _ in found),
+            self.counting.add,
+        )
+        loading.follow({TOPIC: "id"}, [], [])
+        loading.load(messages, {})
+        return loading.deliveries[TOPIC]
+
+    def rows(self):
+        return self.connection.execute("FROM public.t ORDER BY ALL").fetchall()

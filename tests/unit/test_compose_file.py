@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import socket
 import subprocess
 import sys
 
@@ -119,3 +120,15 @@ def test_kafkas_two_listeners_never_share_a_port(tmp_path):
 def test_only_a_source_on_the_hosts_loopback_gets_a_route(site, host, port, reached, routes):
     assert site.source_address(host, port) == (reached, port)
     assert {path.name: path.read_text() for path in site.home.conf("tunnel").glob("*")} == routes
+
+
+@pytest.mark.parametrize("engine", ["usual", "desktop"])
+def test_a_source_with_only_ipv6_is_reached_through_the_tunnel_under_its_own_name(site, engine, monkeypatch):
+    host = f"{engine}.example.test"
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_: [(socket.AF_INET6, 0, 0, "", ("2001:db8::1", 0))])
+    site.home.secrets.save(site.home.secrets.load().model_copy(update={"source": {"host": host}}))
+    assert site.source_address(host, "6543") == (host, "6543")
+    assert (site.home.conf("tunnel") / "6543").read_text() == host
+    connect = services(site, engine)["connect"]
+    assert connect["extra_hosts"] == [f"{host}:127.0.0.1"]
+    assert connect["command"][1].endswith(f",{site.ports['tunnel']}") == (engine == "desktop")

@@ -6,18 +6,20 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.command import eventually
+from tests.support.postgres import free_port
 
 
-@pytest.fixture
-def ends(tmp_path, monkeypatch):
+@pytest.fixture(params=["socket file", "port"])
+def ends(tmp_path, monkeypatch, request):
     """A caller of a running tunnel, and a server on loopback."""
     monkeypatch.chdir(tmp_path)
+    port = [free_port()] if request.param == "port" else []
     with ExitStack() as stack:
-        tunnel = stack.enter_context(subprocess.Popen([sys.executable, "-m", "cdcctl.runtime.compose_tunnel"]))
-        stack.callback(tunnel.kill)
-        caller = stack.enter_context(socket.socket(socket.AF_UNIX))
+        command = [sys.executable, "-m", "cdcctl.runtime.compose_tunnel", *map(str, port)]
+        stack.callback(stack.enter_context(subprocess.Popen(command)).kill)
+        caller = stack.enter_context(socket.socket(socket.AF_INET if port else socket.AF_UNIX))
         server = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        eventually(lambda: caller.connect_ex("host.sock") == 0)
+        eventually(lambda: caller.connect_ex(("127.0.0.1", *port) if port else "host.sock") == 0)
         caller.settimeout(10)
         server.settimeout(10)
         yield caller, server

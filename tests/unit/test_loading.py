@@ -5,34 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cdcctl.domain.types import TEXT, ColumnType
-from cdcctl.warehouse.duckdb import database
 from cdcctl.warehouse.duckdb.decoding import Decoder
-from cdcctl.warehouse.duckdb.loading import Loading
-from cdcctl.warehouse.duckdb.traffic import Counting
-from tests.support.topics import TOPIC, Topic, shape_of
+from tests.support.topics import TOPIC, Topic, Warehouse, shape_of
 
 COLUMNS = {"id": ColumnType(kind="int4"), "v": TEXT}
-
-
-class Warehouse:
-    def __init__(self, folder):
-        self.connection = database.open_file(folder, 256, read_only=False)
-        self.set_aside = []
-        self.counting = Counting()
-
-    def load(self, messages):
-        """As a loader that has just started."""
-        loading = Loading(
-            self.connection.cursor(),
-            lambda found: self.set_aside.extend(m.offset() for m, _ in found),
-            self.counting.add,
-        )
-        loading.follow({TOPIC: "id"}, [], [])
-        loading.load(messages, {})
-        return loading.deliveries[TOPIC]
-
-    def rows(self):
-        return self.connection.execute("FROM public.t ORDER BY ALL").fetchall()
 
 
 @pytest.fixture

@@ -81,6 +81,7 @@ class Loader:
         config, secrets = self._pipeline.config, self._pipeline.home.secrets.read()
         server.serve(config.ports["loader"], secrets.api, self._connection, self._memory, self._file.parent, pages)
         log.info("Loading into %s", self._file)
+        self._loading.migrate()
         while not stopping.is_set():
             self._turned_at = time.monotonic()
             if self._turned_at - self._refreshed_at > _REFRESH_SECONDS:

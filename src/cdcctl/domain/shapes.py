@@ -3,7 +3,9 @@
 import hashlib
 import hmac
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any, Literal
+
+from pydantic import model_validator
 
 from cdcctl.domain import names
 from cdcctl.domain.catalog import SourceColumn, SourceTable
@@ -11,6 +13,8 @@ from cdcctl.domain.model import Value
 from cdcctl.domain.patterns import exactly, quote
 from cdcctl.domain.selection import Treatment
 from cdcctl.domain.types import TEXT, ColumnType, Wire
+
+_COMPARED_AS = {1042: "bpchar", 1700: "numeric"}
 
 
 class Column(Value):
@@ -30,6 +34,16 @@ class Column(Value):
     labels: dict[str, int | None] | None = None
     # What rows older than the column hold.
     missing: str | None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_first_released(cls, fields: Any) -> Any:
+        """The first markers did not say how such text compares."""
+        stored = fields.get("type") if isinstance(fields, dict) else None
+        if isinstance(stored, dict) and "compared_as" not in stored and fields.get("treatment") == "keep":
+            compared_as = _COMPARED_AS.get(fields.get("type_oid", 0)) if stored.get("kind") == "text" else None
+            return fields | {"type": stored | {"compared_as": compared_as}}
+        return fields
 
 
 class Part(Value):

@@ -47,7 +47,7 @@ def test_a_column_is_widened_only_for_a_value_that_does_not_fit(replicated):
         "ledger": ["wide", "fine"],
         "measures": ["free", "fixed"],
     }
-    assert "widened to text: fixed" in replicated.run("status", code=4).stdout
+    assert "widened to text: free, fixed" in replicated.run("status", code=4).stdout
 
 
 def test_columns_have_their_natural_types(replicated):

@@ -21,8 +21,9 @@ _TAKEN = (
 )
 
 
-def stand_in_jar():
-    packages, quiet = Packages(Settings()), Progress()
+def avro_converter():
+    """A folder with its jar."""
+    packages = Packages(Settings())
 
     def take_converter(folder):
         with (
@@ -34,7 +35,11 @@ def stand_in_jar():
                 if name.startswith(_TAKEN) and not name.startswith("io/confluent/kafka/schemaregistry/encryption"):
                     jar.writestr(name, donor.read(name))
 
-    converter = build_once(packages.cache / "tests" / f"converter-{digest(_DONOR, _TAKEN)}", take_converter)
+    return build_once(packages.cache / "tests" / f"converter-{digest(_DONOR, _TAKEN)}", take_converter)
+
+
+def stand_in_jar():
+    packages, quiet, converter = Packages(Settings()), Progress(), avro_converter()
 
     def add_connector(folder):
         javac = programs.java_home(packages.settings, quiet) / "bin" / "javac"

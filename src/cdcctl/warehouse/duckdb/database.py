@@ -16,7 +16,7 @@ from cdcctl.errors import CdcctlError
 from cdcctl.warehouse.base import Result
 
 Connection = duckdb.DuckDBPyConnection
-# In 1, a `numeric` without digits was text, and char(n) kept its padding. Each table is converted at a marker.
+# In 1, a `numeric` without digits was text, and char(n) kept its padding. The loader converts each table.
 FORMAT = 2
 FILE_NAME = "cdcctl.duckdb"
 COPY_PREFIX = "_cdc_copy_"

@@ -13,7 +13,7 @@ from cdcctl.domain.jobs import Output
 from cdcctl.domain.names import JOBS_SCHEMA
 from cdcctl.domain.patterns import literal, quote
 from cdcctl.warehouse.base import Delivery
-from cdcctl.warehouse.duckdb.database import Connection
+from cdcctl.warehouse.duckdb.database import FORMAT, Connection
 from cdcctl.warehouse.duckdb.outputs import OutputReader
 from cdcctl.warehouse.duckdb.readers import Layout, Reader, TableReader
 from cdcctl.warehouse.duckdb.table import Diverged
@@ -78,6 +78,19 @@ class Loading:
             if layout.output and layout.output not in kept_outputs:
                 self._forget(topic, layout.output)
         self._save()
+
+    def migrate(self) -> None:
+        """Brings each table that an earlier release made to the present format, in a transaction of its own."""
+        for reader in self._readers.values():
+            if isinstance(reader, TableReader) and reader.layout.shape and reader.layout.format < FORMAT:
+                self.connection.begin()
+                try:
+                    reader.migrate()
+                except duckdb.CatalogException as error:  # It was dropped or altered by hand.
+                    self._roll_back()
+                    self.fail(reader.topic, str(error).splitlines()[0])
+                else:
+                    self._save()
 
     def _forget(self, topic: str, output: str) -> None:
         self.connection.execute(f"DROP TABLE IF EXISTS {quote(JOBS_SCHEMA, output)}")

@@ -14,7 +14,7 @@ from cdcctl.domain.model import Value
 from cdcctl.domain.patterns import quote
 from cdcctl.domain.shapes import Shape
 from cdcctl.warehouse.base import Delivery
-from cdcctl.warehouse.duckdb.database import COPY_PREFIX, Connection
+from cdcctl.warehouse.duckdb.database import COPY_PREFIX, FORMAT, Connection
 from cdcctl.warehouse.duckdb.decoding import Decoder
 from cdcctl.warehouse.duckdb.table import Diverged, Table
 
@@ -22,6 +22,7 @@ from cdcctl.warehouse.duckdb.table import Diverged, Table
 class Layout(Value):
     """The table that a topic's records are going into."""
 
+    format: int = 1
     shape: Shape | None = None
     copying: bool = False
     widened: list[int] = []
@@ -73,6 +74,12 @@ class TableReader(Reader):
                 start = place + 1
         self._read_changes(messages[start:])
 
+    def migrate(self) -> None:
+        if shape := self.layout.shape:
+            table = self._table(shape)
+            table.convert_text()
+            self._lay_out(shape, table, copying=self.layout.copying)
+
     def _marker(self, message: Message) -> Marker | None:
         try:
             marker = Marker.model_validate_json(header(message, MARKER_HEADER) or b"")
@@ -89,7 +96,7 @@ class TableReader(Reader):
         if (shape.generation, marker.serial) <= (self.delivery.generation, self.delivery.serial):
             return
         if marker.type == "begin":
-            self.layout = Layout(shape=shape, copying=True)
+            self.layout = Layout(format=FORMAT, shape=shape, copying=True)
             self.delivery = self.delivery.but(generation=shape.generation, serial=marker.serial, fault=None, widened=[])
             self._table(shape).create()
         elif self.delivery.fault is None:
@@ -108,7 +115,9 @@ class TableReader(Reader):
             self._lay_out(shape, table, copying=self.layout.copying and marker.type == "alter")
 
     def _lay_out(self, shape: Shape, table: Table, *, copying: bool) -> None:
-        self.layout = Layout(shape=shape, copying=copying, widened=sorted(table.widened), scales=table.scales)
+        self.layout = Layout(
+            format=FORMAT, shape=shape, copying=copying, widened=sorted(table.widened), scales=table.scales
+        )
         names = [column.name for column in shape.columns if column.number in table.widened]
         self.delivery = self.delivery.but(widened=names)
 

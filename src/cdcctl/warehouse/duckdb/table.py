@@ -214,6 +214,12 @@ class Table:
             if new[number].target != column.target:
                 self._connection.execute(f"ALTER TABLE {self._name} RENAME {name} TO {quote(new[number].target)}")
 
+    def convert_text(self) -> None:
+        """For a table of format 1, which held these as Postgres's text."""
+        for column in self._columns:
+            if column.type.compared_as:
+                self._change_type(column.but(type=TEXT), column)
+
     def _change_type(self, old: Column, new: Column) -> None:
         stored = types.render(quote(old.target), self._type(old))
         if _has_own_scale(new):

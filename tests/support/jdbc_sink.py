@@ -1,0 +1,65 @@
+"""Debezium's JDBC sink, in a Connect worker of its own, with Confluent's Avro converter."""
+
+import shutil
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from cdcctl.clients.connect import Connect
+from cdcctl.runtime import ports, programs
+from cdcctl.runtime.downloads import Packages, build_once
+from cdcctl.runtime.progress import Progress
+from cdcctl.runtime.templates import java_properties
+from cdcctl.settings import Settings
+from tests.support.command import eventually
+from tests.support.postgres import free_port
+from tests.support.snowflake.sink import avro_converter
+
+_SINK = "io.debezium:debezium-connector-jdbc:3.6.0.Final:plugin:tar.gz"
+
+
+def sink_plugin(packages: Packages) -> Path:
+    def fill(folder: Path) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            shutil.unpack_archive(packages.from_maven(_SINK, Path(scratch), lambda _: None), folder)
+
+    return build_once(packages.cache / "tests" / "jdbc-sink", fill)
+
+
+@contextmanager
+def worker(pipeline, folder):
+    packages, port = Packages(Settings()), free_port()
+    converters = {
+        f"{part}.converter{key}": value
+        for part in ("key", "value")
+        for key, value in (
+            ("", "io.confluent.connect.avro.AvroConverter"),
+            (".schema.registry.url", pipeline.registry.url),
+        )
+    }
+    settings = {
+        "bootstrap.servers": pipeline.url("kafka").removeprefix("kafka://"),
+        "listeners": f"http://127.0.0.1:{port}",
+        "offset.storage.file.filename": "offsets",
+        "plugin.path": str(sink_plugin(packages)),
+        "plugin.discovery": "service_load",
+        "consumer.isolation.level": "read_committed",
+        "consumer.enable.metrics.push": "false",
+    }
+    (folder / "worker.properties").write_text(java_properties(settings | converters))
+    jars = f"{packages.fetch('kafka', Progress())}/*:{avro_converter()}/*"
+    command = [
+        programs.java_home(Settings(), Progress()) / "bin/java",
+        "-Xmx512m",
+        "-XX:TieredStopAtLevel=1",
+        "-cp",
+        jars,
+    ]
+    main = ["org.apache.kafka.connect.cli.ConnectStandalone", "worker.properties"]
+    with subprocess.Popen([*command, *main], cwd=folder) as process:
+        try:
+            eventually(lambda: not ports.is_free(port))
+            yield Connect("connect", f"http://127.0.0.1:{port}", timeout=90)
+        finally:
+            process.kill()
