@@ -3,11 +3,12 @@
 import shutil
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cdcctl.clients.connect import Connect
-from cdcctl.runtime import ports, programs
+from cdcctl.errors import CdcctlError
+from cdcctl.runtime import programs
 from cdcctl.runtime.downloads import Packages, build_once
 from cdcctl.runtime.progress import Progress
 from cdcctl.runtime.templates import java_properties
@@ -25,6 +26,11 @@ def sink_plugin(packages: Packages) -> Path:
             shutil.unpack_archive(packages.from_maven(_SINK, Path(scratch), lambda _: None), folder)
 
     return build_once(packages.cache / "tests" / "jdbc-sink", fill)
+
+
+def _answers(connect):
+    with suppress(CdcctlError):
+        return connect.get("/health")
 
 
 @contextmanager
@@ -59,7 +65,8 @@ def worker(pipeline, folder):
     main = ["org.apache.kafka.connect.cli.ConnectStandalone", "worker.properties"]
     with subprocess.Popen([*command, *main], cwd=folder) as process:
         try:
-            eventually(lambda: not ports.is_free(port))
-            yield Connect("connect", f"http://127.0.0.1:{port}", timeout=90)
+            connect = Connect("connect", f"http://127.0.0.1:{port}", timeout=90)
+            eventually(lambda: _answers(connect))
+            yield connect
         finally:
             process.kill()

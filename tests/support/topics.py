@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from cdcctl.domain import envelope, shapes
 from cdcctl.domain.catalog import SourceColumn, SourcePart, SourceTable
-from cdcctl.domain.commands import MARKER_HEADER, Marker
+from cdcctl.domain.commands import MARKER_HEADER, MARKER_PREFIX, Marker
 from cdcctl.domain.types import ColumnType
 from cdcctl.warehouse.duckdb import database
 from cdcctl.warehouse.duckdb.loading import Loading
@@ -65,7 +65,8 @@ class Topic:
 
     def mark(self, kind):
         self.serial += 1
-        self.add(None, Marker(type=kind, serial=self.serial, shape=self.shape).model_dump_json().encode())
+        marker = Marker(type=kind, serial=self.serial, shape=self.shape)
+        self.add(None, MARKER_PREFIX + marker.model_dump_json().encode())
 
     def change(self, op, before=None, after=None):
         self.serial += 1

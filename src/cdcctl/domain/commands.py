@@ -1,13 +1,15 @@
 """What the keeper tells the connector through the source's log, and what comes back."""
 
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, Self
 
 from cdcctl.domain.model import Value
 from cdcctl.domain.shapes import Shape, keyed_hash
 
 MESSAGE_PREFIX = "cdcctl"
 MARKER_HEADER = "cdcctl.marker"
+# Before a marker's JSON, from format 2. Connect would parse bare JSON into a map, which sinks cannot handle.
+MARKER_PREFIX = b"json:"
 MAX_CHANGE_BYTES = 64 << 20
 MAX_RECORD_BYTES = MAX_CHANGE_BYTES + (1 << 20)
 
@@ -76,3 +78,7 @@ class Marker(Value):
     type: Literal["begin", "end", "alter"]
     serial: int
     shape: Shape
+
+    @classmethod
+    def of_header(cls, header: bytes) -> Self:
+        return cls.model_validate_json(header.removeprefix(MARKER_PREFIX))

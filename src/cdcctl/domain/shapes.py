@@ -70,7 +70,7 @@ class Place(Value):
 
 class Shape(Place):
     # Of the topic: its markers, and the records that follow them.
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     version: int
     generation: int
     oid: int

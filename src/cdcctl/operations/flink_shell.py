@@ -52,7 +52,7 @@ def _holds_its_copy(pipeline: Pipeline, shape: Shape) -> bool:
     for message in pipeline.kafka.read(shape.topic):
         with suppress(ValidationError, envelope.Unreadable, KeyError):
             if text := header(message, MARKER_HEADER):
-                marker = Marker.model_validate_json(text)
+                marker = Marker.of_header(text)
                 return marker.type == "begin" or marker.shape.generation < shape.generation
             value = message.value() or b""
             if schema := pipeline.registry.schema(envelope.schema_id(value)):

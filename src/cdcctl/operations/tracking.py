@@ -166,7 +166,7 @@ class Tracking:
     def _arrived(self, entry: Entry, barrier: Barrier) -> bool:
         assert barrier.reply is not None
         progress, delivery = barrier.reply.tables[entry.place.id], self.deliveries.get(entry.place.topic)
-        if progress.phase.ended:
+        if progress.phase.ended or progress.serial == 0:
             return True
         if delivery is None or delivery.topic_id != entry.topic_id:
             return False

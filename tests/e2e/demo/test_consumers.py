@@ -15,12 +15,19 @@ CHANGES = """
     DELETE FROM parcels WHERE id = 3; INSERT INTO parcels VALUES (6, 'new', 1.5)"""
 ADDED_COLUMN = """
     ALTER TABLE parcels ADD zone int; INSERT INTO parcels (id, zone) VALUES (7, 70); DELETE FROM parcels WHERE id = 4"""
+WITHOUT_TOMBSTONES = {
+    "transforms": "drop",
+    "transforms.drop.type": "org.apache.kafka.connect.transforms.Filter",
+    "transforms.drop.predicate": "tombstone",
+    "predicates": "tombstone",
+    "predicates.tombstone.type": "org.apache.kafka.connect.transforms.predicates.RecordIsTombstone",
+}
 TOTALS = """
     CREATE TABLE parcel_changes (id INT, label STRING, weight STRING, zone INT {key}) WITH (
         'connector' = 'kafka', 'topic' = '{topic}', 'properties.bootstrap.servers' = '${{kafka}}',
         'scan.startup.mode' = 'earliest-offset',
         'format' = 'debezium-avro-confluent', 'debezium-avro-confluent.url' = '${{registry}}');
-    CREATE TABLE totals (one INT, n BIGINT, labels BIGINT, zones INT, PRIMARY KEY (one) NOT ENFORCED) WITH (
+    CREATE TABLE totals (id INT, n BIGINT, labels BIGINT, zones INT, PRIMARY KEY (id) NOT ENFORCED) WITH (
         'connector' = 'upsert-kafka', 'topic' = 'parcel-totals', 'properties.bootstrap.servers' = '${{kafka}}',
         'key.format' = 'json', 'value.format' = 'json');
     INSERT INTO totals SELECT 1, count(*), count(label), sum(zone) FROM parcel_changes"""
@@ -61,7 +68,7 @@ def test_debeziums_jdbc_sink(demo, parcels, tmp_path):
         "typed": stock | {"connection.url": f"{url}?stringtype=unspecified", "truncate.enabled": "true"},
     }
 
-    def arrives(columns, *names):
+    def arrives(columns, *names, of=parcels.table):
         def there(name):
             assert not (status := worker.statuses()[name]).failed, status.cause
             try:
@@ -69,7 +76,7 @@ def test_debeziums_jdbc_sink(demo, parcels, tmp_path):
             except (psycopg.errors.UndefinedTable, psycopg.errors.UndefinedColumn):
                 return False
 
-        expected = demo.sql(f"SELECT {columns} FROM {parcels.table} ORDER BY id")
+        expected = demo.sql(f"SELECT {columns} FROM {of} ORDER BY id")
         eventually(lambda: all(map(there, names)))
 
     with (
@@ -93,6 +100,12 @@ def test_debeziums_jdbc_sink(demo, parcels, tmp_path):
         target.execute("INSERT INTO typed VALUES (99)")
         demo.run("table", "resync", parcels.table)
         arrives("id", "typed")
+
+        parcels("CREATE TABLE empty (id int PRIMARY KEY)")
+        parcels("INSERT INTO empty VALUES (1)")
+        topic = parcels.topic.replace("parcels", "empty")
+        worker.apply("empty", stock | WITHOUT_TOMBSTONES | {"topics": topic, "collection.name.format": "empty"})
+        arrives("id", "empty", of=parcels.table.replace("parcels", "empty"))
     demo.sql("DROP DATABASE target WITH (FORCE)")
 
 
@@ -115,10 +128,10 @@ def flink_job(demo):
 @pytest.mark.usefixtures("flink_job")
 def test_flinks_debezium_format(demo, parcels):
     submit(demo, parcels)
-    eventually(lambda: totals(demo) == b'{"one":1,"n":5,"labels":5,"zones":null}')
+    eventually(lambda: totals(demo) == b'{"id":1,"n":5,"labels":5,"zones":null}')
     parcels(CHANGES)
     parcels(ADDED_COLUMN)
-    eventually(lambda: totals(demo) == b'{"one":1,"n":5,"labels":3,"zones":70}')
+    eventually(lambda: totals(demo) == b'{"id":1,"n":5,"labels":3,"zones":70}')
 
 
 @pytest.mark.usefixtures("flink_job")
@@ -130,10 +143,10 @@ def test_without_truncate_events_flink_gets_past_a_new_copy_and_a_truncate(demo,
         )
         demo.run("table", "resync", parcels.table)
         parcels(ADDED_COLUMN)
-        eventually(lambda: totals(demo) == b'{"one":1,"n":5,"labels":4,"zones":70}')
+        eventually(lambda: totals(demo) == b'{"id":1,"n":5,"labels":4,"zones":70}')
         parcels("TRUNCATE parcels; INSERT INTO parcels (id, zone) VALUES (8, 1)")
         assert demo.rows(f"SELECT id FROM {parcels.table}") == [[8]]
         # As under stock Debezium, the consumer keeps the truncated rows.
-        eventually(lambda: totals(demo) == b'{"one":1,"n":6,"labels":4,"zones":71}')
+        eventually(lambda: totals(demo) == b'{"id":1,"n":6,"labels":4,"zones":71}')
     finally:
         demo.run("up", CDCCTL_TRUNCATE_EVENTS="")

@@ -191,7 +191,6 @@ def test_any_debezium_consumer_reads_the_topic_right(own, source, schema):
         value = decode(message.value(), SerializationContext(topic, MessageField.VALUE))
         seen.append((key, value and value["op"], value and value["after"]))
     assert seen == [
-        ({"id": None}, None, None),
         ({"id": 1}, "r", {"id": 1, "v": "x"}),
         ({"id": 2}, "r", {"id": 2, "v": "x"}),
         ({"id": None}, None, None),

@@ -69,9 +69,9 @@ class TableReader(Reader):
                 self._read_changes(messages[start:place])
                 self.batch.commit()
                 self._obey(marker)
-                self.passed(messages[place])
+                # The record may be a row too. If it is read again, its marker counts once all the same.
                 self.batch.commit()
-                start = place + 1
+                start = place
         self._read_changes(messages[start:])
 
     def migrate(self) -> None:
@@ -82,7 +82,7 @@ class TableReader(Reader):
 
     def _marker(self, message: Message) -> Marker | None:
         try:
-            marker = Marker.model_validate_json(header(message, MARKER_HEADER) or b"")
+            marker = Marker.of_header(header(message, MARKER_HEADER) or b"")
         except ValidationError:
             return None
         return marker if marker.shape.topic == self.topic else None

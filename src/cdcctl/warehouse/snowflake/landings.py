@@ -14,7 +14,7 @@ class Generation(BaseModel):
     raw: str
     # The first marker, and each later one that changed the columns' fields.
     markers: list[Marker]
-    # The offsets of its first marker, and of the last that was read. A view stands still at any later marker.
+    # The offset before its first marker, and that of the last that was read. A view stands still at any later one.
     start: int
     last_marker: int
     # Where records went missing.

@@ -89,30 +89,35 @@ class _TableReading:
             if marked is not None:
                 self._take_changes(changes)
                 changes = []
-                self._take_marker(marked, offset(message))
+                if self._take_marker(marked, message) and message.value() is not None:
+                    changes.append(message)
             elif message.value() is not None:
                 changes.append(message)
         self._take_changes(changes)
         return self._unreadable
 
-    def _take_marker(self, text: bytes, at: int) -> None:
-        landing, generation, marker = self._landing, self._generation, None
+    def _take_marker(self, text: bytes, message: Message) -> bool:
+        """Returns whether it begins a copy. Its record may then be the copy's first row."""
+        landing, generation, marker, at = self._landing, self._generation, None, offset(message)
         with suppress(ValidationError):
-            marker = Marker.model_validate_json(text)
+            marker = Marker.of_header(text)
         reached = landing.delivery.generation, landing.delivery.serial
         if marker is None or marker.shape.topic != landing.topic or (marker.shape.generation, marker.serial) <= reached:
             if generation:
                 generation.last_marker = at
                 _ignore(generation.ignored, [at])
         elif marker.type == "begin":
-            landing.copying = Generation(raw=landing.raw, markers=[marker], start=at, last_marker=at)
+            # As if the marker had an offset of its own, since each serial is taken to have one.
+            landing.copying = Generation(raw=landing.raw, markers=[marker], start=at - 1, last_marker=at)
             landing.delivery = landing.delivery.but(
                 generation=marker.shape.generation, serial=marker.serial, fault=None, halt=None, widened=[]
             )
+            return True
         elif generation and (marker.shape.generation, marker.serial - 1) == reached:
             self._follow(generation, marker, at)
         else:
             self._break(at)
+        return False
 
     def _follow(self, generation: Generation, marker: Marker, at: int) -> None:
         landing, former = self._landing, generation.markers[-1]

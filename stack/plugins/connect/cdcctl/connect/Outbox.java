@@ -12,6 +12,8 @@ import org.apache.kafka.connect.source.SourceRecord;
 /** The records of one poll. They get their offsets at its end, when the state to save is known. */
 final class Outbox {
     private static final String MARKER_HEADER = "cdcctl.marker";
+    // cdcctl.domain.commands says why.
+    private static final String MARKER_PREFIX = "json:";
     private static final long FULL_BYTES = 32L << 20;
     private static final int FULL_RECORDS = 50_000;
 
@@ -39,7 +41,7 @@ final class Outbox {
         for (Letter letter : letters) {
             ConnectHeaders headers = new ConnectHeaders();
             if (letter.marker() != null) {
-                headers.addBytes(MARKER_HEADER, letter.marker().getBytes(UTF_8));
+                headers.addBytes(MARKER_HEADER, (MARKER_PREFIX + letter.marker()).getBytes(UTF_8));
             }
             records.add(record(checkpointOfTable.apply(letter.table()), letter.topic(), letter.key(), letter.value(), headers));
         }

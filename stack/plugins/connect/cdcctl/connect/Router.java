@@ -191,7 +191,8 @@ final class Router implements AutoCloseable {
             if (table != null) {
                 table.close();
             }
-            tables.put(shape.id(), TableStream.copying(shape, newestLsn, options, source, outbox));
+            boolean first = table == null ? shape.generation() == 1 : table.progress().serial() == 0;
+            tables.put(shape.id(), TableStream.copying(shape, first, newestLsn, options, source, outbox));
             unsaved.add(checkpoints.index(tables.keySet()));
             reshaped(shape);
         } else if (table != null) {
@@ -205,7 +206,7 @@ final class Router implements AutoCloseable {
             table.alter(shape, command, newestLsn);
             reshaped(shape);
         } else if (command.type().equals("settle")) {
-            table.settle(command.token(), newestLsn);
+            table.settle(command.token());
         } else if (command.type().equals("repair") && shape.version() == table.shape().version()) {
             table.repair(command.keys(), newestLsn);
         } else if (command.type().equals("stop")) {

@@ -46,10 +46,13 @@ final class TableStream implements AutoCloseable {
         this.outbox = outbox;
     }
 
-    static TableStream copying(Shape shape, long lsn, Options options, Source source, Outbox outbox) {
+    /** `first` is whether nothing has been written for the table yet. */
+    static TableStream copying(Shape shape, boolean first, long lsn, Options options, Source source, Outbox outbox) {
         TableStream table = new TableStream(options, source, outbox);
         table.take(shape, 0);
-        table.writer.mark("begin", lsn);
+        if (!first) {
+            table.writer.beginAgain(lsn);
+        }
         List<Long> parts = shape.parts().stream().map(Shape.Part::oid).toList();
         table.copy = new Copy(shape, source, new Progress.Cursor(true, parts, null));
         return table;
@@ -178,7 +181,10 @@ final class TableStream implements AutoCloseable {
         }
         take(next, writer.serial());
         if (ended == null) {
-            writer.mark("alter", lsn);
+            // A marker that is yet to be written will have the new shape.
+            if (writer.serial() > 0) {
+                writer.mark("alter");
+            }
             if (!command.fill().isEmpty()) {
                 copy = new Copy(next, source, new Progress.Cursor(false, command.fill(), null));
             }
@@ -238,14 +244,14 @@ final class TableStream implements AutoCloseable {
         return wantsToRead() && (queue.isEmpty() || !shape.copiedByRanges());
     }
 
-    void settle(String token, long lsn) throws SQLException {
+    void settle(String token) throws SQLException {
         if (copy == null || !copy.token.equals(token)) {
             return;
         }
         flush();
         if (copy != null) {
             if (copy.whole) {
-                writer.mark("end", lsn);
+                writer.mark("end");
             }
             copy = null;
             awaitsToken = false;

@@ -25,15 +25,26 @@ final class TopicWriter {
         return serial;
     }
 
-    /** To other consumers, a copy that replaces another starts with a truncate. Other markers are tombstones. */
-    void mark(String type, long lsn) {
-        serial++;
-        String marker = Json.write(Map.of("type", type, "serial", serial, "shape", new RawValue(shape.json())));
-        if (type.equals("begin") && shape.generation() > 1 && options.truncateEvents()) {
+    /** To other consumers, a copy that replaces another starts with a truncate. */
+    void beginAgain(long lsn) {
+        if (options.truncateEvents()) {
+            String marker = nextMarker("begin");
             outbox.add(shape, null, envelopes.value(new Change('t', null, null, Change.Origin.now(lsn)), serial), marker);
         } else {
-            outbox.add(shape, envelopes.markerKey(), null, marker);
+            outbox.add(shape, envelopes.markerKey(), null, nextMarker("begin"));
         }
+    }
+
+    /** To other consumers, a tombstone. */
+    void mark(String type) {
+        if (serial == 0) {
+            outbox.add(shape, envelopes.markerKey(), null, nextMarker("begin"));
+        }
+        outbox.add(shape, envelopes.markerKey(), null, nextMarker(type));
+    }
+
+    private String nextMarker(String type) {
+        return Json.write(Map.of("type", type, "serial", ++serial, "shape", new RawValue(shape.json())));
     }
 
     void write(Change change) {
@@ -59,13 +70,15 @@ final class TopicWriter {
     }
 
     private void send(Change change) {
-        byte[] value = envelopes.value(change, serial + 1);
+        byte[] value = envelopes.value(change, serial == 0 ? 2 : serial + 1);
         if (value.length > options.maxChangeBytes()) {
             throw TableFault.tooLarge(options.maxChangeBytes());
         }
         byte[] recordKey = envelopes.key(change.op() == 'd' ? change.before() : change.after());
+        // A topic's first marker goes on its first row, from which a sink can make its table.
+        String marker = serial == 0 ? nextMarker("begin") : null;
         serial++;
-        outbox.add(shape, recordKey, value, null);
+        outbox.add(shape, recordKey, value, marker);
         if (change.op() == 'd' && recordKey != null) {
             outbox.add(shape, recordKey, null, null);
         }

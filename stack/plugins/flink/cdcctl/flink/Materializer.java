@@ -1,5 +1,7 @@
 package cdcctl.flink;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -106,7 +108,9 @@ final class Materializer extends KeyedProcessFunction<Boolean, Tuple2<byte[], by
         JsonNode marker = marker(record.f0);
         if (marker != null) {
             obey(marker, out);
-        } else if (at.shape != null) {
+        }
+        // A topic's first marker is on its first row.
+        if (at.shape != null) {
             Envelope change = Envelope.read(record.f1, at.shape.get("value_schema_id").asInt(), wires);
             if (change != null && isNext(change.generation(), change.serial())) {
                 apply(change, at.copying ? next : visible, at.copying ? null : out);
@@ -116,7 +120,9 @@ final class Materializer extends KeyedProcessFunction<Boolean, Tuple2<byte[], by
 
     private JsonNode marker(byte[] header) {
         try {
-            JsonNode marker = header.length == 0 ? null : JSON.readTree(header);
+            JsonNode marker = header.length == 0
+                    ? null
+                    : JSON.readTree(new String(header, UTF_8).replaceFirst("^json:", ""));
             return marker != null && marker.path("shape").path("topic").asText().equals(topic) ? marker : null;
         } catch (IOException notOurs) {
             return null;
