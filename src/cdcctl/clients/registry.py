@@ -20,11 +20,12 @@ class SchemaVersion:
 
 
 class Registry(HttpService):
-    def register(self, subject: str, schema: dict[str, Any]) -> int:
-        """A change in the source is a fact, so the subject is told to refuse none."""
+    def register(self, subject: str, *schemas: dict[str, Any]) -> list[int]:
+        """Returns their ids. A change in the source is a fact, so the subject is told to refuse none."""
         name = quote(subject, safe="")
         self.request("PUT", f"/config/{name}", json={"compatibility": "NONE"})
-        return int(self.request("POST", f"/subjects/{name}/versions", json={"schema": json.dumps(schema)}).json()["id"])
+        path = f"/subjects/{name}/versions"
+        return [int(self.request("POST", path, json={"schema": json.dumps(schema)}).json()["id"]) for schema in schemas]
 
     def subjects(self, *, deleted: bool = False) -> list[str]:
         """Those within the scope."""

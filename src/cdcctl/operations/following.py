@@ -14,18 +14,18 @@ from cdcctl.domain import drift, envelope, shapes
 from cdcctl.domain.catalog import SourceTable
 from cdcctl.domain.commands import Command
 from cdcctl.domain.ledger import Entry, Ledger
-from cdcctl.domain.names import subject
 from cdcctl.domain.selection import Treatment
 from cdcctl.domain.shapes import Shape
 from cdcctl.operations import publishing, stream_gaps
 from cdcctl.operations.pipeline import Pipeline
+from cdcctl.operations.schema_registration import SchemaRegistration
 
 log = logging.getLogger(__name__)
 _HEALING_INTERVAL = 3600
 _MOST_ATTEMPTS = 8
 # Copies begin in turns, so that a round among hundreds of new tables is as short as any, for those that are live.
-_NEW_TABLES_A_TURN = 25
-_TURN_SECONDS = 1
+_COPIES_A_TURN = 25
+_TURN_SECONDS = 0.3
 _WAITS_ITS_TURN = "it waits its turn"
 _CANNOT_LOCK = (psycopg.errors.LockNotAvailable, psycopg.errors.UndefinedTable, psycopg.errors.InvalidSchemaName)
 
@@ -46,8 +46,10 @@ class Following:
         self._pipeline = pipeline
         self._ledger = ledger
         self._catalog = catalog.Catalog()
+        self._schemas = SchemaRegistration(pipeline.registry)
         self._writers: dict[int, tuple[dict[int, str], set[tuple[int, str]]]] = {}
         self._treatments: dict[int, tuple[SourceTable, dict[int, Treatment]]] = {}
+        self._tried_at: dict[int, float] = {}
         self.sizes: dict[int, catalog.Size] = {}
 
     def survey(self, connection: Connection) -> tuple[Outcome, list[tuple[Entry, SourceTable]]]:
@@ -68,7 +70,7 @@ class Following:
                 self._leave(
                     entry, "dropped" if gone else "removed", "It is no longer in the source." if gone else None, outcome
                 )
-        followed, undecided, new_tables = [], [], 0
+        followed, undecided, room = [], [], _COPIES_A_TURN - len(self._schemas.unfinished)
         for name in found.wanted:
             table, known = found.tables.get(name), entries.get(name)
             if table is None and name not in found.obstacles:
@@ -83,8 +85,8 @@ class Following:
                 self._leave(entry, "stopped", why, outcome)
                 continue
             entry.status, entry.reason = "followed", None
-            new_tables += entry.topic_id is None
-            if entry.topic_id is None and new_tables > _NEW_TABLES_A_TURN:
+            room -= entry.topic_id is None
+            if entry.topic_id is None and room < 0:
                 outcome.pending[entry.place.id] = _WAITS_ITS_TURN
                 undecided += publishing.part_oids([table])
             else:
@@ -139,11 +141,11 @@ class Following:
             ):
                 entry.heal("its publication was altered")
             entry.due = entry.due or self._why_copy_again(entry, table, via_root=via_root)
-        turn_ends = time.monotonic() + _TURN_SECONDS
+        turn = self._take_turn(followed)
         for entry, table in followed:
             if entry.due is None and entry.seen == table:
                 continue
-            if entry.due and time.monotonic() > turn_ends:
+            if entry.due and entry.place.id not in turn:
                 outcome.pending[entry.place.id] = _WAITS_ITS_TURN
                 continue
             memberships = {part.oid: published[part.oid] for part in table.parts if part.oid in published}
@@ -155,8 +157,21 @@ class Following:
                 waits_for = "it is locked"
             if waits_for:
                 outcome.pending[entry.place.id] = waits_for
+                if waits_for != _WAITS_ITS_TURN:
+                    self._tried_at[entry.place.id] = time.monotonic()
             else:
                 entry.seen, entry.memberships = table, memberships
+
+    def _take_turn(self, followed: list[tuple[Entry, SourceTable]]) -> set[int]:
+        """Chooses the copies to begin, and starts on their schemas. One that could not begin goes to the back."""
+        due = sorted(
+            (pair for pair in followed if pair[0].due), key=lambda pair: self._tried_at.get(pair[0].place.id, 0)
+        )
+        for entry, table in due[:_COPIES_A_TURN]:
+            self._schemas.begin(self._next_shape(entry, table, generations=1))
+        if due:
+            self._schemas.wait(_TURN_SECONDS)
+        return {entry.place.id for entry, _ in due[:_COPIES_A_TURN]}
 
     def _command(
         self, connection: Connection, entry: Entry, table: SourceTable, outcome: Outcome, described_before: int | None
@@ -223,6 +238,8 @@ class Following:
         return None
 
     def _copy(self, connection: Connection, entry: Entry, table: SourceTable, outcome: Outcome) -> str | None:
+        if (shape := self._schemas.take(self._next_shape(entry, table, generations=1))) is None:
+            return _WAITS_ITS_TURN
         self.sizes[entry.place.id] = size = catalog.size(connection, table)
         if held_back := self._over_budget(entry, size):
             entry.halt = (
@@ -230,7 +247,6 @@ class Following:
             )
             self._leave(entry, "stopped", entry.halt, outcome)
             return entry.halt
-        shape = self._registered(self._next_shape(entry, table, generations=1))
         log.info("Copying %s, since %s", table.label, entry.due)
         outcome.commands.append(Command(type="copy", table=shape.id, shape=shape))
         entry.prepare_command()
@@ -256,7 +272,7 @@ class Following:
         unversioned: set[str] = {"version", "key_schema_id", "marker_key_schema_id", "value_schema_id"}
         if truncated_in is None and shape.model_dump(exclude=unversioned) == former.model_dump(exclude=unversioned):
             return
-        shape, known = self._registered(shape), {part.oid for part in former.parts}
+        shape, known = self._schemas.register(shape), {part.oid for part in former.parts}
         command = Command(
             type="alter",
             table=shape.id,
@@ -282,13 +298,3 @@ class Following:
         shape = shape.but(schema_version=entry.shape.schema_version)
         same = envelope.value_schema(shape) == envelope.value_schema(entry.shape)
         return shape if same else shape.but(schema_version=shape.schema_version + 1)
-
-    def _registered(self, shape: Shape) -> Shape:
-        register = self._pipeline.registry.register
-        shape = shape.but(value_schema_id=register(subject(shape.topic), envelope.value_schema(shape)))
-        if not shape.key:
-            return shape
-        # In this order, so that the rows' key is the subject's latest version.
-        for_markers = register(subject(shape.topic, "key"), envelope.marker_key_schema(shape))
-        for_rows = register(subject(shape.topic, "key"), envelope.key_schema(shape))
-        return shape.but(marker_key_schema_id=for_markers, key_schema_id=for_rows)
