@@ -21,6 +21,7 @@ _SHORT_LIVED = {"retention.ms": "3600000", "segment.ms": "600000"}
 _OFFSETS = {"cleanup.policy": "compact", "segment.bytes": str(50 << 20)}
 _FIRST_STALL_SECONDS = 25
 _MOST_RESTART_PAUSE = 20
+_UNSENDABLE = "Postgres cannot send a change"
 
 
 def give_up_slot(ledger: Ledger, why: str, *, fault: bool) -> None:
@@ -165,6 +166,11 @@ class Capture:
         elif status.state in ("STOPPED", "PAUSED"):
             connect.resume(name)
             self._moved()
+        elif status.failed and _UNSENDABLE in (status.cause or ""):
+            # Nothing says which table it is, and the slot cannot get past it. The table's own copy then stops it.
+            log.warning("Starting from a new slot: %s", status.cause)
+            give_up_slot(self._ledger, "the source could not send a change", fault=True)
+            raise Unhealthy(f"{status.cause}.", "The tables are copied again, from a new slot.")
         elif status.failed:
             if time.monotonic() >= self._restart_after:
                 log.warning("Restarting the connector, which failed: %s", status.cause)

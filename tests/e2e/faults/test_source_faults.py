@@ -115,6 +115,17 @@ def test_a_large_table_is_not_healed_unasked(trial, source):
     trial.ends_exact(new_copies=[1, 0])
 
 
+@pytest.mark.slow
+def test_a_change_that_postgres_cannot_send_stops_its_table_only(trial, source):
+    source.sql("CREATE TABLE huge (id int PRIMARY KEY, body bytea); ALTER TABLE huge OWNER TO reader")
+    trial.cdcctl.wait()
+    source.sql("INSERT INTO huge VALUES (1, convert_to(repeat('x', 600000000), 'UTF8'))")
+    trial.write()
+    assert list(trial.cdcctl.wait().stopped) == ["public.huge"]
+    source.sql("DROP TABLE huge")
+    trial.ends_exact(new_copies=[1, 1])
+
+
 def test_an_invalidated_slot(trial, source):
     lose_changes(
         trial,

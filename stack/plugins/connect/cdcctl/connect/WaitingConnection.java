@@ -11,10 +11,14 @@ import java.sql.Connection;
 import java.sql.SQLException;
 import java.sql.Statement;
 import java.util.Optional;
+import java.util.Set;
 import java.util.concurrent.ExecutorService;
+import org.apache.kafka.connect.errors.ConnectException;
 import org.postgresql.core.BaseConnection;
 import org.postgresql.core.PGStream;
 import org.postgresql.core.QueryExecutorBase;
+import org.postgresql.util.PSQLException;
+import org.postgresql.util.ServerErrorMessage;
 
 /** Debezium's replication connection, whose reader sleeps until bytes arrive instead of asking 200 times a second. */
 record WaitingConnection(PostgresReplicationConnection debezium, Options options) implements ReplicationConnection {
@@ -71,11 +75,27 @@ record WaitingConnection(PostgresReplicationConnection debezium, Options options
     private record Stream(ReplicationStream debezium, PGStream socket) implements ReplicationStream {
         @Override
         public boolean readPending(ReplicationMessageProcessor processor) throws SQLException, InterruptedException {
-            if (debezium.readPending(processor)) {
-                return true;
+            try {
+                if (debezium.readPending(processor)) {
+                    return true;
+                }
+                awaitBytes();
+                return debezium.readPending(processor);
+            } catch (PSQLException e) {
+                if (recursForEver(e.getServerErrorMessage())) {
+                    // Without its cause, for which Debezium would try again. The keeper knows these words.
+                    throw new ConnectException("Postgres cannot send a change: " + e.getServerErrorMessage().getMessage());
+                }
+                throw e;
             }
-            awaitBytes();
-            return debezium.readPending(processor);
+        }
+
+        /** As for a row whose text would pass 1 GB: an internal error, or a limit, inside pgoutput. */
+        private static boolean recursForEver(ServerErrorMessage error) {
+            return error != null
+                    && error.getWhere() != null
+                    && error.getWhere().contains("pgoutput")
+                    && Set.of("XX000", "54000").contains(error.getSQLState());
         }
 
         /** The driver's own blocking read would hold the lock that moving the slot needs. No other thread reads. */
