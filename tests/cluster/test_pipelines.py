@@ -20,7 +20,7 @@ from tests.support.exactness import assert_exact
 from tests.support.writing import writing
 
 TABLES = """
-    CREATE TABLE keyed (id bigserial PRIMARY KEY, note text);
+    CREATE TABLE keyed (id bigserial PRIMARY KEY, note text, at timestamptz DEFAULT now());
     CREATE TABLE keyless (id bigint);
     ALTER TABLE keyless REPLICA IDENTITY FULL"""
 # An upsert would hide a row that came twice, so each write goes to a keyless table too.
@@ -62,6 +62,8 @@ def other(prepared, cluster):
 def lost_and_doubled(cdcctl):
     """Rows of the source that the warehouse or the topic lacks, and that either has twice."""
     assert not cdcctl.wait(PATIENCE).stopped
+    # A time in the workers' own zone would not fit its type.
+    assert not cdcctl.table("public", "keyed").widened
     pipeline, once = cdcctl.pipeline, Counter(number for (number,) in cdcctl.sql("SELECT id FROM keyed"))
     shape = pipeline.entries(["keyless"])[0].shape
     reader = envelope.Reader(envelope.value_schema(shape))

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import duckdb
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Message
-from tenacity import Retrying, retry_if_exception_message, stop_after_delay, wait_fixed
+from tenacity import Retrying, retry_if_exception_message, retry_if_not_exception_type, stop_after_delay, wait_fixed
 
 from cdcctl.clients.kafka import is_end
 from cdcctl.daemons.common import start
@@ -31,6 +31,8 @@ _LONGEST_REST_SECONDS = 0.15
 _STUCK_SECONDS = 600
 _REFRESH_SECONDS = 0.2
 _TRIM_SECONDS = 1
+# A commit reports it as an error of the transaction.
+_NO_MEMORY = "(?is).*(out of memory|failed to (allocate|pin)|could not allocate)"
 
 
 def _dumped(by_topic: Mapping[str, Value]) -> dict[str, object]:
@@ -58,12 +60,10 @@ class Loader:
         self._counting = Counting()
         self._loading = Loading(self._connection.cursor(), self._set_aside, self._counting.add)
         self._despite_queries = Retrying(
-            retry=retry_if_exception_message(
-                match="(?is).*(out of memory|failed to (allocate|pin)|could not allocate)"
-            ),
+            retry=retry_if_not_exception_type(duckdb.FatalException) & retry_if_exception_message(match=_NO_MEMORY),
             before_sleep=lambda _: self._memory.end_queries(),
             wait=wait_fixed(0.5),
-            stop=stop_after_delay(120),
+            stop=stop_after_delay(30),
             reraise=True,
         )
         self._sources: tuple[dict[str, str], list[Output], set[str]] | None = None

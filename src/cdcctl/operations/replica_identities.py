@@ -22,6 +22,7 @@ class IdentityWatch:
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
         self._source = postgres.Reconnecting(lambda: pipeline.source_parameters, _ANSWER_SECONDS)
+        self._reset_on: postgres.Connection | None = None
         # The relations that cannot be updated now.
         self.failing: list[str] = []
 
@@ -31,7 +32,10 @@ class IdentityWatch:
             # A source that is down is reported by the rounds.
             with suppress(CdcctlError, psycopg.Error):
                 connection = self._source.connection()
-                replication.reset_publication(connection, config.publication)
+                # An upgrade to Postgres 18 makes its options harmful, and stops the rounds before they get to them.
+                if connection is not self._reset_on:
+                    replication.reset_publication(connection, config.publication)
+                    self._reset_on = connection
                 self.failing = list(publishing.unpublish_without_identity(connection, config.publication).values())
         return [_problem(name, config.publication) for name in self.failing]
 

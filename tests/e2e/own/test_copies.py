@@ -2,6 +2,8 @@
 
 import os
 import signal
+import time
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -82,11 +84,8 @@ def copying(own, source, schema, columns):
 def test_a_keyless_copy_gives_way_to_an_alter_table(own, source, schema):
     copying(own, source, schema, "id int, n int")
     # So that the copy cannot end by itself.
-    os.kill(own.pid("kafka"), signal.SIGSTOP)
-    try:
+    with frozen(own.pid("kafka")):
         source.sql(f"SET lock_timeout = '4s'; ALTER TABLE {schema}.t ADD note text")
-    finally:
-        os.kill(own.pid("kafka"), signal.SIGCONT)
     own.wait()
     assert_exact(own, schema)
 
@@ -102,6 +101,31 @@ def test_a_retype_during_a_copy_leaves_the_task_running(own, source, schema):
     own.wait()
     assert_exact(own, schema)
     assert crashes() == before
+
+
+@contextmanager
+def frozen(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+def test_a_column_that_is_filled_between_the_look_and_the_copy_is_not_missed(own, source, schema):
+    table = f"{schema}.t"
+    source.sql(f"CREATE TABLE {table} AS SELECT 1 AS id; ALTER TABLE {table} REPLICA IDENTITY FULL")
+    own.wait()
+    ((sender,),) = source.sql("SELECT active_pid FROM pg_replication_slots")
+    with ExitStack() as until_copied:
+        with frozen(sender):
+            own.run("table", "resync", table)
+            eventually(lambda: not (entry := own.pipeline.entries([table])[0]).due and not entry.before_command)
+            until_copied.enter_context(frozen(own.pid("keeper")))
+            source.sql(f"ALTER TABLE {table} ADD n int; UPDATE {table} SET n = 7")
+        time.sleep(2)
+    own.wait()
+    assert_exact(own, schema)
 
 
 def assert_exact_count(own, source, table):

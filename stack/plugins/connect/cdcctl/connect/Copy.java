@@ -5,7 +5,6 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.UUID;
-import java.util.function.BiConsumer;
 import java.util.stream.Collectors;
 
 /**
@@ -19,6 +18,12 @@ import java.util.stream.Collectors;
 final class Copy implements AutoCloseable {
     private static final long SLICE_BYTES = 16L << 20;
     private static final int FIRST_SLICE_ROWS = 1024;
+    private static final String COLUMN_COUNT =
+            "SELECT count(*) FROM pg_attribute WHERE attrelid = ?::oid AND attnum > 0 AND NOT attisdropped";
+
+    interface Sink {
+        void accept(String[] row, Change.Origin origin) throws SQLException;
+    }
 
     /** Comes back through the log after the last row was read, once the stream is as new as the rows. */
     final String token = UUID.randomUUID().toString();
@@ -72,7 +77,7 @@ final class Copy implements AutoCloseable {
     }
 
     /** `lsn` is where the stream is. Each row comes with an origin that is no later than any change after it. */
-    void readSlice(int mostRows, long lsn, BiConsumer<String[], Change.Origin> sink) throws SQLException {
+    void readSlice(int mostRows, long lsn, Sink sink) throws SQLException {
         if (read()) {
             return;
         }
@@ -83,21 +88,20 @@ final class Copy implements AutoCloseable {
         }
     }
 
-    private void readKeyRange(int limit, Change.Origin origin, BiConsumer<String[], Change.Origin> sink)
-            throws SQLException {
+    private void readKeyRange(int limit, Change.Origin origin, Sink sink) throws SQLException {
         Session shared = source.shared();
         Shape.Part part = shape.part(partsLeft.get(0));
         int[] key = shape.keyIndexes();
-        source.begin(shared, shape, List.of(part));
+        begin(shared, List.of(part));
         CopyRows range = shared.copy(select(part) + where(shared) + " ORDER BY " + shape.keyList() + " LIMIT " + limit);
         int count = 0;
         long bytes = 0;
         for (String[] row = range.next(); row != null; row = range.next()) {
+            sink.accept(row, origin);
             String[] last = row;
             after = Arrays.stream(key).mapToObj(i -> last[i]).toList();
             bytes += Change.size(row);
             count++;
-            sink.accept(row, origin);
             if (bytes > 2 * SLICE_BYTES) {
                 shared.close();
                 sliceRows = Math.max(1, count / 2);
@@ -112,6 +116,15 @@ final class Copy implements AutoCloseable {
         }
     }
 
+    /** The changes that filled a newer column may have been left to this copy, which does not read it. */
+    private Snapshot begin(Session reader, List<Shape.Part> parts) throws SQLException {
+        Snapshot begun = source.begin(reader, shape, parts);
+        if (Integer.parseInt(reader.value(COLUMN_COUNT, Long.toString(shape.oid()))) != shape.columns().size()) {
+            throw new SQLException("a column of " + shape.name() + " was added or dropped", Source.REPLACED);
+        }
+        return begun;
+    }
+
     private String where(Session shared) throws SQLException {
         if (after == null) {
             return "";
@@ -124,11 +137,11 @@ final class Copy implements AutoCloseable {
         return " WHERE (" + shape.keyList() + ") > (" + String.join(", ", literals) + ")";
     }
 
-    private void readSnapshot(int limit, long lsn, BiConsumer<String[], Change.Origin> sink) throws SQLException {
+    private void readSnapshot(int limit, long lsn, Sink sink) throws SQLException {
         if (snapshot == null) {
             close();
             session = source.open();
-            snapshot = source.begin(session, shape, partsLeft.stream().map(shape::part).toList());
+            snapshot = begin(session, partsLeft.stream().map(shape::part).toList());
             snapshotLsn = lsn;
         }
         Change.Origin origin = Change.Origin.now(snapshotLsn);

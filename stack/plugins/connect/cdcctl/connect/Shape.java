@@ -92,7 +92,7 @@ record Shape(
                 && unorderedKey == next.unorderedKey;
     }
 
-    /** The columns' numbers, as a relation of this table orders them. A stored shape may not say that of a partition. */
+    /** The columns' numbers, as a relation of this table orders them. A shape of format 1 has none for parts. */
     List<Integer> order(long relation) {
         return relation == oid
                 ? columns.stream().map(Column::number).toList()

@@ -7,7 +7,6 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
-import java.util.concurrent.CancellationException;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -143,7 +142,9 @@ final class TableStream implements AutoCloseable {
             for (int i = 0; i < key.length; i++) {
                 keyOnly[key[i]] = values.get(i);
             }
-            String[] row = shape.columns().stream().map(c -> c.excluded() ? null : Change.UNKNOWN).toArray(String[]::new);
+            String[] row = shape.columns().stream()
+                    .map(column -> column.excluded() ? null : Change.UNKNOWN)
+                    .toArray(String[]::new);
             enqueue(null, new Change('r', keyOnly, row, Change.Origin.now(lsn)));
         }
     }
@@ -224,9 +225,8 @@ final class TableStream implements AutoCloseable {
         long before = rowsCopied;
         attempt(() -> {
             copy.readSlice(mostRows, lsn, (row, origin) -> {
-                // The changes that wrote these rows are cut from the stream, and so are not checked there.
-                if (copy.holdsSnapshot() && !labels.knows(row)) {
-                    throw new CancellationException();
+                if (!labels.knows(row)) {
+                    throw new SQLException("an enum has a new label", Source.REPLACED);
                 }
                 writer.write(new Change('r', null, row, origin));
                 rowsCopied++;
@@ -271,8 +271,6 @@ final class TableStream implements AutoCloseable {
             work.run();
         } catch (SQLException e) {
             recover(e);
-        } catch (CancellationException e) {
-            end(Phase.OUTDATED, "an enum got a label as its copy began");
         } catch (TableFault e) {
             source.shared().close();
             end(Phase.FAILED, e.getMessage());
@@ -297,7 +295,7 @@ final class TableStream implements AutoCloseable {
         if (!gaveWay && !blocked && !PASSING.contains(e.getSQLState())) {
             end(Phase.FAILED, "reading it failed: " + e.getMessage().lines().findFirst().orElse(""));
         } else if (copy != null && copy.holdsSnapshot() && !copy.read()) {
-            end(Phase.INTERRUPTED, gaveWay ? "its copy gave way to someone who waited for it" : "its copy was cut short");
+            end(Phase.INTERRUPTED, gaveWay ? "its copy gave way to another session" : "its copy was cut short");
         } else if (copy != null) {
             copy.close();
         }

@@ -29,7 +29,8 @@ final class TopicWriter {
     void beginAgain(long lsn) {
         if (options.truncateEvents()) {
             String marker = nextMarker("begin");
-            outbox.add(shape, null, envelopes.value(new Change('t', null, null, Change.Origin.now(lsn)), serial), marker);
+            Change truncate = new Change('t', null, null, Change.Origin.now(lsn));
+            outbox.add(shape, null, envelopes.value(truncate, serial), marker);
         } else {
             outbox.add(shape, envelopes.markerKey(), null, nextMarker("begin"));
         }

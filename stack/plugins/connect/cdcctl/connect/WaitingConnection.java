@@ -84,7 +84,8 @@ record WaitingConnection(PostgresReplicationConnection debezium, Options options
             } catch (PSQLException e) {
                 if (recursForEver(e.getServerErrorMessage())) {
                     // Without its cause, for which Debezium would try again. The keeper knows these words.
-                    throw new ConnectException("Postgres cannot send a change: " + e.getServerErrorMessage().getMessage());
+                    String why = e.getServerErrorMessage().getMessage();
+                    throw new ConnectException("Postgres cannot send a change: " + why);
                 }
                 throw e;
             }
