@@ -32,7 +32,8 @@ A pattern is `table`, `schema.table` or, for columns, `schema.table.column`; mis
 """
 SETTINGS = """## Settings
 
-A flag wins over a `CDCCTL_*` variable, and that over `.env` in the current folder. `up` remembers what it was
+A flag wins over a `CDCCTL_*` variable, and that over `.env` in the current folder. Save that, and every other file
+that you give cdcctl, as UTF-8. `up` remembers what it was
 given, and every other command uses what it remembered, so a change takes effect at the next `up`. An empty value
 goes back to the default. Lists are separated by commas.
 

@@ -18,9 +18,10 @@ from cdcctl.domain.ledger import Ledger, SourceState
 from cdcctl.domain.report import Report
 from cdcctl.domain.selection import Override
 from cdcctl.errors import CdcctlError, UsageError
-from cdcctl.runtime.files import Document, write
+from cdcctl.runtime.files import Document, write, write_if_changed
 
-FORMAT = 1
+# Format 1 lacks some fields, which have defaults, so it is read as it is.
+FORMAT = 2
 
 
 def _token() -> str:
@@ -121,7 +122,7 @@ class Home:
                 )
             self.path.mkdir(parents=True, exist_ok=True)
             self.path.chmod(0o700)
-            write(self._stamp, json.dumps({"format": FORMAT}))
+        write_if_changed(self._stamp, json.dumps({"format": FORMAT}))
         for folder in (self.run, self.logs, self.mailbox, self.warehouse):
             folder.mkdir(exist_ok=True)
         with self.editing():

@@ -1,5 +1,6 @@
 """A pipeline that a released cdcctl made goes on under this one."""
 
+import json
 import subprocess
 
 import duckdb
@@ -37,7 +38,8 @@ def checked_out(commit, folder):
 
 
 @pytest.mark.parametrize("release", RELEASES)
-def test_it_goes_on_without_a_new_copy(release, tmp_path):
+@pytest.mark.parametrize("paused", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["running", "paused"])
+def test_it_goes_on_without_a_new_copy(release, paused, tmp_path):
     # As pip does it: the code is replaced under the running pipeline.
     installed = tmp_path / "installed"
     installed.symlink_to(checked_out(release, tmp_path / "release"))
@@ -51,7 +53,8 @@ def test_it_goes_on_without_a_new_copy(release, tmp_path):
             source.psql(f"DROP TABLE dropped; {WRITES.format(2)}")
             cdcctl.run("wait")
             job = cdcctl.pipeline.home.job_states.read().jobs["moods"].run.id
-            cdcctl.run("pause")
+            if paused:
+                cdcctl.run("pause")
             source.psql(WRITES.format(3))
 
             installed.unlink()
@@ -69,5 +72,6 @@ def test_it_goes_on_without_a_new_copy(release, tmp_path):
             assert cdcctl.rows("SELECT max(total), count(*) FILTER (code = 'ab') FROM keyed") == [["100.00", 4]]
             assert cdcctl.rows("SELECT total + 1 FROM dropped") == [["2.50"]]
             cdcctl.run("down")
+            assert json.loads((cdcctl.home / "format.json").read_text()) == {"format": 2}
             with duckdb.connect(cdcctl.home / "warehouse/cdcctl.duckdb", read_only=True) as warehouse:
                 assert warehouse.execute("FROM _cdc.format").fetchall() == [(2,)]
