@@ -11,8 +11,8 @@ from cdcctl.operations.drills.common import shop_load
 from cdcctl.runtime.programs import postgres_bin
 from cdcctl.runtime.progress import Progress
 from cdcctl.settings import Settings
-from tests.e2e.own.test_cases import CASES, schemas_of
 from tests.support import monitoring
+from tests.support.cases import CASES, schemas_of
 from tests.support.command import eventually
 from tests.support.exactness import REVENUE, assert_exact
 from tests.support.snowflake.account import LARGEST_ROW
@@ -121,7 +121,7 @@ class TestCases:
         psql = [postgres_bin(Settings(), Progress(), None) / "psql", "-qX", "-v", "ON_ERROR_STOP=1"]
         psql.append(moved.run("source", "url").stdout.strip())
         for half in (0, 1):
-            script = "\n".join(halves[half] for halves in CASES.values())
+            script = "\nRESET search_path;\n".join(halves[half] for halves in CASES.values())
             subprocess.run(psql, input=script, text=True, check=True, stdout=subprocess.DEVNULL)
             moved.wait(600)
         yield moved
