@@ -2,6 +2,8 @@ jobmanager.rpc.address: {{ site.host("flink-jobmanager") }}
 jobmanager.rpc.port: {{ ports.flink_rpc }}
 jobmanager.bind-host: {{ site.bind }}
 taskmanager.host: {{ site.host("flink-taskmanager") }}
+# Under a name of its own each time, it would leave the state of a killed run on disk for good.
+taskmanager.resource-id: cdcctl
 taskmanager.bind-host: {{ site.bind }}
 rest.address: {{ site.host("flink-jobmanager") }}
 rest.bind-address: {{ site.bind }}

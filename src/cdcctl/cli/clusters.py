@@ -1,5 +1,6 @@
 """What a pipeline on a team's own clusters needs besides."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -7,9 +8,24 @@ import typer
 
 from cdcctl.cli import options
 from cdcctl.cli.options import Json, Source, Yes, examples
+from cdcctl.errors import UsageError
 from cdcctl.ui.console import emit, say, size
 
 app = typer.Typer()
+
+
+def _passphrase(*, new: bool) -> str:
+    from cdcctl import settings
+
+    if given := settings.load().backup_passphrase:
+        return given.get_secret_value()
+    if not sys.stdin.isatty():
+        raise UsageError(
+            "A backup is encrypted, and there is no terminal on which to ask for its passphrase.",
+            "Set CDCCTL_BACKUP_PASSPHRASE, in the environment or in .env.",
+        )
+    # As a setting's value is, so that either way opens it.
+    return str(typer.prompt("The backup's passphrase", hide_input=True, confirmation_prompt=new, err=True)).strip()
 
 
 @app.command(epilog=examples("bundle for-ops"))
@@ -35,22 +51,24 @@ def bundle(
 
 @app.command(epilog=examples("backup shop.zip"))
 def backup(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="Where to write it. It holds passwords and rows.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Where to write it.")],
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    """Save the folder of a pipeline on external clusters, warehouse included, as one file."""
+    """Save the folder of a pipeline on external clusters, warehouse included, as one encrypted file."""
     from cdcctl.operations import backups
     from cdcctl.ui import progress
 
     pipeline = options.pipeline()
     if file.is_file():
         options.confirm(f"Replace {file}?", yes=yes)
+    backups.require_possible(pipeline, file)
+    passphrase = _passphrase(new=True)
     with progress.shown(log_steps=False) as shown:
-        written = backups.back_up(pipeline, file, shown)
+        written = backups.back_up(pipeline, file, passphrase, shown)
     if as_json:
         return emit({"file": file.absolute(), "bytes": written})
-    return say(f"Wrote {file}, {size(written)}. It holds the pipeline's passwords and rows.")
+    return say(f"Wrote {file}, {size(written)}. It cannot be restored without its passphrase.")
 
 
 @app.command(epilog=examples("restore shop.zip"))
@@ -62,7 +80,7 @@ def restore(
     from cdcctl.operations import backups
     from cdcctl.runtime.home import Home
 
-    pipeline = backups.restore(file, Home(settings.load().home))
+    pipeline = backups.restore(file, Home(settings.load().home), lambda: _passphrase(new=False))
     prefix, home = pipeline.settings.topic_prefix, pipeline.home.path
     if as_json:
         return emit({"home": home, "prefix": prefix})

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cdcctl.cli import options
+from cdcctl.cli import options, pages
 from cdcctl.cli.options import Json, Yes, examples
+from cdcctl.errors import Unreachable
 from cdcctl.ui.console import emit, say, show, table
 
 if TYPE_CHECKING:
@@ -142,6 +143,15 @@ def example(
         pipeline = options.running()
         job_examples.prepare(pipeline, [draft.job.name for draft in drafts])
         _submit(pipeline, drafts, as_json=as_json)
+
+
+@app.command(epilog=examples("flink page", "flink page --port 8090 --no-open"))
+def page(port: pages.Port = None, open_browser: pages.Open = True, as_json: Json = False) -> None:
+    """Serve Flink's own page, read-only, until Ctrl-C. Its address holds a token."""
+    pipeline = options.running()
+    if not pipeline.config.jobs:
+        raise Unreachable("Flink runs only while there is a job.", "Start one with `cdcctl flink submit FILE`.")
+    pages.serve(pipeline, "Flink's page", "flink/", port, open_browser=open_browser, as_json=as_json)
 
 
 @app.command(epilog=examples("flink shell", "flink shell --file try.sql"))

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from cdcctl.cli import options
+from cdcctl.cli import options, pages
 from cdcctl.cli.options import Json, Tables, Timeout, Yes, examples
 from cdcctl.ui.console import console, counted, emit, say, show, to_json, visible
 
@@ -52,27 +52,9 @@ def status(
 
 
 @app.command(epilog=examples("dashboard", "dashboard --port 8090 --no-open"))
-def dashboard(
-    port: Annotated[
-        int | None, typer.Option(metavar="N", min=1, max=65535, help="The port on 127.0.0.1; without it, a free one.")
-    ] = None,
-    open_browser: Annotated[bool, typer.Option("--open/--no-open", help="Open the page in a browser.")] = True,
-    as_json: Json = False,
-) -> None:
-    """Serve a live, read-only page of the pipeline, until Ctrl-C."""
-    from cdcctl.operations.viewing import Viewing
-    from cdcctl.ui import progress
-    from cdcctl.ui.dashboard import server
-
-    pipeline = options.pipeline()
-    with progress.shown() as shown:
-        charts = pipeline.runtime.packages.fetch("charts", shown)
-    with server.listen(port) as listener, suppress(KeyboardInterrupt):
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
-        print(to_json({"url": url}) if as_json else f"The dashboard is at {url} until Ctrl-C.", flush=True)
-        if open_browser and console().is_terminal:
-            typer.launch(url)
-        server.serve(listener, Viewing(pipeline).view, charts)
+def dashboard(port: pages.Port = None, open_browser: pages.Open = True, as_json: Json = False) -> None:
+    """Serve a live, read-only page of the pipeline, until Ctrl-C. Its address holds a token."""
+    pages.serve(options.pipeline(), "The dashboard", "", port, open_browser=open_browser, as_json=as_json)
 
 
 @app.command(epilog=examples("wait", "wait --timeout 60 --table orders", "wait --strict"))

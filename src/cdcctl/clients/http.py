@@ -6,7 +6,7 @@ from typing import Any
 
 import httpx
 
-from cdcctl.domain.clusters import HttpLogin
+from cdcctl.domain.clusters import HttpLogin, Login
 from cdcctl.errors import CdcctlError, Unreachable
 
 _SEE_LOGS = "`cdcctl status` shows the services, and `cdcctl logs {}` what this one said."
@@ -27,7 +27,7 @@ class Refused(CdcctlError):
         super().__init__(f"{service} answered {self.status}: {self.detail}", fix or _SEE_LOGS.format(service))
 
 
-def _tls(login: HttpLogin) -> ssl.SSLContext:
+def _tls(login: Login) -> ssl.SSLContext:
     context = ssl.create_default_context(cadata=login.authorities)
     if login.certificate:
         with tempfile.NamedTemporaryFile("w") as pair:  # Python loads a key from nothing but a file.
@@ -38,7 +38,7 @@ def _tls(login: HttpLogin) -> ssl.SSLContext:
 
 
 class HttpService:
-    """With a `login`, it is a team's own, perhaps at several addresses. `scope` starts the pipeline's names there."""
+    """With an HttpLogin, it is a team's, perhaps at several addresses. `scope` starts the pipeline's names there."""
 
     def __init__(
         self,
@@ -46,17 +46,15 @@ class HttpService:
         url: str,
         *,
         timeout: float = 20,
-        auth: tuple[str, str] | None = None,
-        login: HttpLogin | None = None,
+        login: Login | None = None,
         scope: str = "",
     ) -> None:
         self.name = name
         self.url = url
         self.scope = scope
-        self._login = login
-        self._urls = login.urls if login else [url]
-        if login and login.user:
-            auth = login.user, login.password or ""
+        self._login = login if isinstance(login, HttpLogin) else None
+        self._urls = self._login.urls if self._login else [url]
+        auth = (login.user, login.password or "") if login and login.user else None
         # A proxy from the environment must not see loopback traffic, and plain HTTP needs no certificates loaded.
         verify = any(url.startswith("https") for url in self._urls) and (_tls(login) if login else True)
         self.http = httpx.Client(base_url=url, timeout=timeout, auth=auth, trust_env=False, verify=verify)

@@ -21,7 +21,7 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import AclBinding, AdminClient, OffsetSpec
 from confluent_kafka.cimpl import NewTopic
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
@@ -138,6 +138,15 @@ class Kafka:
             for future in (self.admin.delete_topics(list(names), request_timeout=TIMEOUT) if names else {}).values():
                 if _code(future) != KafkaError.UNKNOWN_TOPIC_OR_PART:
                     future.result()
+
+    def let_read(self, user: str, *, except_topics: Collection[str], except_groups: Collection[str]) -> None:
+        rules = []
+        for kind, private in (("TOPIC", except_topics), ("GROUP", except_groups)):
+            rules.append(AclBinding(kind, "*", "LITERAL", f"User:{user}", "*", "READ", "ALLOW"))
+            rules += [AclBinding(kind, name, "LITERAL", f"User:{user}", "*", "ALL", "DENY") for name in private]
+        with self._explained():
+            for future in self.admin.create_acls(rules, request_timeout=TIMEOUT).values():
+                future.result()
 
     def _offsets(self, names: Collection[str], spec: Any) -> dict[str, int]:
         asked = {TopicPartition(name, 0): spec for name in names}

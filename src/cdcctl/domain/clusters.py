@@ -1,4 +1,4 @@
-"""Where a team's own clusters are, and how to log in to them. Certificates and keys are PEM text."""
+"""Logins to services, and where a team's own clusters are. Certificates and keys are PEM text."""
 
 from pydantic import Field
 
@@ -14,6 +14,10 @@ class Login(Value):
     authorities: str | None = Field(None, repr=False)
     certificate: str | None = Field(None, repr=False)
     key: str | None = Field(None, repr=False)
+
+    @property
+    def user_info(self) -> str:
+        return f"{self.user}:{self.password}"
 
 
 class HttpLogin(Login):

@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
+from cdcctl.domain.clusters import Login
 from cdcctl.domain.job_files import Definition, Script
 from cdcctl.domain.patterns import literal
 from cdcctl.domain.sql_text import Mistake, Token, Tokens, keyword_at, render
@@ -14,6 +15,7 @@ _NAME = re.compile(r"\$\$\{|\$\{([^{}]*)\}")
 # Flink leaves the values of such options out of its messages and pages.
 _HIDDEN_OPTION = re.compile(r"password|secret|token|apikey|jaas\.config|basic-auth", re.IGNORECASE)
 _MESSAGES = "debezium.message.prefix"
+_REGISTRY_URL = re.compile(r"(.*avro-confluent)(?:\.schema-registry)?\.url")
 _KAFKA_CONNECTORS = ("kafka", "upsert-kafka")
 
 
@@ -35,15 +37,15 @@ def filled(tokens: Tokens, values: Mapping[str, str]) -> list[Token]:
 
 
 def setup_text(
-    script: Script, statement: Tokens, values: Mapping[str, str], login: Mapping[str, str] | None = None
+    script: Script, statement: Tokens, values: Mapping[str, str], kafka: Mapping[str, str], registry: Login
 ) -> str:
-    """`login` has the properties that the pipeline's Kafka needs."""
+    """With the logins of the pipeline's Kafka and registry, in each table that uses those and names none."""
     added = {
         id(table.options["connector"]): "".join(
             f", {literal(key)} = {literal(value)}" for key, value in options.items()
         )
         for table in script.definitions
-        if (options := _added_options(table, values, login or {}))
+        if (options := _added_options(table, values, kafka) | _registry_options(table, values, registry))
     }
     return render(
         token.spelt(token.text + added[id(written)]) if id(written) in added else token
@@ -55,9 +57,20 @@ def _added_options(table: Definition, values: Mapping[str, str], login: Mapping[
     # postgres-cdc fails on a logical message that it meets while it copies, and the keeper keeps writing them.
     if table.option("connector") == "postgres-cdc" and not any(key.startswith(_MESSAGES) for key in table.options):
         return {f"{_MESSAGES}.exclude.list": ".*"}
-    if login and _is_on_own_kafka(table, values):
+    if _is_on_own_kafka(table, values):
         return {option: value for key, value in login.items() if (option := f"properties.{key}") not in table.options}
     return {}
+
+
+def _registry_options(table: Definition, values: Mapping[str, str], login: Login) -> dict[str, str]:
+    formats = [
+        found[1]
+        for key in table.options
+        if (found := _REGISTRY_URL.fullmatch(key)) and fill(table.option(key), values) == values["registry"]
+    ]
+    added = {"credentials-source": "USER_INFO", "user-info": login.user_info} if login.user else {}
+    options = {f"{format_}.basic-auth.{key}": value for format_ in formats for key, value in added.items()}
+    return {key: value for key, value in options.items() if key not in table.options}
 
 
 def _is_on_own_kafka(table: Definition, values: Mapping[str, str]) -> bool:

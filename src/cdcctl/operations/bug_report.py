@@ -15,7 +15,6 @@ from cdcctl.errors import CdcctlError
 from cdcctl.operations import connectors, logs
 from cdcctl.operations.pipeline import Pipeline
 from cdcctl.operations.preflight import Check
-from cdcctl.runtime import monitors
 
 _LOG_LINES = 5000
 
@@ -24,7 +23,7 @@ def _secrets(pipeline: Pipeline) -> list[str]:
     stored = pipeline.home.secrets.read().model_dump()
     source = stored.pop("source")
     found = [*stored.values(), source.get("password"), source.get("sslpassword")]
-    found.append(monitors.grafana_password(pipeline.home))
+    found += pipeline.secrets.logins.passwords()
     found += stored["cluster_passwords"].values()
     return [form for secret in found if secret and isinstance(secret, str) for form in (secret, quote(secret, safe=""))]
 

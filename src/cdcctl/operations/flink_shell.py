@@ -19,11 +19,11 @@ from cdcctl.domain.commands import MARKER_HEADER, Marker
 from cdcctl.domain.shapes import Shape
 from cdcctl.operations import job_building
 from cdcctl.operations.pipeline import Pipeline
-from cdcctl.runtime import certificates
-from cdcctl.runtime.files import write, write_if_changed
+from cdcctl.runtime import certificates, jvm
+from cdcctl.runtime.files import write
 from cdcctl.runtime.local import LocalRuntime
 from cdcctl.runtime.progress import Progress
-from cdcctl.runtime.services import Launch, flink_launch
+from cdcctl.runtime.services import flink_launch, flink_tls
 from cdcctl.runtime.supervisor import write_files
 
 _NAME = "flink-shell"
@@ -74,11 +74,16 @@ def run(pipeline: Pipeline, file: Path | None) -> int:
     main += ["--history", str(folder / "history")]
     # Relative, since the client takes them for URIs, which a space in the folder's name would break.
     main += ["--init", "tables.sql", *(["--file", "given.sql"] if file else [])]
-    launch = flink_launch(site, _NAME, 256, main, "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
-    launch.files.update({"config.yaml": _CONFIG.format(scope=pipeline.scope), "tables.sql": _definitions(pipeline)})
-    launch.files["log4j2.properties"] = "rootLogger.level = OFF\n"
-    if login:
-        _add_login(launch, login, folder)
+    tls, stores = _their_tls(login, folder) if login else flink_tls(site.logins)
+    files = stores | {
+        "config.yaml": _CONFIG.format(scope=pipeline.scope) + tls,
+        "tables.sql": _definitions(pipeline),
+        "log4j2.properties": "rootLogger.level = OFF\n",
+    }
+    launch = flink_launch(site, _NAME, 256, main, files, *jvm.LIGHT)
+    if login and login.user:
+        token = base64.b64encode(f"{login.user}:{login.password}".encode()).decode()
+        launch.environment["FLINK_REST_CLIENT_HEADERS"] = f"Authorization:Basic {token}"
     write_files(folder, launch)
     if file:
         write(folder / "given.sql", settings.read_text(file).rstrip() + "\n")
@@ -91,23 +96,22 @@ def run(pipeline: Pipeline, file: Path | None) -> int:
         signal.signal(signal.SIGINT, former)
 
 
-def _add_login(launch: Launch, login: HttpLogin, folder: Path) -> None:
+def _their_tls(login: HttpLogin, folder: Path) -> tuple[str, dict[str, str | bytes]]:
+    """The settings for a team's gateway, and the files that those name."""
     password = secrets.token_hex(16)
+    stores: dict[str, str | bytes] = {}
     options: dict[str, str] = {}
     if login.authorities:
-        write_if_changed(folder / "trust.p12", certificates.java_truststore(login.authorities, password))
+        stores["trust.p12"] = certificates.java_truststore(login.authorities, password)
         options |= {"truststore": str(folder / "trust.p12"), "truststore-password": password}
     if login.certificate and login.key:
-        write_if_changed(folder / "key.p12", certificates.java_keystore(login.certificate, login.key, password))
+        stores["key.p12"] = certificates.java_keystore(login.certificate, login.key, password)
         options |= {"keystore": str(folder / "key.p12"), "keystore-password": password, "key-password": password}
         options["authentication-enabled"] = "true"
     config = {f"security.ssl.rest.{key}": value for key, value in options.items()}
     # Flink's own list has few ciphers, and no TLS 1.3.
     config |= {"security.ssl.protocol": "TLSv1.2,TLSv1.3", "security.ssl.algorithms": ",".join(_CIPHERS)}
-    launch.files["config.yaml"] += yaml.safe_dump(config)
-    if login.user:
-        token = base64.b64encode(f"{login.user}:{login.password}".encode()).decode()
-        launch.environment["FLINK_REST_CLIENT_HEADERS"] = f"Authorization:Basic {token}"
+    return yaml.safe_dump(config), stores
 
 
 def _definitions(pipeline: Pipeline) -> str:

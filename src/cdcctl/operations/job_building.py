@@ -64,8 +64,7 @@ def is_current(pipeline: Pipeline, job: Job, tables: Sequence[Input], design: De
 
 
 def kafka_properties(pipeline: Pipeline) -> dict[str, str]:
-    servers = {"bootstrap.servers": job_values.kafka_servers(pipeline), "enable.metrics.push": "false"}
-    return servers | cluster_secrets.flink_login(pipeline)
+    return {"enable.metrics.push": "false"} | cluster_secrets.flink_login(pipeline)
 
 
 @contextmanager
@@ -227,9 +226,10 @@ def _design_script(pipeline: Pipeline, job: Job, script: Script, session: Sessio
 
 
 def _set_up(pipeline: Pipeline, session: Session, job: Job, script: Script, values: Mapping[str, str]) -> None:
+    kafka, registry = cluster_secrets.flink_login(pipeline), pipeline.registry_login()
     for statement in script.setup:
         with _explained(job, statement[0].line):
-            session.run(script_names.setup_text(script, statement, values, cluster_secrets.flink_login(pipeline)))
+            session.run(script_names.setup_text(script, statement, values, kafka, registry))
 
 
 def connections(pipeline: Pipeline, job: Job, run: JobRun) -> str:

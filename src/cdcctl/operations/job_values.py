@@ -46,15 +46,11 @@ def from_environment(script: Script, file: str) -> tuple[dict[str, str], dict[st
     return plain, secret
 
 
-def kafka_servers(pipeline: Pipeline) -> str:
-    return pipeline.clusters.kafka.servers if pipeline.clusters else pipeline.runtime.site.address("kafka")
-
-
 def _addresses(pipeline: Pipeline) -> dict[str, str]:
     site, source = pipeline.runtime.site, pipeline.source_parameters
     host, port = site.source_address(source["host"], source["port"])
     return {
-        "kafka": kafka_servers(pipeline),
+        "kafka": pipeline.kafka_login_for_services().servers,
         "prefix": pipeline.settings.topic_prefix,
         "registry": pipeline.registry_url_for_services(),
         "publication": pipeline.config.publication,

@@ -9,7 +9,7 @@ from cdcctl.clients.connect import Connect
 from cdcctl.clients.flink import Flink, Gateway
 from cdcctl.clients.http import HttpService
 from cdcctl.clients.registry import Registry
-from cdcctl.domain.clusters import Clusters
+from cdcctl.domain.clusters import Clusters, KafkaLogin, Login
 from cdcctl.domain.commands import MAX_CHANGE_BYTES, MAX_RECORD_BYTES
 from cdcctl.domain.ledger import Entry
 from cdcctl.domain.names import Topics
@@ -156,14 +156,28 @@ class Pipeline:
     def url(self, service: str) -> str:
         return self.runtime.url(service) or ""
 
+    def kafka_login(self, *, reader: bool = False) -> KafkaLogin:
+        """From this machine. A team's cluster has no reader of cdcctl's making."""
+        if self.clusters:
+            return self.clusters.kafka
+        return self.secrets.logins.kafka(self.url("kafka").removeprefix("kafka://"), reader=reader)
+
+    def kafka_login_for_services(self) -> KafkaLogin:
+        return self.clusters.kafka if self.clusters else self.runtime.site.kafka_login()
+
+    def login(self, service: str) -> Login | None:
+        return (self.clusters and self.clusters.of_service(service)) or self.secrets.logins.of_service(service)
+
+    def registry_login(self, *, reader: bool = False) -> Login:
+        return self.clusters.registry if self.clusters else self.secrets.logins.registry(reader=reader)
+
     @cached_property
     def kafka(self) -> "Kafka":
         from cdcctl.clients.kafka import Kafka, TopicPolicy
 
         if self.clusters:
             return self.remote_kafka
-        servers = self.url("kafka").removeprefix("kafka://")
-        return Kafka({"bootstrap.servers": servers}, TopicPolicy(), "cdcctl")
+        return Kafka(self.kafka_login().for_librdkafka(), TopicPolicy(), "cdcctl")
 
     @cached_property
     def remote_kafka(self) -> "RemoteKafka":
@@ -175,8 +189,7 @@ class Pipeline:
         return RemoteKafka(self.clusters.kafka, policy, f"{self.scope}reader")
 
     def client(self, kind: type[Client], service: str, timeout: float = 20) -> Client:
-        login = self.clusters.of_service(service) if self.clusters else None
-        return kind(service, self.url(service), timeout=timeout, login=login, scope=self.scope)
+        return kind(service, self.url(service), timeout=timeout, login=self.login(service), scope=self.scope)
 
     def registry_url_for_services(self) -> str:
         if self.clusters:
@@ -192,7 +205,7 @@ class Pipeline:
         if self.clusters:
             scope = f"{self.settings.topic_prefix}."
             return Registry("registry", self.url("registry"), login=self.clusters.registry, scope=scope)
-        return Registry("registry", self.url("registry") + _CONFLUENT_API)
+        return Registry("registry", self.url("registry") + _CONFLUENT_API, login=self.registry_login())
 
     @cached_property
     def flink(self) -> Flink:
@@ -212,7 +225,7 @@ class Pipeline:
     def warehouse(self) -> Warehouse:
         if self.settings.warehouse == "snowflake":
             return self.snowflake.warehouse()
-        loader = HttpService("loader", self.url("loader"), auth=("cdcctl", self.home.secrets.read().api))
+        loader = self.client(HttpService, "loader")
         return DuckDB(
             self.home.warehouse, loader, lambda: self.runtime.supervisor.has("loader"), self.settings.loader_memory_mb
         )

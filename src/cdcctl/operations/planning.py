@@ -23,7 +23,7 @@ from cdcctl.settings import PREFIX, Settings
 from cdcctl.settings.external import PASSWORDS
 
 _FIXED = ("runtime", "topic_prefix", "publication")
-_NEVER_REMEMBERED = {"home", "source", "snowflake_key_passphrase", *PASSWORDS}
+_NEVER_REMEMBERED = {"home", "source", "snowflake_key_passphrase", "backup_passphrase", *PASSWORDS}
 _ASKS_ABOVE_BYTES = 10**9
 _BASE_DISK_BYTES = 500 * 10**6
 # The rows lie once in a topic and once in the warehouse, both compressed.

@@ -15,7 +15,7 @@ from cdcctl.runtime.templates import java_properties, render
 NAME = "postgres-source"
 CONNECTOR_CLASS = "cdcctl.connect.DebeziumPostgresConnector"
 _PASSWORDS = "source.properties"
-_FILES = (_PASSWORDS, "kafka.properties", "sslcert", "sslkey", "sslrootcert")
+_FILES = (_PASSWORDS, "kafka.properties", "registry.properties", "sslcert", "sslkey", "sslrootcert")
 _LIBPQ_FILES = {"sslrootcert": "root.crt", "sslcert": "postgresql.crt", "sslkey": "postgresql.key"}
 
 

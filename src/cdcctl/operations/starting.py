@@ -10,7 +10,17 @@ import psutil
 from cdcctl.domain.report import Report
 from cdcctl.domain.selection import Selection
 from cdcctl.errors import CdcctlError, Unhealthy, Unreachable
-from cdcctl.operations import cluster_leaving, demo, disk, mailbox, ownership, planning, source_connector, stopping
+from cdcctl.operations import (
+    cluster_leaving,
+    consumer_access,
+    demo,
+    disk,
+    mailbox,
+    ownership,
+    planning,
+    source_connector,
+    stopping,
+)
 from cdcctl.operations.health import Health, crash_cause
 from cdcctl.operations.pipeline import Pipeline
 from cdcctl.operations.snowflake import starting as snowflake
@@ -91,6 +101,7 @@ def _start(pipeline: Pipeline, former_settings: dict[str, object], progress: Pro
         with pipeline.source() as connection:
             planning.require_matches(connection, pipeline.settings, validated(former_settings))
     await_services(pipeline, [name for name in services if name not in ("postgres", *runtime.monitors())], progress)
+    consumer_access.admit_reader(pipeline)
     snowflake.leave_other_warehouse(pipeline)
     runtime.start(_DAEMONS)
     await_services(pipeline, ["keeper"], progress)

@@ -1,10 +1,15 @@
-"""Reads certificates and keys from the files that people have, and gives them as PEM."""
+"""Certificates and keys as PEM: read from the files that people have, or made anew."""
 
+import ipaddress
+from collections.abc import Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives import serialization as pem
+from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import pkcs12
 
 from cdcctl.errors import UsageError
@@ -64,6 +69,21 @@ def identity(certificate: bytes, key: bytes | None, origin: str, password: str |
     if private.public_key() != chain[0].public_key():
         raise UsageError(f"The key does not belong to the certificate of {origin}.", "Name the two files of one pair.")
     return _text(chain), private.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption()).decode()
+
+
+def self_signed(hosts: Sequence[str]) -> tuple[str, str]:
+    """A certificate that is its own authority and never expires, and its key."""
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=cdcctl")
+    names = [x509.IPAddress(ipaddress.ip_address(host)) if host[0].isdigit() else x509.DNSName(host) for host in hosts]
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
+        .not_valid_before(datetime(2020, 1, 1, tzinfo=UTC))
+        .not_valid_after(datetime(9999, 12, 31, tzinfo=UTC))
+        .add_extension(x509.SubjectAlternativeName(names), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    private = key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())
+    return _text([certificate]), private.decode()
 
 
 def java_truststore(certificates: str, password: str) -> bytes:

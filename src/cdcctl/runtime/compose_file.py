@@ -30,7 +30,7 @@ _HEADER = "# `cdcctl up` rewrites this file. Your changes go in compose.cdcctl.y
 class Description:
     compose: Section
     # What the containers read from their conf folders.
-    files: dict[Path, str]
+    files: dict[Path, str | bytes]
 
     def text(self) -> str:
         return _HEADER + yaml.safe_dump(_literal(self.compose), sort_keys=False, allow_unicode=True, width=1000)
@@ -38,7 +38,7 @@ class Description:
 
 def describe(site: ComposeSite, engine: Engine, project: str, names: Collection[str]) -> Description:
     compose: Section = {"name": project, "services": {}, "volumes": {name: {} for name in names}}
-    files: dict[Path, str] = {}
+    files: dict[Path, str | bytes] = {}
     for name in names:
         site.named_packages.clear()
         launch = KINDS[name].launch(site)
@@ -97,9 +97,10 @@ def _probe(name: str, port: int) -> list[str]:
         return ["pg_isready", "--host=127.0.0.1", f"--port={port}", "--username=postgres"]
     # The Java image has neither curl nor wget.
     steps = [f"exec 3<>/dev/tcp/127.0.0.1/{port}"]
-    if path := KINDS[name].health_path:
+    # It has no login, and a service that asks for one is up.
+    if (path := KINDS[name].health_path) and KINDS[name].scheme == "http":
         request = rf"GET {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nConnection: close\r\n\r\n"
-        steps += [f"printf '{request}' >&3", "read -r _ status _ <&3", "[[ $status == 200* ]]"]
+        steps += [f"printf '{request}' >&3", "read -r _ status _ <&3", "[[ $status == 401* ]]"]
     return ["bash", "-c", " && ".join(steps)]
 
 

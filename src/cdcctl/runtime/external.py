@@ -58,7 +58,7 @@ class ExternalRuntime(Runtime):
         return [
             name
             for name, launch in launches.items()
-            if self.supervisor.define(name, replace(launch, files=launch.files | logins))
+            if self.supervisor.define(name, replace(launch, files={**launch.files, **logins}))
         ]
 
     def start(self, names: Collection[str]) -> None:

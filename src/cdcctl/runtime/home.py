@@ -19,6 +19,7 @@ from cdcctl.domain.report import Report
 from cdcctl.domain.selection import Override
 from cdcctl.errors import CdcctlError, UsageError
 from cdcctl.runtime.files import Document, write, write_if_changed
+from cdcctl.runtime.logins import FlinkCertificate, Logins
 
 # Format 1 lacks some fields, which have defaults, so it is read as it is.
 FORMAT = 2
@@ -54,10 +55,15 @@ class Secrets(BaseModel):
     signing: str = Field(default_factory=_token)
     hashing: str = Field(default_factory=_token)
     api: str = Field(default_factory=_token)
+    flink: FlinkCertificate = Field(default_factory=FlinkCertificate.generate, repr=False)
     snowflake_passphrase: str | None = None
     # By setting, as they were given; and the logins that `up` made of them.
     cluster_passwords: dict[str, str] = {}
     clusters: Clusters | None = None
+
+    @property
+    def logins(self) -> Logins:
+        return Logins(self.api, self.flink)
 
 
 class JobStates(BaseModel):

@@ -1,6 +1,5 @@
 """Prometheus and Grafana: which of them this pipeline has, and the files that they start from."""
 
-import hmac
 import platform
 from collections.abc import Callable, Mapping
 
@@ -59,10 +58,6 @@ def how_to_get(name: str) -> str:
         ", or name a mirror" if platform.machine() in ("x86_64", "AMD64") else " with your system's package manager"
     )
     return f"Install it{mirror}, and run `cdcctl up`; or set CDCCTL_{name.upper()}=false."
-
-
-def grafana_password(home: Home) -> str:
-    return hmac.new(home.secrets.read().api.encode(), b"grafana", "sha256").hexdigest()[:32]
 
 
 def _yaml(document: object) -> str:

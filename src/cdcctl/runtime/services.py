@@ -9,12 +9,14 @@ from dataclasses import dataclass, field
 
 from cdcctl import __version__
 from cdcctl.clients import assets
+from cdcctl.domain.clusters import FLINK_SHADING, KafkaLogin
 from cdcctl.domain.commands import MAX_RECORD_BYTES
 from cdcctl.domain.snowflake import NO_PROBES
 from cdcctl.runtime import jvm, monitors
 from cdcctl.runtime.downloads import jar_name
 from cdcctl.runtime.home import Home
-from cdcctl.runtime.templates import render
+from cdcctl.runtime.logins import KEYSTORE_PASSWORD, Logins
+from cdcctl.runtime.templates import java_properties, render
 from cdcctl.settings import Settings
 
 FLINK = ("flink-jobmanager", "flink-taskmanager", "flink-gateway")
@@ -49,6 +51,13 @@ class Site(ABC):
     @property
     def ports(self) -> Mapping[str, int]:
         return self.home.config.read().ports
+
+    @property
+    def logins(self) -> Logins:
+        return self.home.secrets.read().logins
+
+    def kafka_login(self) -> KafkaLogin:
+        return self.logins.kafka(self.address("kafka"))
 
     @abstractmethod
     def host(self, service: str) -> str:
@@ -85,7 +94,7 @@ class Site(ABC):
 @dataclass(frozen=True)
 class Launch:
     command: list[str]
-    files: dict[str, str] = field(default_factory=dict)
+    files: Mapping[str, str | bytes] = field(default_factory=dict)
     environment: dict[str, str] = field(default_factory=dict)
     # Run before `command`, unless the file `prepared` exists.
     prepare: list[str] = field(default_factory=list)
@@ -132,7 +141,9 @@ def _exporter(site: Site, service: str) -> tuple[str, dict[str, str]]:
 
 
 def _file(name: str, site: Site, **values: object) -> str:
-    return render(f"stack/templates/{name}", site=site, ports=site.ports, max_record_bytes=MAX_RECORD_BYTES, **values)
+    kafka = site.kafka_login()
+    shared = {"site": site, "ports": site.ports, "logins": site.logins, "max_record_bytes": MAX_RECORD_BYTES}
+    return render(f"stack/templates/{name}", kafka_client=kafka.for_java() | kafka.java_secrets(), **shared, **values)
 
 
 def _postgres(site: Site) -> Launch:
@@ -150,9 +161,12 @@ def _postgres(site: Site) -> Launch:
     return Launch([site.program("postgres"), "-D", site.data("postgres"), *options], environment={"LC_ALL": "C"})
 
 
+def _kafka_class_path(site: Site) -> str:
+    return f"{site.package('kafka')}/*:{site.package('kafka-plugin')}/cdcctl/*"
+
+
 def _kafka(site: Site) -> Launch:
-    class_path = f"{site.package('kafka')}/*:{site.package('kafka-plugin')}/cdcctl/*"
-    java = _java(site, 640, *jvm.KAFKA, "-cp", class_path)
+    java = _java(site, 640, *jvm.KAFKA, "-cp", _kafka_class_path(site))
     cluster = base64.b32encode(hashlib.sha256(site.home.config.read().id.encode()).digest()).decode()[:21] + "A"
     config = _file("kafka.properties", site, data=site.data("kafka"), max_transaction_ms=MAX_TRANSACTION_MS)
     exporter, rules = _exporter(site, "kafka")
@@ -174,7 +188,7 @@ def _registry(site: Site) -> Launch:
 def _connect(site: Site) -> Launch:
     exporter, rules = _exporter(site, "connect")
     java = _java(site, site.settings.connect_heap_mb, *jvm.CONNECT, exporter)
-    main = ["-cp", f"{site.package('kafka')}/*", "org.apache.kafka.connect.cli.ConnectDistributed"]
+    main = ["-cp", _kafka_class_path(site), "org.apache.kafka.connect.cli.ConnectDistributed"]
     plugins = [site.package(name) for name in connect_plugins(site.settings)]
     return Launch(
         [*java, f"-Djava.io.tmpdir={site.data('connect')}", *main, "connect.properties"],
@@ -187,15 +201,15 @@ def _connect(site: Site) -> Launch:
     )
 
 
-def flink_launch(site: Site, service: str, heap_mb: int, main: list[str], *options: str) -> Launch:
+def flink_launch(
+    site: Site, service: str, heap_mb: int, main: list[str], files: Mapping[str, str | bytes], *options: str
+) -> Launch:
     flink = site.package("flink")
     # Other jars hold newer copies of some of flink-dist's classes, so it comes after them.
-    class_path = f"{site.package('flink-plugin')}/cdcctl/*:{flink}/*:{flink}/dist/*"
+    class_path = "".join(f"{site.package(plugin)}/cdcctl/*:" for plugin in ("flink-plugin", "flink-login-plugin"))
+    class_path += f"{flink}/*:{flink}/dist/*"
     # The connectors hold older copies of some of Flink's classes.
     class_path += f":{site.package('flink-connectors')}/*:{site.package('flink-libraries')}/*"
-    config = _file(
-        "flink.yaml", site, job_slots=JOB_SLOTS, scratch=site.data(service), checkpoints=checkpoints_url(site)
-    )
     return Launch(
         [
             *_java(site, heap_mb, *options, *_FLINK_OPENS, f"-Djava.io.tmpdir={site.data(service)}"),
@@ -203,9 +217,29 @@ def flink_launch(site: Site, service: str, heap_mb: int, main: list[str], *optio
             class_path,
             *main,
         ],
-        {"config.yaml": config, **_logging("org.apache.flink.runtime.executiongraph.ExecutionGraph")},
+        files,
         {"FLINK_CONF_DIR": site.conf(service), "FLINK_LIB_DIR": flink, "FLINK_PLUGINS_DIR": "none"},
     )
+
+
+def flink_tls(logins: Logins) -> tuple[str, dict[str, str | bytes]]:
+    """The settings by which Flink's programs know each other, and the file that those name."""
+    settings = render("stack/templates/flink-tls.yaml", keystore_password=KEYSTORE_PASSWORD)
+    return settings, {"secrets/flink.p12": logins.flink_keystore()}
+
+
+def _flink_files(site: Site, service: str) -> dict[str, str | bytes]:
+    tls, keystore = flink_tls(site.logins)
+    config = _file(
+        "flink.yaml", site, job_slots=JOB_SLOTS, scratch=site.data(service), checkpoints=checkpoints_url(site)
+    )
+    return {
+        "config.yaml": f"{config}\n{tls}",
+        "secrets/kafka.properties": java_properties(site.kafka_login().java_secrets(FLINK_SHADING)),
+        "secrets/collect-password": site.logins.password("flink"),
+        **keystore,
+        **_logging("org.apache.flink.runtime.executiongraph.ExecutionGraph"),
+    }
 
 
 def checkpoints_url(site: Site) -> str:
@@ -213,8 +247,8 @@ def checkpoints_url(site: Site) -> str:
 
 
 def _flink(service: str, heap_mb: int, main: str, *options: str) -> Callable[[Site], Launch]:
-    arguments = [] if service == "flink-gateway" else ["--configDir", "."]
-    return lambda site: flink_launch(site, service, heap_mb, [f"org.apache.flink.{main}", *arguments], *options)
+    command = [f"org.apache.flink.{main}", *([] if service == "flink-gateway" else ["--configDir", "."])]
+    return lambda site: flink_launch(site, service, heap_mb, command, _flink_files(site, service), *options)
 
 
 def _prometheus(site: Site) -> Launch:
@@ -237,7 +271,7 @@ def _grafana(site: Site) -> Launch:
     conf = site.conf("grafana")
     return Launch(
         [site.program("grafana"), "server", f"--homepath={site.grafana_home()}"],
-        monitors.grafana_files(site.address("prometheus"), conf, monitors.grafana_password(site.home)),
+        monitors.grafana_files(site.address("prometheus"), conf, site.logins.password("grafana")),
         monitors.grafana_environment(site.bind, site.ports["grafana"], conf, site.data("grafana")),
     )
 
@@ -263,7 +297,7 @@ def _daemon(name: str) -> Callable[[Site], Launch]:
     return launch
 
 
-_FLINK_PACKAGES = ("flink", "flink-plugin", "flink-connectors", "flink-libraries")
+_FLINK_PACKAGES = ("flink", "flink-plugin", "flink-login-plugin", "flink-connectors", "flink-libraries")
 
 # In the order in which they start.
 KINDS = {
@@ -282,7 +316,7 @@ KINDS = {
         _connect,
         550,
         ("connect", "connect_metrics"),
-        ("kafka", "connect-plugin", "jmx-exporter"),
+        ("kafka", "kafka-plugin", "connect-plugin", "jmx-exporter"),
         health_path="/health",
     ),
     "flink-jobmanager": Kind(
@@ -290,6 +324,7 @@ KINDS = {
         300,
         ("flink", "flink_rpc"),
         _FLINK_PACKAGES,
+        scheme="https",
         health_path="/overview",
     ),
     "flink-taskmanager": Kind(
@@ -302,6 +337,7 @@ KINDS = {
         400,
         ("flink_gateway",),
         _FLINK_PACKAGES,
+        scheme="https",
         health_path="/v3/info",
     ),
     "loader": Kind(_daemon("loader"), 250, ("loader",), health_path="/health"),
@@ -320,4 +356,4 @@ def packages_of(names: Collection[str], settings: Settings) -> set[str]:
 
 
 def connect_plugins(settings: Settings) -> list[str]:
-    return sorted(packages_of(["connect"], settings) - {"kafka", "jmx-exporter"})
+    return sorted(packages_of(["connect"], settings) - {"kafka", "kafka-plugin", "jmx-exporter"})

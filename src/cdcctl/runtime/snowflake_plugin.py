@@ -7,18 +7,15 @@ import zipfile
 from pathlib import Path
 
 from cdcctl.errors import CdcctlError, Unreachable, UsageError
+from cdcctl.runtime import javac
 from cdcctl.runtime.downloads import Packages, build_once, digest
 from cdcctl.runtime.progress import Progress
 from cdcctl.settings import Settings
 
 CONNECTOR_CLASS = "com.snowflake.kafka.connector.SnowflakeStreamingSinkConnector"
-AVRO_CONVERTER = "io.confluent.connect.avro.AvroConverter"
+AVRO_CONVERTER = "cdcctl.snowflake.AvroConverter"
 _ARTIFACT = "com.snowflake:snowflake-kafka-connector"
-# The jar declares neither, and Connect is set to find plugins by their declarations alone.
-_DECLARED = {
-    "org.apache.kafka.connect.sink.SinkConnector": CONNECTOR_CLASS,
-    "org.apache.kafka.connect.storage.Converter": AVRO_CONVERTER,
-}
+_NEEDED_CLASSES = (CONNECTOR_CLASS, "io.confluent.connect.avro.AvroConverter")
 _OTHER_WAYS = (
     "Name a mirror in CDCCTL_MAVEN_URL, another version in CDCCTL_SNOWFLAKE_CONNECTOR_VERSION, "
     "or a jar that you have in CDCCTL_SNOWFLAKE_CONNECTOR_JAR."
@@ -26,14 +23,15 @@ _OTHER_WAYS = (
 
 
 class SnowflakePlugin:
-    compiled_against: tuple[str, ...] = ("bouncycastle",)
+    compiled_against: tuple[str, ...] = ("bouncycastle", "kafka")
 
     def path(self, packages: Packages) -> Path:
         jar = packages.settings.snowflake_connector_jar
         if jar and not jar.is_file():
             raise UsageError(f"CDCCTL_SNOWFLAKE_CONNECTOR_JAR, {jar}, is no file.", "Correct it, or unset it.")
         origin = (jar, jar.stat().st_mtime_ns) if jar else packages.settings.snowflake_connector_version
-        return packages.cache / "plugins" / f"snowflake-{digest(origin, packages.path('bouncycastle').name)}"
+        build_id = digest(origin, javac.source_texts("snowflake"), packages.path("bouncycastle").name)
+        return packages.cache / "plugins" / f"snowflake-{build_id}"
 
     def build(self, packages: Packages, settings: Settings, progress: Progress) -> Path:
         def fill(folder: Path) -> None:
@@ -43,9 +41,9 @@ class SnowflakePlugin:
                 _require_connector(jar)
                 shutil.copytree(packages.fetch("bouncycastle", progress), target)
                 shutil.copy(jar, target / "snowflake-kafka-connector.jar")
-            with zipfile.ZipFile(target / "declarations.jar", "w") as declarations:
-                for interface, implementation in _DECLARED.items():
-                    declarations.writestr(f"META-INF/services/{interface}", implementation + "\n")
+            # Ours also declares the connector: Connect finds plugins by declarations, and Snowflake's jar has none.
+            jars = [*target.glob("*.jar"), *packages.fetch("kafka", progress).glob("*.jar")]
+            javac.make_jar("snowflake", self.path(packages).name, jars, target, settings, progress)
 
         return build_once(self.path(packages), fill)
 
@@ -74,7 +72,7 @@ def _require_connector(jar: Path) -> None:
     if zipfile.is_zipfile(jar):
         with zipfile.ZipFile(jar) as archive:
             members = set(archive.namelist())
-    for name in _DECLARED.values():
+    for name in _NEEDED_CLASSES:
         if f"{name.replace('.', '/')}.class" not in members:
             raise UsageError(
                 f"{jar.name} is not version 4 of Snowflake's connector: it has no {name}.",

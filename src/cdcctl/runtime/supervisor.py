@@ -56,7 +56,9 @@ class Supervisor:
     def _call(self, method: str, *arguments: Any) -> Any:
         url = f"http://127.0.0.1:{self._home.config.read().ports['supervisor']}"
         if self._client is None or self._client.url != url:
-            self._client = HttpService("supervisor", url, auth=("cdcctl", self._home.secrets.read().api))
+            self._client = HttpService(
+                "supervisor", url, login=self._home.secrets.read().logins.of_service("supervisor")
+            )
         body = xmlrpc.client.dumps(arguments, f"supervisor.{method}")
         return xmlrpc.client.loads(self._client.request("POST", "/RPC2", content=body).text)[0][0]
 

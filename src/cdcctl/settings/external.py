@@ -98,3 +98,4 @@ class ExternalSettings(BaseModel):
     cluster_source: Address | None = Field(
         None, description="The source's host:port as your clusters reach it; unset, as this machine does."
     )
+    backup_passphrase: SecretStr | None = Field(None, description="Encrypts a backup, and opens it; unset, asked for.")

@@ -5,6 +5,7 @@ from typing import Any
 
 from cdcctl.domain.report import JobReport, TableReport
 from cdcctl.operations import source_connector
+from cdcctl.operations.health import ServiceStatus
 from cdcctl.operations.status import Status
 from cdcctl.operations.trends import Point
 from cdcctl.operations.viewing import View
@@ -110,6 +111,10 @@ def _job(view: View, job: JobReport) -> Document:
     }
 
 
+def _page(service: ServiceStatus) -> str | None:
+    return "flink/" if service.name == FLINK[0] else service.url if service.name in MONITORS else None
+
+
 def document(view: View) -> Document:
     status, readings = view.status, view.readings
     lags, verified = readings.lags or {}, readings.verified.of_listed(status.report)
@@ -125,8 +130,5 @@ def document(view: View) -> Document:
         "tables": [_table(view, table, lags, verified) for table in tables],
         "jobs": [_job(view, job) for job in status.report.jobs],
         "dead_letters": readings.dead_letters,
-        "services": [
-            {"name": each.name, "state": each.state, "page": each.url if each.name in (*MONITORS, FLINK[0]) else None}
-            for each in status.services
-        ],
+        "services": [{"name": each.name, "state": each.state, "page": _page(each)} for each in status.services],
     }

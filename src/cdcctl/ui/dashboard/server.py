@@ -1,10 +1,14 @@
-"""Serves the page, its chart library and its data, on loopback. Nothing here changes the pipeline."""
+"""Serves the page, its chart library, its data and Flink's page, on loopback. Nothing here changes the pipeline.
+
+The token is in the path. A cookie would be sent to every port of this machine, other users' included.
+"""
 
 import socket
 import threading
 import time
 import zipfile
 from collections.abc import Callable
+from http import HTTPStatus
 from pathlib import Path
 
 import uvicorn
@@ -12,18 +16,22 @@ from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
+from cdcctl.clients.http import HttpService
 from cdcctl.errors import CdcctlError
 from cdcctl.operations.viewing import View
 from cdcctl.ui.console import to_json
 from cdcctl.ui.dashboard.document import document
+from cdcctl.ui.dashboard.flink_proxy import FlinkProxy
 
 _CHART_FILES = {"uPlot.iife.min.js": "text/javascript", "uPlot.min.css": "text/css"}
 _HEADERS = [
-    ("Content-Security-Policy", "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'"),
+    # Our page's own policy is in its HTML, since Flink's could not work under it.
+    ("Content-Security-Policy", "frame-ancestors 'none'; form-action 'none'"),
+    ("Referrer-Policy", "no-referrer"),
     ("X-Content-Type-Options", "nosniff"),
     ("Cache-Control", "no-store"),
 ]
@@ -71,10 +79,20 @@ def _chart_routes(charts: Path) -> list[Route]:
     ]
 
 
-def serve(listener: socket.socket, view: Callable[[], View], charts: Path) -> None:
+def _refuse(_request: Request) -> Response:
+    return PlainTextResponse("Open the whole address that cdcctl printed, with its token.", HTTPStatus.FORBIDDEN)
+
+
+def serve(listener: socket.socket, token: str, view: Callable[[], View], charts: Path, flink: HttpService) -> None:
     page = StaticFiles(directory=Path(__file__).with_name("page"), html=True)
+    routes = [
+        Route("/data.json", _Data(view).respond),
+        Route("/flink/{path:path}", FlinkProxy(flink).respond),
+        *_chart_routes(charts),
+        Mount("/", page),
+    ]
     application = Starlette(
-        routes=[Route("/data.json", _Data(view).respond), *_chart_routes(charts), Mount("/", page)],
+        routes=[Mount(f"/{token}", routes=routes), Route("/{path:path}", _refuse)],
         # Another site can point its own name at 127.0.0.1, and so get past the browser's rule of origins.
         middleware=[Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])],
     )

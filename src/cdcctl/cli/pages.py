@@ -1,0 +1,43 @@
+"""What `dashboard` and `flink page` share: one server has both pages."""
+
+import html
+import secrets
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cdcctl.ui.console import console, to_json
+
+if TYPE_CHECKING:
+    from cdcctl.operations.pipeline import Pipeline
+
+Port = Annotated[
+    int | None, typer.Option(metavar="N", min=1, max=65535, help="The port on 127.0.0.1; without it, a free one.")
+]
+Open = Annotated[bool, typer.Option("--open/--no-open", help="Open the page in a browser.")]
+
+
+def serve(pipeline: "Pipeline", title: str, path: str, port: int | None, *, open_browser: bool, as_json: bool) -> None:
+    from cdcctl.operations.viewing import Viewing
+    from cdcctl.ui import progress
+    from cdcctl.ui.dashboard import server
+
+    with progress.shown() as shown:
+        charts = pipeline.runtime.packages.fetch("charts", shown)
+    token = secrets.token_hex(16)
+    with server.listen(port) as listener, suppress(KeyboardInterrupt):
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/{token}/{path}"
+        print(to_json({"url": url}) if as_json else f"{title} is at {url} until Ctrl-C.", flush=True)
+        if open_browser and console().is_terminal:
+            _open(pipeline, url)
+        server.serve(listener, token, Viewing(pipeline).view, charts, pipeline.flink)
+
+
+def _open(pipeline: "Pipeline", url: str) -> None:
+    """Through a private file, since every user can read the arguments that the browser is started with."""
+    from cdcctl.runtime.files import write
+
+    redirect = pipeline.home.run / "open.html"
+    write(redirect, f'<!doctype html><meta http-equiv="refresh" content="0; url={html.escape(url)}">')
+    typer.launch(str(redirect.absolute()))
