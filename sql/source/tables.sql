@@ -92,6 +92,9 @@ SELECT c.oid, json_build_object(
             'sql_type', format_type(a.atttypid, a.atttypmod),
             'collation', CASE WHEN a.attcollation NOT IN (0, 100) THEN a.attcollation::regcollation::text END,
             'virtual', a.attgenerated = 'v',
+            'inputs', CASE WHEN a.attgenerated = '' THEN '{}' ELSE ARRAY(
+                SELECT (regexp_matches(adbin::text, ':varattno (\d+)', 'g'))[1]::int
+                FROM pg_attrdef WHERE adrelid = c.oid AND adnum = a.attnum) END,
             'expression', CASE WHEN a.attgenerated <> '' THEN (
                 SELECT md5(adbin::text) FROM pg_attrdef WHERE adrelid = c.oid AND adnum = a.attnum) END
         ) ORDER BY a.attnum), '[]')

@@ -17,6 +17,8 @@ SELECT t.oid,
             THEN t.typnamespace::regnamespace::text END AS operator_schema,
        t.typdelim::text AS delimiter,
        used.made_of,
+       ARRAY(SELECT attname::text FROM pg_attribute
+             WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped ORDER BY attnum) AS fields,
        CASE t.typtype
            WHEN 'e' THEN (SELECT json_object_agg(oid, enumlabel ORDER BY oid) FROM pg_enum WHERE enumtypid = t.oid)
            WHEN 'c' THEN json_build_object(t.oid, (

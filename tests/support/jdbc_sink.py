@@ -34,23 +34,22 @@ def _answers(connect):
 
 
 @contextmanager
-def worker(pipeline, folder):
-    packages, port = Packages(Settings()), free_port()
+def worker(cdcctl, folder):
+    packages, port, login = Packages(Settings()), free_port(), cdcctl.json("kafka", "config", "--java")
     converters = {
         f"{part}.converter{key}": value
         for part in ("key", "value")
         for key, value in (
             ("", "io.confluent.connect.avro.AvroConverter"),
-            (".schema.registry.url", pipeline.registry.url),
+            *((f".{name}", text) for name, text in login["registry"].items()),
         )
     }
     settings = {
-        "bootstrap.servers": pipeline.url("kafka").removeprefix("kafka://"),
+        **{client + name: text for client in ("", "consumer.") for name, text in login["kafka"].items()},
         "listeners": f"http://127.0.0.1:{port}",
         "offset.storage.file.filename": "offsets",
         "plugin.path": str(sink_plugin(packages)),
         "plugin.discovery": "service_load",
-        "consumer.isolation.level": "read_committed",
         "consumer.enable.metrics.push": "false",
     }
     (folder / "worker.properties").write_text(java_properties(settings | converters))

@@ -55,6 +55,8 @@ def test_connectors_and_jobs_hold_only_references(pipeline):
 
     to_snowflake = sink.config(pipeline, pipeline.snowflake, sink.SINKS[0], [])
     assert_refers_to(to_snowflake, files, "connect")
+    # Connect resolves these before the connector sees its config.
+    assert [key for key, value in to_snowflake.items() if "${file:" in value] == ["snowflake.private.key"]
     assert to_snowflake["value.converter.schema.registry.url"] == "https://a.test"
     assert to_snowflake["value.converter.basic.auth.credentials.source"] == "USER_INFO"
 

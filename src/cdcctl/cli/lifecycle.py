@@ -57,6 +57,10 @@ def up(
         return emit(screens.plan_document(plan)) if as_json else screens.show_plan(plan, stderr=False)
     if plan.first:
         screens.show_plan(plan, stderr=True)
+    else:
+        screens.show_namesakes(plan, stderr=True)
+    if plan.exposes:
+        options.confirm(f"{screens.exposure(plan)} Go ahead?", yes=yes)
     if plan.needs_consent:
         options.confirm("Go ahead with this plan?", yes=yes)
     with progress.shown() as shown:

@@ -11,14 +11,19 @@ from cdcctl.ui.console import emit, say, show
 if TYPE_CHECKING:
     from cdcctl.domain.report import TableReport
 
-app = options.group("List the tables, and add, remove or copy them again.")
+app = options.group("List the tables, and add, remove, purge or copy them again.")
 Patterns = Annotated[list[str], typer.Argument(metavar="PATTERN...", help="Such as orders, or 'sales.*'.")]
 
 
 def _show(tables: "list[TableReport]", *, as_json: bool) -> None:
     from cdcctl.ui import status
 
-    emit({"tables": list(map(status.table_document, tables))}) if as_json else show(status.tables(tables))
+    if as_json:
+        return emit({"tables": list(map(status.table_document, tables))})
+    show(status.tables(tables))
+    for line in status.problems([warning for table in tables for warning in table.held_back_warnings], "!", "yellow"):
+        show(line)
+    return None
 
 
 def _preview(action: str, labels: list[str], *, as_json: bool) -> None:
@@ -77,3 +82,41 @@ def resync(patterns: Patterns, yes: Yes = False, dry_run: DryRun = False, as_jso
         return _preview("resync", labels, as_json=as_json)
     options.confirm(f"Replace {', '.join(labels)} with a new copy from the source?", yes=yes, only_on_terminal=True)
     return _show([table for table in control.resync(pipeline, entries) if table.label in labels], as_json=as_json)
+
+
+@app.command(epilog=examples("table allow people.nickname", "table allow 'people_2024.*' --yes"))
+def allow(
+    patterns: Annotated[list[str], typer.Argument(metavar="COLUMN...", help="Patterns, such as people.nickname.")],
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Copy columns that were held back, since they may hold hidden values."""
+    from cdcctl.domain.patterns import exactly
+    from cdcctl.operations import control
+
+    pipeline = options.running()
+    columns = control.held_back(pipeline, patterns)
+    labels = [exactly(*column) for column in columns]
+    if dry_run:
+        return _preview("allow", labels, as_json=as_json)
+    options.confirm(f"Copy {', '.join(labels)} in the clear, to the topics and the warehouse?", yes=yes)
+    names = {column[:2] for column in columns}
+    return _show([t for t in control.allow(pipeline, columns) if (t.schema_name, t.name) in names], as_json=as_json)
+
+
+@app.command(epilog=examples("table purge audit_log", "table purge 'old.*' --yes"))
+def purge(patterns: Patterns, yes: Yes = False, dry_run: DryRun = False, as_json: Json = False) -> None:
+    """Erase removed or dropped tables: from the warehouse, the topics, the dead letters and the jobs."""
+    from cdcctl.operations import control
+    from cdcctl.ui import progress
+
+    pipeline = options.running()
+    entries = control.purgeable(pipeline, patterns)
+    labels = [entry.place.label for entry in entries]
+    if dry_run:
+        return _preview("purge", labels, as_json=as_json)
+    options.confirm(f"Erase all rows of {', '.join(labels)}, and the results of the jobs that read them?", yes=yes)
+    with progress.shown(log_steps=False) as shown, shown.step("Purging"):
+        control.purge(pipeline, entries)
+    return emit({"purged": labels}) if as_json else say(f"Purged {', '.join(labels)}.")

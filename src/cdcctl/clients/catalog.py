@@ -1,5 +1,6 @@
 """Reads tables from the source's catalog."""
 
+import itertools
 import json
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -25,6 +26,9 @@ _SUPABASE_SCHEMAS = """
     WHERE to_regrole('supabase_admin') IS NOT NULL AND nspname <> 'public' AND (
         pg_get_userbyid(nspowner) ~ '^(supabase_|pgbouncer$)'
         OR nspname IN ('auth', 'storage', 'realtime', 'vault', 'extensions', 'supabase_migrations'))"""
+_CASTS_OF_OTHERS = """
+    SELECT p.oid::regprocedure::text FROM pg_cast JOIN pg_proc p ON p.oid = castfunc
+    WHERE NOT p.prosecdef AND NOT pg_has_role(p.proowner, current_user, 'USAGE')"""
 # Text in the database's encoding that UTF-8 has no equivalent for.
 _UNCONVERTIBLE = (psycopg.errors.UntranslatableCharacter, psycopg.errors.CharacterNotInRepertoire)
 _ROWS_LOOKED_AT = 1000
@@ -40,6 +44,7 @@ class _Type:
     operator_schema: str | None
     delimiter: str
     made_of: list[int]
+    fields: list[str]
     spellings: dict[str, str] | None
     versions: dict[str, str] | None
     labels: dict[str, int | None] | None
@@ -74,6 +79,12 @@ def list_columns(connection: Connection) -> list[tuple[str, ...]]:
         f"SELECT nspname, relname, attname FROM ({_TABLES}) t JOIN pg_attribute ON attrelid = t.oid "
         "WHERE attnum > 0 AND NOT attisdropped"
     ).fetchall()
+
+
+def cast_by_other_role(connection: Connection) -> str | None:
+    """The function of a cast that would run with more rights than its owner has, if there is one."""
+    function: str | None = value(connection, _CASTS_OF_OTHERS)
+    return function
 
 
 def size(connection: Connection, table: SourceTable) -> Size:
@@ -150,6 +161,8 @@ class Catalog:
             column["spellings"] = {key: text for part in parts for key, text in (part.spellings or {}).items()}
             column["versions"] = {key: text for part in parts for key, text in (part.versions or {}).items()}
             column["operator_schemas"] = sorted({part.operator_schema for part in parts if part.operator_schema})
+            column["fields"] = [field for part in parts for field in part.fields]
+            column["nests_domain"] = any(part.base for part in itertools.dropwhile(lambda part: part.base, parts))
             if column["expression"]:
                 column["expression"], column["reproducible"] = _generated(connection, table["oid"], column["number"])
         return SourceTable.model_validate(table)

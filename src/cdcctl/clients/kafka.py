@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
@@ -44,6 +45,8 @@ class Record:
     key: bytes | None
     value: bytes | None
     headers: Mapping[str, str] = field(default_factory=dict)
+    # In milliseconds; 0 is now.
+    timestamp: int = 0
 
 
 @dataclass(frozen=True)
@@ -134,10 +137,17 @@ class Kafka:
         return found
 
     def delete_topics(self, names: Collection[str]) -> None:
+        doomed = self.topics(names)
         with self._explained():
-            for future in (self.admin.delete_topics(list(names), request_timeout=TIMEOUT) if names else {}).values():
+            for future in (self.admin.delete_topics(list(doomed), request_timeout=TIMEOUT) if doomed else {}).values():
                 if _code(future) != KafkaError.UNKNOWN_TOPIC_OR_PART:
                     future.result()
+        # Brokers list a deleted topic a little longer, and it would not be made anew.
+        deadline = time.monotonic() + TIMEOUT
+        while left := [name for name, topic in self.topics(doomed).items() if topic == doomed[name]]:
+            if time.monotonic() > deadline:
+                raise Unreachable(f"Kafka has not deleted {', '.join(left)}.", "See `cdcctl logs kafka`.")
+            time.sleep(0.05)
 
     def let_read(self, user: str, *, except_topics: Collection[str], except_groups: Collection[str]) -> None:
         rules = []
@@ -246,6 +256,7 @@ class Kafka:
                     record.value,
                     record.key,
                     partition=0,
+                    timestamp=record.timestamp,
                     headers=list(record.headers.items()),
                     on_delivery=lambda error, message: reports.append((error, message)),
                 )

@@ -26,7 +26,8 @@ def hash_key_settings(key: str) -> dict[str, str]:
 
 
 def _text(value: str, type_: ColumnType) -> str:
-    if type_.kind in _CAST_IS_OUTPUT or type_.array:
+    # The owner of any other type, or of an array of a domain, may have given it a cast that runs their code.
+    if type_.kind in _CAST_IS_OUTPUT and not type_.array:
         return f"{value}::text"
     return f"CASE WHEN num_nulls({value}) = 0 THEN concat({value}) END"
 
@@ -59,7 +60,7 @@ def _cell_by_value(value: str, type_: ColumnType) -> Cell:
     """Postgres itself takes an array apart, so a warehouse that split it wrongly cannot spell it alike."""
     if type_.array:
         items = f"coalesce(array_dims({value}), '') || array_to_string({value}, {ITEM_SEPARATOR}, {NULL_ITEM})"
-        return Cell(f'({items}) COLLATE "C"', f"{value}::text")
+        return Cell(f'({items}) COLLATE "C"', _text(value, type_))
     text = f"trim_scale({value})::text" if type_.compared_as == "numeric" else f"{value}::text"
     return Cell(f'({text}) COLLATE "C"', text)
 

@@ -143,7 +143,13 @@ class Keeper:
         tracking = self._rounds.tracking
         # A barrier is owed for a moment in every round.
         answered = (tracking.owed_for or 0) < _ROUND_SECONDS / 2
-        return tracking.quiet and answered and not self._rounds.waiters and not any(self._problems.values())
+        return (
+            tracking.quiet
+            and answered
+            and not self._published.purging
+            and not self._rounds.waiters
+            and not any(self._problems.values())
+        )
 
     def _round_is_due(self) -> bool:
         home, rounds = self._pipeline.home, self._rounds
@@ -171,6 +177,7 @@ class Keeper:
             heartbeat_at=rounds.tracking.heartbeat.at,
             retained_wal_bytes=slot.retained_bytes if slot else None,
             tables=self._pipeline.warehouse.with_own_names(rounds.tables()),
+            purging=[(entry.place.schema_name, entry.place.name) for entry in rounds.ledger.entries if entry.purging],
             jobs=self._jobs.reports,
             problems=self._all_problems(),
         )

@@ -1,7 +1,10 @@
 """The loader: applies the topics to DuckDB in batches, and answers queries while it holds the file."""
 
 import logging
+import math
+import os
 import shutil
+import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -14,11 +17,12 @@ from tenacity import Retrying, retry_if_exception_message, retry_if_not_exceptio
 from cdcctl.clients.kafka import is_end
 from cdcctl.daemons.common import start
 from cdcctl.domain.jobs import Output
+from cdcctl.domain.ledger import Entry
 from cdcctl.domain.model import Value
 from cdcctl.errors import Unhealthy
 from cdcctl.operations import dead_letters
 from cdcctl.operations.pipeline import Pipeline
-from cdcctl.warehouse.duckdb import database, server
+from cdcctl.warehouse.duckdb import database, purging, server
 from cdcctl.warehouse.duckdb.loading import Loading
 from cdcctl.warehouse.duckdb.memory import Memory
 from cdcctl.warehouse.duckdb.traffic import Counting
@@ -31,6 +35,7 @@ _LONGEST_REST_SECONDS = 0.15
 _STUCK_SECONDS = 600
 _REFRESH_SECONDS = 0.2
 _TRIM_SECONDS = 1
+_PURGE_RETRY_SECONDS = 60
 # A commit reports it as an error of the transaction.
 _NO_MEMORY = "(?is).*(out of memory|failed to (allocate|pin)|could not allocate)"
 
@@ -68,6 +73,9 @@ class Loader:
         )
         self._sources: tuple[dict[str, str], list[Output], set[str]] | None = None
         self._consumer: Consumer | None = None
+        self._purged = purging.purged(self._connection)
+        self._purge_failure: str | None = None
+        self._purge_after = 0.0
         self._refreshed_at = self._trimmed_at = self._turned_at = time.monotonic()
 
     def run(self, stopping: threading.Event) -> None:
@@ -75,6 +83,7 @@ class Loader:
         pages: dict[str, Callable[[], object]] = {
             "/health": self._health,
             "/alive": dict,
+            "/purged": lambda: {"ids": list(self._purged), "failure": self._purge_failure},
             "/deliveries": lambda: _dumped(self._loading.deliveries),
             "/traffic": lambda: _dumped(self._counting.by_topic),
         }
@@ -106,14 +115,28 @@ class Loader:
         self._refreshed_at = time.monotonic()
         if not self._file.exists() or self._file.stat().st_ino != self._inode:
             raise SystemExit("The warehouse's file was removed or replaced. Starting again, from what is there.")
-        home = self._pipeline.home
-        tables = {entry.place.topic: entry.topic_id for entry in home.ledger.read().entries if entry.topic_id}
+        home, ledger = self._pipeline.home, self._pipeline.home.ledger.read()
+        tables = {entry.place.topic: entry.topic_id for entry in ledger.entries if entry.topic_id}
         jobs = home.job_states.read().jobs
         outputs = [job.run.output for job in jobs.values() if job.run and job.run.output]
         if (tables, outputs, set(jobs)) != self._sources:
             self._sources = tables, outputs, set(jobs)
             self._despite_queries(self._loading.follow, tables, outputs, jobs.keys())
             self._assign()
+        if ledger.to_purge_from_warehouse(self._purged) and self._refreshed_at >= self._purge_after:
+            self._purge(ledger.to_purge_from_warehouse(()))
+
+    def _purge(self, entries: Sequence[Entry]) -> None:
+        log.info("Writing the file anew, to purge %s", ", ".join(entry.place.label for entry in entries))
+        self._turned_at = math.inf  # However long it takes, the loader is not stuck.
+        try:
+            purging.purge(self._loading, self._file.parent, entries)
+        except (duckdb.Error, OSError) as error:
+            log.warning("The purge failed: %s", error)
+            self._purge_failure, self._purge_after = str(error), time.monotonic() + _PURGE_RETRY_SECONDS
+        else:
+            # In place, since an exit would count as a crash.
+            os.execv(sys.executable, sys.orig_argv)
 
     def _assign(self) -> None:
         if self._consumer:

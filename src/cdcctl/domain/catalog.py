@@ -20,7 +20,13 @@ class SourceColumn(Value):
     expression: str | None = None
     # Whether working the expression out again is sure to give the stored value.
     reproducible: bool = False
+    # The numbers of the columns that the expression reads.
+    inputs: list[int] = []
     virtual: bool = False
+    # Of the composite types that it is made of, at any depth.
+    fields: list[str] = []
+    # Whether its type has a domain inside an array, a range or a composite, whose checks run when a value is read in.
+    nests_domain: bool = False
     operator_schemas: list[str] = []
     # Enum labels and composite types' fields: when one changes, stored values read differently.
     spellings: dict[str, str] = {}
@@ -132,12 +138,17 @@ def obstacle(
                 f"Only its owner can publish {name}. Fix: ALTER TABLE {name} OWNER TO {role}; "
                 "or have the owner make a publication, and pass --publication."
             )
+    for column in (column for column in key if column.nests_domain):
+        return (
+            f"Its key column {column.name} has a domain inside its type, so looking a row up would run that domain's "
+            "checks with the rights of cdcctl's role. Fix: give the table another key."
+        )
     for column in table.columns if needs_whole_rows and not streams_generated else ():
         if column.expression and not column.reproducible and column.name not in excluded:
             return (
                 f"The stream lacks its generated column {column.name}, no key finds the stored value, and working it "
-                "out again could give another. Fix: give the table a primary key that is not generated, or leave the "
-                "column out with CDCCTL_EXCLUDE_COLUMNS. From Postgres 18, the stream can carry it."
+                "out again could give another, or run its owner's code. Fix: give the table a primary key that is not "
+                "generated, or leave the column out with CDCCTL_EXCLUDE_COLUMNS. From Postgres 18, the stream has it."
             )
     by_primary_key = not needs_whole_rows and [column.name for column in key] == table.primary_key
     if via_root and table.partitioned_by and not (by_primary_key or table.full_identity):

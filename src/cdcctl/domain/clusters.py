@@ -46,7 +46,7 @@ class KafkaLogin(Login):
             "ssl.ca.pem": self.authorities,
             "ssl.certificate.pem": self.certificate,
             "ssl.key.pem": self.key,
-            "ssl.endpoint.identification.algorithm": "https" if self.checks_names else "none",
+            "ssl.endpoint.identification.algorithm": ("https" if self.checks_names else "none") if self.tls else None,
         }
         return {key: value for key, value in properties.items() if value}
 

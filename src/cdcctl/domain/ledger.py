@@ -7,8 +7,9 @@ from pydantic import BaseModel
 
 from cdcctl.domain import names
 from cdcctl.domain.catalog import SourceTable
+from cdcctl.domain.known_tables import KnownTable
 from cdcctl.domain.model import Value
-from cdcctl.domain.selection import Selection, Treatment
+from cdcctl.domain.purges import Purge
 from cdcctl.domain.shapes import ColumnNames, Place, Shape
 
 
@@ -79,6 +80,37 @@ class Entry(BaseModel):
     healed_at: float | None = None
     # While a command may not have reached the source's log: what holds if it has not.
     before_command: Told | None = None
+    # Of the table that last had this name.
+    oid: int = 0
+    # The last one, under way or done.
+    purge: Purge | None = None
+
+    @property
+    def purging(self) -> bool:
+        return self.purge is not None and self.purge.stage != "done"
+
+    @property
+    def awaits_copy_after_purge(self) -> bool:
+        return self.purge is not None and self.whole_generation <= self.purge.generation
+
+    def begin_purge(self, numbers: Collection[int] | None) -> None:
+        """Of these columns, or of the whole table. It takes in a purge that is under way."""
+        columns, former = self.shape.copied if self.shape else [], self.purge if self.purging else None
+        gone = [column for column in columns if numbers is None or column.number in numbers]
+        self.purge = (former or Purge()).model_copy(
+            update={
+                "id": Purge().id,
+                "stage": "topic",
+                "whole": numbers is None,
+                "columns": [*(former.columns if former else []), *(column.name for column in gone)],
+                "kept": [column.target for column in columns if column not in gone],
+                "generation": self.shape.generation if self.shape else 0,
+            }
+        )
+        self.shape = self.shape and self.shape.without(gone)
+        self.seen, self.due, self.healing, self.attempts = None, "its old values were purged", False, 0
+        if numbers is None:
+            self.status, self.reason, self.halt = "removed", None, None
 
     @property
     def whole(self) -> bool:
@@ -118,17 +150,8 @@ class Ledger(BaseModel):
     command_xid: int | None = None
     # By table oid and column number: names under which a column was hidden, so that a rename cannot bare it.
     hidden_as: dict[str, list[tuple[str, str, str]]] = {}
-
-    def treatments(self, table: SourceTable, selection: Selection) -> dict[int, Treatment]:
-        found: dict[int, Treatment] = {}
-        for column in table.columns:
-            identity, name = f"{table.oid}/{column.number}", (table.schema_name, table.name, column.name)
-            known = self.hidden_as.get(identity, [])
-            if name not in known and selection.treatment(*name) != "keep":
-                self.hidden_as[identity] = known = [*known, name]
-            asked = {selection.treatment(*alias) for alias in known}
-            found[column.number] = "exclude" if "exclude" in asked else "hash" if "hash" in asked else "keep"
-        return found
+    # By oid. None until the first look.
+    known_tables: dict[int, KnownTable] | None = None
 
     def enter(self, schema_name: str, name: str, prefix: str, job_names: Collection[str]) -> Entry:
         places = [entry.place for entry in self.entries]
@@ -147,6 +170,9 @@ class Ledger(BaseModel):
         )
         self.entries.append(Entry(place=place))
         return self.entries[-1]
+
+    def to_purge_from_warehouse(self, done: Collection[str]) -> list[Entry]:
+        return [e for e in self.entries if e.purge and e.purge.stage == "warehouse" and e.purge.id not in done]
 
     @property
     def followed(self) -> list[Entry]:

@@ -40,6 +40,12 @@ def matches(pattern: str, *names: str) -> bool:
     return all(part.fullmatch(name) for part, name in zip(parts, names[-len(parts) :], strict=True))
 
 
+def names_last_part(pattern: str, column: str) -> bool:
+    """Of a pattern for columns. A bare `*` names none."""
+    last = _compile(pattern, 3)[-1]
+    return last.pattern != _WILDCARDS["*"] and bool(last.fullmatch(column))
+
+
 def any_matches(patterns: Iterable[str], *names: str) -> bool:
     return any(matches(pattern, *names) for pattern in patterns)
 

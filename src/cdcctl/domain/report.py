@@ -1,9 +1,11 @@
 """What the keeper knows, as commands read it."""
 
+import shlex
 from typing import Literal
 
 from cdcctl.domain.jobs import JobSlot
 from cdcctl.domain.model import Value
+from cdcctl.domain.patterns import exactly
 
 # The subject of a problem that the application feels.
 FAILING_WRITES = "writes"
@@ -13,6 +15,16 @@ class Problem(Value):
     subject: str
     message: str
     fix: str = ""
+
+
+def allowing_command(table_label: str, column: str) -> str:
+    return f"cdcctl table allow {shlex.quote(f'{table_label}.{exactly(column)}')}"
+
+
+class PurgeReport(Value):
+    columns: list[str]
+    # None while it is under way.
+    finished_at: float | None
 
 
 class TableReport(Value):
@@ -27,6 +39,9 @@ class TableReport(Value):
     target_name: str
     columns: dict[str, str]
     widened: list[str] = []
+    # By column, why it is left out until the user allows it.
+    held_back: dict[str, str] = {}
+    purge: PurgeReport | None = None
     rows_copied: int | None = None
     rows_estimated: int | None = None
     # Changes that are in the topic, and not yet in the warehouse.
@@ -34,6 +49,17 @@ class TableReport(Value):
     # All that was committed before this round began, at this time, is in the warehouse.
     settled_round: int = 0
     settled_at: float | None = None
+
+    @property
+    def held_back_warnings(self) -> list[Problem]:
+        return [
+            Problem(
+                subject=self.label,
+                message=f"{self.label}.{exactly(column)} is held back, since {why}.",
+                fix=f"If it holds nothing secret, run `{allowing_command(self.label, column)}`.",
+            )
+            for column, why in self.held_back.items()
+        ]
 
 
 class JobReport(Value):
@@ -58,5 +84,7 @@ class Report(Value):
     heartbeat_at: float | None = None
     retained_wal_bytes: int | None = None
     tables: list[TableReport] = []
+    # The tables, listed or not, whose old values are being purged: the parts of each one's name.
+    purging: list[tuple[str, str]] = []
     jobs: list[JobReport] = []
     problems: list[Problem] = []

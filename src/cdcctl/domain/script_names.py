@@ -133,6 +133,15 @@ def _selects(pattern: str, name: str) -> bool:
         return pattern == name
 
 
+def reads_topic(script: Script, values: Mapping[str, str], topic: str) -> bool:
+    return any(
+        topic in fill(table.option("topic"), values).split(";")
+        or _selects(fill(table.option("topic-pattern"), values), topic)
+        for table in script.definitions
+        if _is_on_own_kafka(table, values)
+    )
+
+
 def kafka_sinks(script: Script, values: Mapping[str, str]) -> dict[str, Definition]:
     """By topic: the tables that the script writes to the pipeline's own Kafka."""
     return {

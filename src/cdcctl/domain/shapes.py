@@ -2,8 +2,8 @@
 
 import hashlib
 import hmac
-from collections.abc import Mapping
-from typing import Any, Literal
+from collections.abc import Collection, Mapping
+from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
@@ -95,6 +95,11 @@ class Shape(Place):
     def key_columns(self) -> list[Column]:
         by_number = {column.number: column for column in self.columns}
         return [by_number[number] for number in self.key]
+
+    def without(self, gone: Collection[Column]) -> Self:
+        """As the warehouse has the table once these are purged."""
+        columns = [c.but(treatment="exclude", missing=None, labels=None) if c in gone else c for c in self.columns]
+        return self.but(columns=columns, key=[] if any(column in gone for column in self.key_columns) else self.key)
 
     @property
     def relation(self) -> str:

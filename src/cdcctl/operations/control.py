@@ -1,18 +1,21 @@
 """Changes to a running pipeline: pausing it, and choosing its tables."""
 
+import shlex
 import time
 from collections.abc import Callable
 
 from cdcctl.clients import catalog
 from cdcctl.domain.ledger import Entry
-from cdcctl.domain.patterns import exactly, matches
+from cdcctl.domain.patterns import any_matches, exactly, matches
 from cdcctl.domain.report import Report, TableReport
 from cdcctl.domain.selection import Override
-from cdcctl.errors import Unhealthy
+from cdcctl.errors import Unhealthy, UsageError
 from cdcctl.operations import mailbox, planning, source_connector
 from cdcctl.operations.pipeline import Pipeline
 
 _PATIENCE = 90
+# Schema, table and column.
+Column = tuple[str, str, str]
 
 
 def await_keeper(pipeline: Pipeline, done: Callable[[Report, int], bool], what: str) -> Report:
@@ -75,6 +78,54 @@ def resync(pipeline: Pipeline, entries: list[Entry]) -> list[TableReport]:
     pipeline.kafka.delete_topics([name for name, topic in topics.items() if topic.partitions > 1])
     mailbox.send(pipeline.home, mailbox.Request(type="resync", tables=[entry.place.id for entry in entries]))
     return _taken_up(pipeline)
+
+
+def held_back(pipeline: Pipeline, patterns: list[str]) -> list[Column]:
+    """The columns that match, and are held back. One that is allowed already is no error."""
+    tables = pipeline.home.report.read().tables
+    held = [(table.schema_name, table.name, column) for table in tables for column in table.held_back]
+    copied = [(table.schema_name, table.name, column) for table in tables for column in table.columns]
+    for pattern in patterns:
+        if not any(matches(pattern, *column) for column in held + copied):
+            raise UsageError(
+                f"No column that is held back matches {pattern}.",
+                "`cdcctl table list` names them. A column that a setting hides is shown by changing that setting.",
+            )
+    return [column for column in held if any_matches(patterns, *column)]
+
+
+def allow(pipeline: Pipeline, columns: list[Column]) -> list[TableReport]:
+    for place in (entry.place for entry in pipeline.home.ledger.read().entries):
+        if names := [name for *table, name in columns if table == [place.schema_name, place.name]]:
+            mailbox.send(pipeline.home, mailbox.Request(type="allow", tables=[place.id], columns=names))
+    return _taken_up(pipeline)
+
+
+def purgeable(pipeline: Pipeline, patterns: list[str]) -> list[Entry]:
+    """The removed and dropped tables that match. A pattern that matches none is an error."""
+    if pipeline.config.paused:
+        raise Unhealthy("The pipeline is paused, and a purge needs the connector.", "Run `cdcctl resume` first.")
+    gone = [entry for entry in pipeline.home.ledger.read().entries if entry.status in ("removed", "dropped")]
+    chosen: dict[int, Entry] = {}
+    for pattern in patterns:
+        labels = known_tables(pipeline, [pattern])
+        if not (found := {entry.place.id: entry for entry in gone if entry.place.label in labels}):
+            raise UsageError(
+                f"{labels[0]} is part of the pipeline, so it would be copied again.",
+                f"Run `cdcctl table remove {shlex.quote(labels[0])}` first.",
+            )
+        chosen |= found
+    return list(chosen.values())
+
+
+def purge(pipeline: Pipeline, entries: list[Entry]) -> None:
+    names = {(entry.place.schema_name, entry.place.name) for entry in entries}
+    mailbox.send(pipeline.home, mailbox.Request(type="purge", tables=[entry.place.id for entry in entries]))
+    await_keeper(
+        pipeline,
+        lambda report, since: report.described_round >= since and names.isdisjoint(report.purging),
+        "finished the purge",
+    )
 
 
 def _taken_up(pipeline: Pipeline) -> list[TableReport]:

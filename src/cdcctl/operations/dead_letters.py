@@ -1,9 +1,10 @@
 """Records that could not be read: setting them aside, and what users do with them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from confluent_kafka import Message
+from pydantic import BaseModel, ConfigDict
 
 from cdcctl.clients.kafka import Record, header
 from cdcctl.domain import envelope
@@ -12,6 +13,7 @@ from cdcctl.errors import UsageError
 from cdcctl.operations import mailbox
 from cdcctl.operations.pipeline import Pipeline
 from cdcctl.runtime.downloads import digest
+from cdcctl.runtime.files import Document
 
 _ERRORS = "__connect.errors."
 _ID = "cdcctl.id"
@@ -89,6 +91,33 @@ def remove(pipeline: Pipeline, chosen: Sequence[DeadLetter]) -> None:
         end = pipeline.kafka.ends([topic])
         if not letters(pipeline):
             pipeline.kafka.trim(end)
+
+
+class _Spooled(BaseModel):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    records: list[Record] | None = None
+
+
+def erase(pipeline: Pipeline, origins: Collection[str]) -> None:
+    """Removes the bytes of these topics' letters. Kafka is sure to remove a file only with its whole topic."""
+    kafka, topic = pipeline.kafka, pipeline.topics.dead_letters
+    spool = Document(pipeline.home.path / "dead-letters.json", _Spooled)
+    if not spool.path.exists() and not any(kafka.ends(kafka.topics([topic])).values()):
+        return
+    # The others wait in a file, so that a keeper that is killed loses none. One that is sent twice is listed once.
+    found = (Record(m.key(), m.value(), _headers(m), m.timestamp()[1]) for m in kafka.read(topic))
+    records = [*(spool.load().records or []), *found]
+    kept = [record for record in records if record.headers.get(_ERRORS + "topic") not in origins]
+    spool.save(_Spooled(records=kept))
+    kafka.delete_topics([topic])
+    kafka.ensure_topics({topic: {}})
+    kafka.send(topic, kept)
+    spool.path.unlink()
+
+
+def _headers(message: Message) -> dict[str, str]:
+    return {name: _text(message, name) for name in dict(message.headers() or [])}
 
 
 def replay(pipeline: Pipeline, chosen: Sequence[DeadLetter]) -> list[DeadLetter]:

@@ -13,8 +13,9 @@ from cdcctl.clients.postgres import Connection
 from cdcctl.domain import drift, envelope, shapes
 from cdcctl.domain.catalog import SourceTable
 from cdcctl.domain.commands import Command
+from cdcctl.domain.hiding import Hiding
 from cdcctl.domain.ledger import Entry, Ledger
-from cdcctl.domain.selection import Treatment
+from cdcctl.domain.report import allowing_command
 from cdcctl.domain.shapes import Shape
 from cdcctl.operations import publishing, stream_gaps
 from cdcctl.operations.pipeline import Pipeline
@@ -48,8 +49,8 @@ class Following:
         self._catalog = catalog.Catalog()
         self._schemas = SchemaRegistration(pipeline.registry)
         self._writers: dict[int, tuple[dict[int, str], set[tuple[int, str]]]] = {}
-        self._treatments: dict[int, tuple[SourceTable, dict[int, Treatment]]] = {}
         self._tried_at: dict[int, float] = {}
+        self.hiding = Hiding(ledger, pipeline.selection)
         self.sizes: dict[int, catalog.Size] = {}
 
     def survey(self, connection: Connection) -> tuple[Outcome, list[tuple[Entry, SourceTable]]]:
@@ -60,6 +61,7 @@ class Following:
             connection,
             self._catalog,
             self._pipeline.selection,
+            self.hiding,
             config.publication,
             owned=config.owns_publication,
             followed={name for name, entry in entries.items() if entry.whole_generation},
@@ -70,6 +72,8 @@ class Following:
                 self._leave(
                     entry, "dropped" if gone else "removed", "It is no longer in the source." if gone else None, outcome
                 )
+        for entry, numbers in self.hiding.newly_hidden():
+            entry.begin_purge(numbers)
         followed, undecided, room = [], [], _COPIES_A_TURN - len(self._schemas.unfinished)
         for name in found.wanted:
             table, known = found.tables.get(name), entries.get(name)
@@ -80,14 +84,16 @@ class Following:
                     undecided += publishing.part_oids([known.seen] if known.seen else [])
                 continue
             entry = known or self._ledger.enter(*name, self._pipeline.settings.topic_prefix, config.jobs)
-            why = found.obstacles.get(name) or entry.halt
-            if table is None or (why := why or self._key_is_excluded(table)):
+            entry.oid, why = found.wanted[name], found.obstacles.get(name) or entry.halt
+            if table is None or (why := why or self._key_is_excluded(entry, table)):
                 self._leave(entry, "stopped", why, outcome)
                 continue
             entry.status, entry.reason = "followed", None
             room -= entry.topic_id is None
-            if entry.topic_id is None and room < 0:
-                outcome.pending[entry.place.id] = _WAITS_ITS_TURN
+            if entry.purging or (entry.topic_id is None and room < 0):
+                outcome.pending[entry.place.id] = (
+                    "its old values are being purged" if entry.purging else _WAITS_ITS_TURN
+                )
                 undecided += publishing.part_oids([table])
             else:
                 followed.append((entry, table))
@@ -105,18 +111,19 @@ class Following:
         entry.status, entry.reason, entry.memberships = status, why, {}
         entry.due, entry.healing = entry.due or "it was not followed for a time", False
 
-    def _treatments_of(self, table: SourceTable) -> dict[int, Treatment]:
-        if table.oid not in self._treatments or self._treatments[table.oid][0] is not table:
-            self._treatments[table.oid] = table, self._ledger.treatments(table, self._pipeline.selection)
-        return self._treatments[table.oid][1]
-
-    def _key_is_excluded(self, table: SourceTable) -> str | None:
-        treatments = self._treatments_of(table)
-        if excluded := [column.name for column in table.key if treatments[column.number] == "exclude"]:
-            return f"Its key column {excluded[0]} is excluded. Fix: hash it instead, with CDCCTL_HASH_COLUMNS."
-        if set(treatments.values()) == {"exclude"}:
-            return "All of its columns are excluded. Fix: leave the table out, with `cdcctl table remove`."
-        return None
+    def _key_is_excluded(self, entry: Entry, table: SourceTable) -> str | None:
+        treatments = self.hiding.treatments(table.oid)
+        excluded = [column.name for column in table.key or table.columns if treatments[column.number] == "exclude"]
+        if not excluded or (not table.key and len(excluded) < len(table.columns)):
+            return None
+        if why := self.hiding.held_back(entry).get(name := excluded[0]):
+            what, command = "key column" if table.key else "column", allowing_command(table.label, name)
+            return (
+                f"Its {what} {name} is held back, since {why}. Fix: `{command}`, or hash it, with CDCCTL_HASH_COLUMNS."
+            )
+        if table.key:
+            return f"Its key column {name} is excluded. Fix: hash it instead, with CDCCTL_HASH_COLUMNS."
+        return "All of its columns are excluded. Fix: leave the table out, with `cdcctl table remove`."
 
     def describe(
         self,
@@ -196,7 +203,7 @@ class Following:
                 locked.append(table.oid)
         now = self._catalog.read(connection, locked) if locked else {}
         for entry, table, command in outcome.alters:
-            if now.get(table.oid) == table:
+            if table.oid in now and self.hiding.without_defaults(now[table.oid]) == table:
                 log.info("The schema of %s changed", table.label)
                 outcome.commands.append(command)
             else:
@@ -206,7 +213,7 @@ class Following:
     def _why_copy_again(self, entry: Entry, table: SourceTable, *, via_root: bool) -> str | None:
         if entry.seen is None or entry.shape is None:
             return "it is new"
-        treatments = self._treatments_of(table)
+        treatments = self.hiding.treatments(table.oid)
         former = {column.number: column.treatment for column in entry.shape.columns}
         if table.oid == entry.seen.oid and any(former.get(number, now) != now for number, now in treatments.items()):
             return "the columns to exclude or hash changed"
@@ -289,7 +296,7 @@ class Following:
     def _next_shape(self, entry: Entry, table: SourceTable, *, generations: int) -> Shape:
         entry.column_names = shapes.name_columns(table, entry.column_names)
         version, generation = (entry.shape.version, entry.shape.generation) if entry.shape else (0, 0)
-        treatments = self._treatments_of(table)
+        treatments = self.hiding.treatments(table.oid)
         shape = shapes.describe(
             entry.place, table, entry.column_names, treatments, version=version + 1, generation=generation + generations
         )

@@ -17,6 +17,7 @@ from cdcctl.clients.http import Refused
 from cdcctl.domain import flink_errors
 from cdcctl.domain.flink_sql import Input
 from cdcctl.domain.jobs import Job, JobRun, JobSlot, JobState
+from cdcctl.domain.ledger import Entry
 from cdcctl.domain.report import JobReport
 from cdcctl.errors import CdcctlError, Unhealthy, Unreachable
 from cdcctl.operations import job_building, job_slots, job_topics, mailbox
@@ -148,6 +149,14 @@ class JobKeeping:
         return state.status == "running" and self._described()
 
     def _keep(self, job: Job, state: JobState, active: FlinkJob | None) -> None:
+        if purged := self._purged_input(job):
+            self._discard(state, active)
+            self._tracking.forget(job.name)
+            waits = purged.purging or purged.status == "followed"
+            state.status = "stopped" if not job.running else "starting" if waits else "failed"
+            state.reason = f"It reads {purged.place.label}, whose old values are purged, and waits for its new copy."
+            state.ended_as, state.attempt = None, job.attempt
+            return
         if not job.running:
             if active and state.run:
                 stop_with_savepoint(self._pipeline, active, state.run)
@@ -185,6 +194,15 @@ class JobKeeping:
             if active:
                 self._pipeline.flink.cancel(active.id)
             state.status, state.reason, state.ended_as = "failed", f"{error.message} {error.fix}".strip(), as_it_is
+
+    def _purged_input(self, job: Job) -> Entry | None:
+        """A table whose purge takes the job's state and output with it, until there is something to build anew from."""
+        for entry in self._pipeline.home.ledger.read().entries:
+            if entry.purge and job.name in entry.purge.jobs:
+                uncopied = entry.shape is not None and entry.shape.generation == entry.purge.generation
+                if entry.purging or (uncopied and entry.status in ("followed", "stopped")):
+                    return entry
+        return None
 
     def _described(self) -> bool:
         """Whether the keeper has described the source's tables yet."""

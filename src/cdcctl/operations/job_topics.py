@@ -2,15 +2,12 @@
 
 import itertools
 import re
-import time
 from collections.abc import Callable, Mapping
 
 from cdcctl.domain.jobs import JobState
 from cdcctl.domain.names import JOBS_SCHEMA
-from cdcctl.errors import Unreachable
 from cdcctl.operations.pipeline import Pipeline
 
-_DELETION_SECONDS = 10
 _LEGAL = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9._-]{0,248}")
 
 
@@ -67,12 +64,5 @@ def are_intact(pipeline: Pipeline, state: JobState) -> bool:
 
 
 def delete(pipeline: Pipeline, state: JobState) -> None:
-    own = _own(pipeline, state)
-    pipeline.kafka.delete_topics(own)
-    # Brokers list a deleted topic a little longer, and it would be taken for someone else's.
-    deadline = time.monotonic() + _DELETION_SECONDS
-    while own and not pipeline.kafka.topic_names().isdisjoint(own):
-        if time.monotonic() > deadline:
-            raise Unreachable(f"Kafka has not deleted {', '.join(own)}.", "See `cdcctl logs kafka`.")
-        time.sleep(0.05)
+    pipeline.kafka.delete_topics(_own(pipeline, state))
     state.topics = {}

@@ -15,9 +15,10 @@ from cdcctl.runtime.home import Home
 
 class Request(Value):
     # A resync is the user's word, and lifts a table's stop. A recopy is cdcctl's own need, and does not.
-    type: Literal["resync", "recopy", "repair", "forget-healing"]
+    type: Literal["resync", "recopy", "repair", "forget-healing", "allow", "purge"]
     tables: list[int] = []
     keys: list[list[str]] = []
+    columns: list[str] = []
 
 
 def send(home: Home, request: Request) -> None:

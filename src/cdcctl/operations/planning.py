@@ -12,8 +12,9 @@ from psycopg.conninfo import make_conninfo
 
 from cdcctl import settings as configuration
 from cdcctl.clients import catalog, postgres, replication
+from cdcctl.domain.hiding import Hiding
 from cdcctl.domain.patterns import exactly, matches
-from cdcctl.domain.selection import Selection
+from cdcctl.domain.selection import Selection, Treatment
 from cdcctl.errors import CdcctlError, Unhealthy, Unreachable, UsageError
 from cdcctl.operations.pipeline import PlannedPipeline
 from cdcctl.operations.preflight import Check, Preflight
@@ -24,6 +25,7 @@ from cdcctl.settings.external import PASSWORDS
 
 _FIXED = ("runtime", "topic_prefix", "publication")
 _NEVER_REMEMBERED = {"home", "source", "snowflake_key_passphrase", "backup_passphrase", *PASSWORDS}
+_HIDING = ("exclude_columns", "hash_columns")
 _ASKS_ABOVE_BYTES = 10**9
 _BASE_DISK_BYTES = 500 * 10**6
 # The rows lie once in a topic and once in the warehouse, both compressed.
@@ -54,6 +56,10 @@ class Plan:
     checks: list[Check] = field(default_factory=list)
     tables: list[PlannedTable] = field(default_factory=list)
     creates: list[str] = field(default_factory=list)
+    # The hidden columns that it would copy more plainly: as they are, or hashed.
+    exposes: dict[str, Treatment] = field(default_factory=dict)
+    # Columns that stay visible, though a column of the same name is hidden from now on.
+    namesakes: list[str] = field(default_factory=list)
 
     @property
     def source_bytes(self) -> int:
@@ -112,10 +118,23 @@ def make(given: Settings, home: Home | None = None) -> Plan:
     config.publication = config.publication or settings.publication or f"cdcctl_{config.id}"
     if source is None:
         plan.creates.extend(["the demo's database, ecommerce"] if first else [])
+        _compare_hiding(plan, former, [])
         return plan
     # Plain, since it is not known yet that no pooler shares the session with the application.
     with postgres.connect(source, plain=True) as connection:
+        is_changed = any(getattr(settings, name) != getattr(former, name) for name in _HIDING)
+        _compare_hiding(plan, former, catalog.list_columns(connection) if is_changed else [])
         return _for_source(plan, connection, former)
+
+
+def _compare_hiding(plan: Plan, former: Settings, columns: list[tuple[str, ...]]) -> None:
+    before, after = (Selection.of(settings, plan.config.overrides) for settings in (former, plan.settings))
+    if not plan.first:
+        plan.exposes.update(Hiding(plan.home.ledger.load(), before).exposed_by(after, columns))
+    visible = (name for name in columns if after.follows(*name[:2]) and after.treatment(*name) == "keep")
+    plan.namesakes.extend(
+        exactly(*name) for name in visible if after.hides_namesake(name[2]) and not before.hides_namesake(name[2])
+    )
 
 
 def _add_clusters(secrets: Secrets, settings: Settings, given: Settings, *, has_source: bool) -> None:
@@ -200,9 +219,9 @@ def _for_source(plan: Plan, connection: postgres.Connection, former: Settings) -
 def require_matches(connection: postgres.Connection, settings: Settings, former: Settings) -> None:
     """A new pattern that matches nothing is likely a slip, and a slip in a column's pattern is a leak."""
     tables: list[Any] = list(catalog.list_tables(connection))
-    for setting in ("tables", "exclude", "exclude_columns", "hash_columns"):
+    for setting in ("tables", "exclude", *_HIDING):
         for pattern in (pattern for pattern in getattr(settings, setting) if pattern not in getattr(former, setting)):
-            names = catalog.list_columns(connection) if setting.endswith("columns") else tables
+            names = catalog.list_columns(connection) if setting in _HIDING else tables
             require_match(pattern, names)
 
 

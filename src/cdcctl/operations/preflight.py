@@ -10,6 +10,8 @@ import psycopg
 from cdcctl.clients import postgres, replication
 from cdcctl.clients.catalog import Catalog
 from cdcctl.clients.postgres import Connection, Parameters, value
+from cdcctl.domain.hiding import Hiding
+from cdcctl.domain.ledger import Ledger
 from cdcctl.domain.patterns import exactly
 from cdcctl.domain.selection import Selection
 from cdcctl.errors import CdcctlError
@@ -69,8 +71,9 @@ class Preflight:
 
     @cached_property
     def survey(self) -> publishing.Survey:
+        hiding = Hiding(Ledger(), self._selection)
         return publishing.survey(
-            self._connection, Catalog(), self._selection, self._publication, owned=self._owns_publication
+            self._connection, Catalog(), self._selection, hiding, self._publication, owned=self._owns_publication
         )
 
     def run(self) -> list[Check]:

@@ -10,6 +10,7 @@ from cdcctl.clients import catalog, replication
 from cdcctl.clients.catalog import Catalog, Name
 from cdcctl.clients.postgres import Connection
 from cdcctl.domain.catalog import SourceTable, obstacle
+from cdcctl.domain.hiding import Hiding
 from cdcctl.domain.ledger import Ledger
 from cdcctl.domain.patterns import exactly, quote
 from cdcctl.domain.selection import Selection
@@ -49,6 +50,7 @@ def survey(
     connection: Connection,
     reader: Catalog,
     selection: Selection,
+    hiding: Hiding,
     publication: str,
     *,
     owned: bool,
@@ -62,14 +64,17 @@ def survey(
     }
     # A table may have been renamed between the two reads.
     tables = {(table.schema_name, table.name): table for table in reader.read(connection, wanted.values()).values()}
-    tables = {name: table for name, table in tables.items() if name in wanted}
+    looked_at = hiding.look([table for name, table in tables.items() if name in wanted])
+    tables = {(table.schema_name, table.name): table for table in looked_at}
     role, version = exactly(connection.info.user), connection.info.server_version
     theirs = None if owned else replication.publication(connection, publication)
     via_root = bool(theirs and theirs.via_root)
     streams_generated = theirs.streams_generated if theirs else replication.can_stream_generated(connection)
     obstacles = {name: _UNCONVERTIBLE for name, oid in wanted.items() if oid in reader.unconvertible}
     for name, table in tables.items():
-        excluded = [c.name for c in table.columns if c.expression and selection.treatment(*name, c.name) == "exclude"]
+        excluded = [
+            c.name for c in table.columns if c.expression and hiding.treatments(table.oid)[c.number] == "exclude"
+        ]
         if why := obstacle(
             table,
             role,

@@ -7,12 +7,13 @@ import psycopg
 from cdcctl.clients import postgres, replication
 from cdcctl.domain.commands import Command, Phase
 from cdcctl.domain.ledger import Entry, Repair
-from cdcctl.domain.report import TableReport
+from cdcctl.domain.report import PurgeReport, TableReport
 from cdcctl.errors import Unhealthy
 from cdcctl.operations import disk, mailbox, publishing
 from cdcctl.operations.capture import Capture
 from cdcctl.operations.following import Following, Outcome
 from cdcctl.operations.pipeline import Pipeline
+from cdcctl.operations.purging import Purging
 from cdcctl.operations.tracking import Moment, Settled, Tracking
 
 _RESEND_SECONDS = 10
@@ -28,6 +29,7 @@ class Rounds:
         self.capture = Capture(pipeline, self.ledger)
         self.following = Following(pipeline, self.ledger)
         self.tracking = Tracking(pipeline, self.ledger)
+        self._purging = Purging(pipeline, self.ledger, self.tracking)
         self.number = 0
         self.described_round = 0
         self.streaming_round = 0
@@ -88,6 +90,7 @@ class Rounds:
             self.streaming_round = self.number
         if owed_for is not None:
             self.capture.restart_if_stalled(connection)
+        self._purging.run(self.number)
 
     def _send(
         self, connection: postgres.Connection, outcome: Outcome, moment: Moment, snapshot: str, *, wants_barrier: bool
@@ -141,6 +144,12 @@ class Rounds:
                 elif request.type == "recopy":
                     for table in request.tables:
                         entries[table].due = entries[table].due or "a reader needs all of its rows again"
+                elif request.type == "allow":
+                    for table in request.tables:
+                        self.following.hiding.allow(entries[table], request.columns)
+                elif request.type == "purge":
+                    for table in request.tables:
+                        entries[table].begin_purge(None)
                 elif request.type == "forget-healing":
                     for entry in entries.values():
                         entry.healed_at = None
@@ -152,7 +161,7 @@ class Rounds:
                 self.save()
 
     def _repair_commands(self, repairs: list[Repair]) -> list[Command]:
-        shapes = {entry.place.id: entry.shape for entry in self.ledger.followed}
+        shapes = {entry.place.id: entry.shape for entry in self.ledger.followed if not entry.purging}
         return [
             Command(type="repair", table=repair.table, shape=shapes[repair.table], keys=repair.keys)
             for repair in repairs
@@ -187,6 +196,10 @@ class Rounds:
             copies=entry.copies,
             columns={column.name: column.target for column in shape.copied} if shape else {},
             widened=delivery.widened if delivery else [],
+            held_back=self.following.hiding.held_back(entry),
+            purge=PurgeReport(columns=entry.purge.columns, finished_at=None if entry.purging else entry.purge.at)
+            if entry.purge and not entry.purge.whole
+            else None,
             rows_copied=progress.rows_copied if progress and not live else None,
             rows_estimated=size.rows if size and not live else None,
             lag=max(0, progress.serial - delivery.serial) if progress and delivery and in_step else None,

@@ -76,6 +76,7 @@ class Watching:
         warnings += _not_running([s for s in services if s.name in monitors.MONITORS], warnings)
         for name, why in monitors.record(home).read().missing.items():
             warnings.append(Problem(subject=name, message=monitors.lacking(name, why), fix=monitors.how_to_get(name)))
+        warnings += [warning for table in report.tables for warning in table.held_back_warnings]
         verified = verify_record.read(home)
         if differing := [label for label, result in verified.of_listed(report).items() if result == "different"]:
             named = ", ".join(differing[:5]) + (f" and {len(differing) - 5} more" if len(differing) > 5 else "")

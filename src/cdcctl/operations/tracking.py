@@ -59,6 +59,7 @@ class Tracking:
         self._topic_id = ""
         self._unanswered: list[Barrier] = []
         self._undelivered: deque[Barrier] = deque()
+        self._answered_round = 0
         self._blocked: dict[int, float] = {}
         # Whether the last two barriers found every table at the same place.
         self.quiet = False
@@ -108,7 +109,7 @@ class Tracking:
         return answered
 
     def _take(self, barrier: Barrier, reply: Reply) -> None:
-        self.quiet = reply.tables == self.progress
+        self.quiet, self._answered_round = reply.tables == self.progress, barrier.moment.round
         barrier.reply, barrier.replied_at, self.progress = reply, time.monotonic(), reply.tables
         if len(self._undelivered) >= _MOST_BARRIERS:
             self._undelivered.pop()
@@ -144,13 +145,18 @@ class Tracking:
             entry.due = "its schema changed and changed back"
 
     def strays(self) -> list[Command]:
-        """Stops for tables that the connector still writes, though they are not followed."""
-        ids = [entry.place.id for entry in self._ledger.entries if entry.status != "followed"]
+        """Stops for tables that the connector still writes, though they are not followed, or are being purged."""
+        ids = [entry.place.id for entry in self._ledger.entries if entry.status != "followed" or entry.purging]
         return [
             Command(type="stop", table=table)
             for table in ids
             if table in self.progress and not self.progress[table].phase.ended
         ]
+
+    def has_stopped(self, entry: Entry, *, since: int) -> bool:
+        """Whether the connector wrote the table no more, at a barrier of that round or a later one."""
+        progress = self.progress.get(entry.place.id)
+        return self._answered_round >= since and (progress is None or progress.phase.ended)
 
     def check_deliveries(self) -> None:
         self.deliveries = self._pipeline.warehouse.deliveries()

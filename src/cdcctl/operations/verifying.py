@@ -5,7 +5,7 @@ from typing import Literal
 
 import psycopg
 
-from cdcctl.clients import postgres, source_digest
+from cdcctl.clients import catalog, postgres, source_digest
 from cdcctl.clients.giving_way import PoliteReader
 from cdcctl.domain import dialects
 from cdcctl.domain.digest import Digest
@@ -51,6 +51,7 @@ class Verifying:
             self._source = PoliteReader(source, observer)
             # With the usual work_mem, the sums of the ranges would spill to disk.
             source.execute("SET lock_timeout = '30s'; SET default_transaction_read_only = on; SET work_mem = '32MB'")
+            self._foreign_cast = catalog.cast_by_other_role(source)
             if self._pipeline.settings.hash_columns:
                 for name, text in source_digest.hash_key_settings(self._pipeline.home.secrets.read().hashing).items():
                     source.execute("SELECT set_config(%s, %s, false)", [name, text])
@@ -116,6 +117,11 @@ class Verifying:
         inputs = job_building.inputs(self._pipeline, wanted)
         if any(column.treatment == "hash" for table in inputs for column in table.columns):
             return Verdict(label, "skipped", reason="The job reads hashed columns.")
+        if self._foreign_cast:
+            reason = (
+                f"Its query could run the cast {self._foreign_cast}, with more rights than that function's owner has."
+            )
+            return Verdict(label, "skipped", reason=reason)
         columns = [(column.name, dialects.postgres_type(column.type), column.type) for column in run.output.columns]
         digest = source_digest.of_query(
             dialects.for_postgres(wanted.sql, inputs), columns, run.output.key, hex_floats=self._hex_floats

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 
 from cdcctl.domain.names import JOBS_SCHEMA
-from cdcctl.domain.patterns import any_matches, matches
+from cdcctl.domain.patterns import any_matches, exactly, matches
 from cdcctl.domain.report import JobReport, Report, TableReport
 from cdcctl.errors import Unhealthy, UsageError
 from cdcctl.operations import disk, mailbox
@@ -38,6 +38,7 @@ def wait(pipeline: Pipeline, timeout: float | None, patterns: list[str] | None =
             jobs = [job for job in report.jobs if any_matches(chosen, JOBS_SCHEMA, job.name)]
             since = report.waiters.get(waiter)
             behind = _behind(tables, jobs, since)
+            behind += [f"the purge of {exactly(*name)}" for name in report.purging if any_matches(chosen, *name)]
             described = since is not None and report.described_round >= since
             if described and not behind and len(report.jobs) == len(pipeline.config.jobs):
                 _require_matches(patterns or [], report)

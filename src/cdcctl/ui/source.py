@@ -33,14 +33,29 @@ def plan_document(plan: Plan) -> dict[str, Any]:
         "tables": plan.tables,
         "disk_needed_bytes": plan.disk_needed,
         "creates": plan.creates,
+        "exposes": [{"column": column, "hashed": how == "hash"} for column, how in plan.exposes.items()],
         "checks": plan.checks,
     }
+
+
+def exposure(plan: Plan) -> str:
+    named = [f"{column} {'as a hash' if how == 'hash' else 'in the clear'}" for column, how in plan.exposes.items()]
+    return f"These settings no longer hide all that was hidden: they copy {', '.join(named)}."
+
+
+def show_namesakes(plan: Plan, *, stderr: bool) -> None:
+    if plan.namesakes:
+        named = ", ".join(plan.namesakes)
+        say(f"These have the name of a hidden column, and are not hidden: {named}.", style="yellow", stderr=stderr)
 
 
 def show_plan(plan: Plan, *, stderr: bool) -> None:
     source = postgres.describe(plan.source) if plan.source else "the demo shop"
     if not plan.first:
         say(f"Plan: go on copying {source}, from where the pipeline left off.", stderr=stderr)
+        if plan.exposes:
+            say(exposure(plan), style="yellow", stderr=stderr)
+        show_namesakes(plan, stderr=stderr)
         return
     say(f"Plan: copy {source} into {plan.settings.warehouse}", style="bold", stderr=stderr)
     say(f"The services will run {_WHERE[plan.settings.runtime or 'local']}.", stderr=stderr)
@@ -64,5 +79,6 @@ def show_plan(plan: Plan, *, stderr: bool) -> None:
     say(f"It will create: {'; '.join(plan.creates)}.", stderr=stderr)
     for item in (item for item in plan.tables if item.stopped):
         say(f"{item.name} will be stopped. {item.stopped}", style="yellow", stderr=stderr)
+    show_namesakes(plan, stderr=stderr)
     for check in (check for check in plan.checks if check.status in ("warning", "unknown")):
         say(f"Warning, {check.name}: {check.detail}", style="yellow", stderr=stderr)

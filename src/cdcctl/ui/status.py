@@ -6,7 +6,7 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from cdcctl.domain.report import Problem, TableReport
+from cdcctl.domain.report import Problem, TableReport, allowing_command
 from cdcctl.operations.status import Status
 from cdcctl.operations.trends import Point
 from cdcctl.ui import sparklines
@@ -31,6 +31,11 @@ def table_document(report: TableReport) -> dict[str, Any]:
         "warehouse": {"schema": report.target_schema, "name": report.target_name},
         "columns": report.columns,
         "widened": report.widened,
+        "held_back": [
+            {"column": column, "reason": why, "allow": allowing_command(report.label, column)}
+            for column, why in report.held_back.items()
+        ],
+        "purge": report.purge and {"columns": report.purge.columns, "done": report.purge.finished_at is not None},
         "progress": {"rows": report.rows_copied or 0, "estimated_rows": report.rows_estimated} if copying else None,
         "lag": report.lag,
         "freshness_seconds": _age(report.settled_at),
@@ -76,6 +81,13 @@ def _note(report: TableReport, *, with_reason: bool) -> str:
         )
     if report.widened:
         notes.append(f"widened to text: {', '.join(report.widened)}")
+    if report.held_back:
+        notes.append(f"held back: {', '.join(report.held_back)}")
+    if report.purge and (at := report.purge.finished_at):
+        when = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(at))
+        notes.append(f"old values of {', '.join(report.purge.columns)} purged at {when}")
+    elif report.purge:
+        notes.append(f"purging {', '.join(report.purge.columns)}")
     return "; ".join(notes)
 
 

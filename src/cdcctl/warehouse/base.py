@@ -71,6 +71,10 @@ class Warehouse(ABC):
         """By topic. It is asked many times a second, and must cost the user nothing."""
 
     @abstractmethod
+    def purged(self) -> set[str]:
+        """The ids of purges that it has carried out, among them each that the ledger still asks of it."""
+
+    @abstractmethod
     def traffic(self) -> dict[str, Traffic]:
         """By topic."""
 

@@ -184,7 +184,7 @@ def test_any_debezium_consumer_reads_the_topic_right(own, source, schema):
     )
     own.wait()
     topic = f"cdc.{schema}.t"
-    decode = AvroDeserializer(SchemaRegistryClient({"url": own.pipeline.registry.url}))
+    decode = AvroDeserializer(SchemaRegistryClient(own.json("kafka", "config")["registry"]))
     seen = []
     for message in own.pipeline.kafka.read(topic):
         key = decode(message.key(), SerializationContext(topic, MessageField.KEY))

@@ -4,7 +4,6 @@ import time
 from collections import Counter
 
 import duckdb
-import httpx
 import pytest
 
 from cdcctl.operations.drills.common import shop_load
@@ -105,8 +104,8 @@ def test_keys_rotate_under_load_and_show_nowhere(moved):
     assert any(part in handed_over.read_text() for part in hidden[2:])
 
     shown = moved.json("connector", "show", "snowflake-sink")
-    url = f"{moved.pipeline.url('connect')}/connectors/{shown['name']}"
-    replies = [httpx.get(url + path, trust_env=False).raise_for_status().text for path in ("", "/config", "/tasks")]
+    paths = [f"/connectors/{shown['name']}{path}" for path in ("", "/config", "/tasks")]
+    replies = [moved.pipeline.connect.request("GET", path).text for path in paths]
     assert all("${file:" in reply for reply in replies)
     logs = [path.read_text() for path in (moved.home / "logs").iterdir()]
     told = "".join([rotation.stdout, rotation.stderr, json.dumps(shown), *replies, *logs])

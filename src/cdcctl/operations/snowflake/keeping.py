@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from cdcctl.clients.snowflake import Session, StatementFailed
 from cdcctl.domain.jobs import Output
 from cdcctl.domain.ledger import Entry
+from cdcctl.domain.purges import Purge
 from cdcctl.domain.report import Problem
-from cdcctl.domain.snowflake import raw_name, view_name
+from cdcctl.domain.snowflake import column_name, raw_name, view_name
 from cdcctl.errors import CdcctlError
 from cdcctl.operations import dead_letters, mailbox
 from cdcctl.operations.pipeline import Pipeline
@@ -16,7 +17,8 @@ from cdcctl.operations.snowflake.sink import SINKS, Registering, SinkFailed
 from cdcctl.operations.snowflake.trailing import Stretch, Trailing
 from cdcctl.runtime.downloads import digest
 from cdcctl.warehouse.base import Delivery, Traffic
-from cdcctl.warehouse.snowflake import objects, reading
+from cdcctl.warehouse.duckdb import purging as duckdb_purging
+from cdcctl.warehouse.snowflake import objects, reading, views
 from cdcctl.warehouse.snowflake.landings import Landing, Landings
 
 log = logging.getLogger(__name__)
@@ -48,6 +50,7 @@ class SnowflakeKeeping:
         try:
             if self._survey_at is not None and time.monotonic() >= self._survey_at:
                 self._survey()
+            self._purge()
             self._place()
             problems = self._register()
             self._follow()
@@ -95,6 +98,36 @@ class SnowflakeKeeping:
         self._current.clear()
         self._survey_at = None
 
+    def _purge(self) -> None:
+        pipeline, state = self._pipeline, self._state
+        entries = pipeline.home.ledger.read().to_purge_from_warehouse(state.purged)
+        for entry in entries:
+            assert entry.purge is not None
+            for landing in list(state.topics.values()):
+                if landing.topic == entry.place.topic:
+                    self._purge_table(landing, entry.purge)
+                elif landing.output and landing.output.name in entry.purge.jobs:
+                    self._drop(landing)
+        if entries:
+            duckdb_purging.purge_at_rest(pipeline.home.warehouse, pipeline.settings.loader_memory_mb, entries)
+            state.purged += [entry.purge.id for entry in entries if entry.purge]
+
+    def _purge_table(self, landing: Landing, purge: Purge) -> None:
+        shown = [column.name for column in views.columns(landing)] or landing.kept or []
+        if not (kept := [name for name in shown if name in map(column_name, purge.kept)]):
+            return self._drop(landing)
+        table = raw_name(landing.view, f"{self._pipeline.config.id}_{purge.id}")
+        self._execute(objects.keep_only(landing, kept, table, self._names))
+        self._state.topics[landing.topic] = Landing(
+            topic=landing.topic, view=landing.view, raw=table, delivery=Delivery(), traffic=landing.traffic, kept=kept
+        )
+        return None
+
+    def _drop(self, landing: Landing) -> None:
+        self._execute(objects.drop(landing, self._names))
+        del self._state.topics[landing.topic]
+        self._refused.pop(landing.topic, None)
+
     def _place(self) -> None:
         home, landings = self._pipeline.home, self._state.topics
         for entry in home.ledger.read().followed:
@@ -108,9 +141,7 @@ class SnowflakeKeeping:
                 self._land(output.topic, Delivery(topic_id=output.topic_id), None, output.name, output)
         for landing in list(landings.values()):
             if landing.output and landing.output.name not in jobs:
-                self._execute(objects.drop(landing, self._names))
-                del landings[landing.topic]
-                self._refused.pop(landing.topic, None)
+                self._drop(landing)
             elif landing.raw not in self._made and not landing.lost:
                 self._save()  # First, so that no table is made that the next keeper would not know of.
                 self._execute(objects.make_raw(landing, self._names))
@@ -118,7 +149,8 @@ class SnowflakeKeeping:
 
     def _place_table(self, entry: Entry, former: Landing | None) -> None:
         place, start = entry.place, 0
-        if entry.whole_generation and (former is None or former.lost):
+        # After a purge, the topic is new, and starts with a copy.
+        if entry.whole_generation and (former is None or former.lost) and not entry.awaits_copy_after_purge:
             # Its topic's history may be trimmed, or hold columns that have been excluded since.
             start = self._pipeline.kafka.ends([place.topic])[place.topic]
             mailbox.send(self._pipeline.home, mailbox.Request(type="recopy", tables=[place.id]))
@@ -137,6 +169,7 @@ class SnowflakeKeeping:
             traffic=former.traffic if former else Traffic(),
             output=output,
             shown=former.shown if former else None,
+            kept=former.kept if former else None,
             former_raws=[*former.former_raws, former.raw] if former else [],
         )
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from cdcctl.warehouse.duckdb.database import Connection
 
 T = TypeVar("T")
+_MAKE_ROOM = "It is tried again. It needs as much free disk as the warehouse takes."
 _NUMBER = "('0x' || left({}, 15))::BIGINT"
 
 
@@ -36,6 +37,15 @@ class DuckDB(Warehouse):
 
     def deliveries(self) -> dict[str, Delivery]:
         return {topic: Delivery(**fields) for topic, fields in self._loader.get("/deliveries", timeout=3).items()}
+
+    def purged(self) -> set[str]:
+        try:
+            answer = self._loader.get("/purged", timeout=3)
+        except Unreachable:
+            return set()  # It starts again after each purge.
+        if answer["failure"]:
+            raise CdcctlError(f"The warehouse could not be purged: {answer['failure']}", _MAKE_ROOM)
+        return set(answer["ids"])
 
     def traffic(self) -> dict[str, Traffic]:
         return {topic: Traffic(**fields) for topic, fields in self._loader.get("/traffic", timeout=3).items()}

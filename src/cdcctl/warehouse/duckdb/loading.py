@@ -92,8 +92,15 @@ class Loading:
                 else:
                     self._save()
 
-    def _forget(self, topic: str, output: str) -> None:
-        self.connection.execute(f"DROP TABLE IF EXISTS {quote(JOBS_SCHEMA, output)}")
+    def forget(self, topic: str, jobs: Collection[str]) -> None:
+        """Drops the state of a table's topic, which is no longer followed, and these jobs' results."""
+        for name, (_, layout) in list(self._saved.items()):
+            if name == topic or layout.output in jobs:
+                self._forget(name, layout.output)
+
+    def _forget(self, topic: str, output: str | None) -> None:
+        if output:
+            self.connection.execute(f"DROP TABLE IF EXISTS {quote(JOBS_SCHEMA, output)}")
         for table in _STATE_TABLES:
             self.connection.execute(f"DELETE FROM {table} WHERE topic = ?", [topic])
         del self._saved[topic]

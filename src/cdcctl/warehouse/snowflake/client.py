@@ -46,6 +46,9 @@ class Snowflake(Warehouse):
         topics = self._landings().topics
         return {topic: landing.delivery if landing.ready else Delivery() for topic, landing in topics.items()}
 
+    def purged(self) -> set[str]:
+        return set(self._landings().purged)
+
     def traffic(self) -> dict[str, Traffic]:
         """A change counts as arrived once the keeper has seen the sink commit it."""
         return {topic: landing.traffic for topic, landing in self._landings().topics.items()}

@@ -52,6 +52,8 @@ class Landing(BaseModel):
     # Rejected rows that have stopped the table already, and the position at the last look for more.
     rejected: int = 0
     audited: int = 0
+    # After a purge, and until a new copy is whole, the view shows a table of these columns' last values.
+    kept: list[str] | None = None
 
     @property
     def lost(self) -> bool:
@@ -77,3 +79,4 @@ class Landings(BaseModel):
     connectors: dict[str, str] = {}
     dead_letters_read: int = 0
     audited_at: float = 0
+    purged: list[str] = []

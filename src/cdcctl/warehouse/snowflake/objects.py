@@ -45,6 +45,17 @@ def drop(landing: Landing, objects: Objects) -> list[str]:
     return view + drop_raws([landing.raw, *landing.former_raws], objects)
 
 
+def keep_only(landing: Landing, columns: list[str], table: str, objects: Objects) -> list[str]:
+    """Has the view show a new table, with these of its columns as they now are."""
+    view, kept = objects.view(landing.view), objects.raw(table)
+    return [
+        f"CREATE TABLE IF NOT EXISTS {kept} AS SELECT {', '.join(map(quote, columns))} FROM {view}",
+        f"CREATE OR REPLACE VIEW {view} COPY GRANTS AS SELECT * FROM {kept}",
+        _drop_dynamic(landing, objects),
+        *drop_raws([raw for raw in (landing.raw, *landing.former_raws) if raw != table], objects),
+    ]
+
+
 def names_in(session: Session, objects: Objects, schema: str) -> set[str]:
     return {row["name"] for row in session.rows(f"SHOW OBJECTS IN SCHEMA {quote(objects.database, schema)}")}
 

@@ -10,6 +10,8 @@ import java.util.stream.Stream;
 
 /** Asks the source for what the stream leaves out: unchanged large values, and generated columns. */
 final class Completer {
+    private static final long FIRST_USER_OID = 16384;
+
     private final Shape shape;
     private final Source source;
     private final Session session;
@@ -39,7 +41,7 @@ final class Completer {
                 .map(part -> "SELECT v.ctid, " + names("t.", wanted) + " FROM v JOIN ONLY " + part.sqlName() + match)
                 .collect(Collectors.joining(" UNION ALL "));
         source.begin(session, shape, shape.parts());
-        CopyRows found = session.copy("WITH v AS (" + values(keys, key) + ") " + select + " ORDER BY 1");
+        CopyRows found = session.copy("WITH v AS (" + keysAsTheyAreStored(keys, key) + ") " + select + " ORDER BY 1");
         long bytes = 0;
         for (String[] result = found.next(); result != null; result = found.next()) {
             int place = Integer.parseInt(result[0]);
@@ -67,7 +69,11 @@ final class Completer {
             return;
         }
         int[] wanted = holding(rows, Change.GENERATED);
-        int[] inputs = all().filter(i -> !column(i).generated() && isNamedIn(wanted, column(i))).toArray();
+        if (!Arrays.stream(wanted).allMatch(i -> column(i).reproducible())) {
+            // It would run the table's owner's code with the rights of our role.
+            throw new SQLException("the stream lacks a generated column", Source.REPLACED);
+        }
+        int[] inputs = all().filter(i -> isInputOf(wanted, column(i))).toArray();
         String expressions = Arrays.stream(wanted)
                 .mapToObj(i -> "(" + column(i).expression() + ")::" + column(i).sqlType())
                 .collect(Collectors.joining(", "));
@@ -77,9 +83,12 @@ final class Completer {
         }
     }
 
-    private boolean isNamedIn(int[] generated, Shape.Column input) {
+    /** By its name, which may be part of another's. So one of a user's type, which is no input, must be left out. */
+    private boolean isInputOf(int[] generated, Shape.Column input) {
         String name = input.name().replace("\"", "\"\"");
-        return Arrays.stream(generated).anyMatch(i -> column(i).expression().contains(name));
+        return !input.generated()
+                && input.typeOid() < FIRST_USER_OID
+                && Arrays.stream(generated).anyMatch(i -> column(i).expression().contains(name));
     }
 
     private int[] holding(List<String[]> rows, String standIn) {
@@ -94,8 +103,19 @@ final class Completer {
         }
     }
 
-    /** Some columns of the rows as a typed SELECT. A row's number is `ctid`, a name that no column can have. */
-    private String values(List<String[]> rows, int[] indexes) throws SQLException {
+    /**
+     * The keys as a SELECT. A row's number is `ctid`, a name that no column can have.
+     * A first row of NULLs gives the texts their columns' base types: a cast, or a domain's check, may be anyone's code.
+     */
+    private String keysAsTheyAreStored(List<String[]> rows, int[] key) throws SQLException {
+        String from = " FROM ONLY " + shape.parts().get(0).sqlName() + " WHERE false)";
+        String types = Arrays.stream(key)
+                .mapToObj(i -> "(SELECT " + column(i).quoted() + from)
+                .collect(Collectors.joining(", "));
+        return "SELECT * FROM (VALUES (NULL, " + types + "), " + tuples(rows, key) + ") given (ctid, " + names("", key) + ")";
+    }
+
+    private String tuples(List<String[]> rows, int[] indexes) throws SQLException {
         List<String> tuples = new ArrayList<>();
         for (String[] row : rows) {
             StringBuilder tuple = new StringBuilder("(").append(tuples.size());
@@ -107,6 +127,11 @@ final class Completer {
             }
             tuples.add(tuple.append(")").toString());
         }
+        return String.join(", ", tuples);
+    }
+
+    /** Some columns of the rows as a SELECT, numbered likewise. Their types must be Postgres's own. */
+    private String values(List<String[]> rows, int[] indexes) throws SQLException {
         StringBuilder select = new StringBuilder("SELECT column1 AS ctid");
         for (int i = 0; i < indexes.length; i++) {
             Shape.Column column = column(indexes[i]);
@@ -114,7 +139,7 @@ final class Completer {
                     .append(column.collation() == null ? "" : " COLLATE " + column.collation())
                     .append(" AS ").append(column.quoted());
         }
-        return select + " FROM (VALUES " + String.join(", ", tuples) + ") given";
+        return select + " FROM (VALUES " + tuples(rows, indexes) + ") given";
     }
 
     private String names(String prefix, int[] indexes) {

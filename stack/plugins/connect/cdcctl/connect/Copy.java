@@ -132,7 +132,8 @@ final class Copy implements AutoCloseable {
         List<String> literals = new ArrayList<>();
         int[] key = shape.keyIndexes();
         for (int i = 0; i < key.length; i++) {
-            literals.add(shared.literal(after.get(i)) + "::" + shape.columns().get(key[i]).sqlType());
+            // This gives the text the column's base type. A cast would run the checks of a domain, which are code.
+            literals.add("COALESCE(" + shared.literal(after.get(i)) + ", " + shape.columns().get(key[i]).quoted() + ")");
         }
         return " WHERE (" + shape.keyList() + ") > (" + String.join(", ", literals) + ")";
     }

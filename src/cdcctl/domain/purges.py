@@ -1,0 +1,24 @@
+"""The record of a purge. cdcctl.operations.purging carries it out."""
+
+import secrets
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+
+class Purge(BaseModel):
+    id: str = Field(default_factory=lambda: secrets.token_hex(4))
+    # Of all that is kept of the table, or else of these columns.
+    whole: bool = False
+    columns: list[str] = []
+    # The columns that the warehouse keeps, by their names there.
+    kept: list[str] = []
+    # Of the last copy that had the old values.
+    generation: int = 0
+    # What is being removed.
+    stage: Literal["topic", "jobs", "warehouse", "dead letters", "files", "done"] = "topic"
+    # The jobs whose state and output may hold the values.
+    jobs: list[str] = []
+    job_topics: list[str] = []
+    # When it came to its last two stages.
+    at: float = 0
