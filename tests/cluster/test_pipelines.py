@@ -289,14 +289,14 @@ def test_an_old_backup_takes_over_elsewhere_and_destroys_only_its_own(shop, othe
     moved, backup = Cdcctl(tmp_path), tmp_path / "shop.zip"
     try:
         with writing(shop.source, WRITE, pause=0.01):
-            shop.run("backup", backup)
+            shop.run("backup", backup, CDCCTL_BACKUP_PASSPHRASE="open sesame")
             shop.sql(
                 "CREATE TABLE newer (id int PRIMARY KEY); INSERT INTO newer VALUES (1); ALTER TABLE keyed ADD x int"
             )
             shop.run("table", "remove", "born_meanwhile")
             shop.wait(PATIENCE)
             run = job_run(shop).id
-            moved.run("restore", backup)
+            moved.run("restore", backup, CDCCTL_BACKUP_PASSPHRASE="open sesame")
             assert "--take-over" in moved.fails("up", code=4)
             moved.run("up", "--take-over")
         eventually(lambda: not any(map(shop.pipeline.runtime.supervisor.has, ("supervisor", "keeper", "loader"))))

@@ -1,11 +1,12 @@
 import json
 from contextlib import closing
+from pathlib import Path
 
 import psutil
 
 from cdcctl.runtime.compose import CONTAINERS
 from tests.compose.conftest import IMAGES, belongings, docker
-from tests.support import monitoring
+from tests.support import monitoring, stranger
 from tests.support.command import eventually
 from tests.support.exactness import assert_demo_exact
 
@@ -21,6 +22,14 @@ def orders(cdcctl):
     return cdcctl.sql("SELECT count(*), sum(total_amount) FROM orders")
 
 
+def listening_in(container):
+    """On Linux, every user of the machine reaches a container's own address, and so its unpublished ports."""
+    (network,) = container["NetworkSettings"]["Networks"].values()
+    tables = Path(f"/proc/{container['State']['Pid']}/net").glob("tcp*")
+    sockets = [line.split() for table in tables for line in table.read_text().splitlines()[1:]]
+    return [(network["IPAddress"], int(local[-4:], 16)) for _, local, _, state, *_ in sockets if state == "0A"]
+
+
 def assert_well_contained(cdcctl):
     ids = cdcctl.run("compose", "--", "ps", "--quiet").stdout.split()
     containers = inspect(ids)
@@ -30,7 +39,11 @@ def assert_well_contained(cdcctl):
     assert {address["HostIp"] for bound in published for address in bound or ()} == {"127.0.0.1"}
     shown = json.dumps(containers) + cdcctl.run("compose", "config").stdout + cdcctl.run("logs", "-n", "5000").stdout
     secrets = cdcctl.pipeline.home.secrets.read()
-    assert not [secret for secret in (secrets.demo_password, secrets.signing, secrets.api) if secret in shown]
+    passwords = (secrets.demo_password, secrets.signing, secrets.api, *secrets.logins.passwords())
+    assert not [secret for secret in passwords if secret in shown]
+    addresses = [("127.0.0.1", int(address["HostPort"])) for bound in published for address in bound or ()]
+    addresses += [address for container in containers.values() for address in listening_in(container)]
+    stranger.assert_refused(cdcctl, addresses + stranger.listening(cdcctl))
 
     def all_pass_their_checks():
         states = [found["State"] for found in inspect(ids).values()]

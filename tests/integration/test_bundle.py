@@ -1,6 +1,8 @@
 """`bundle`, `backup` and `restore`, as far as they need no cluster."""
 
 import stat
+import subprocess
+import sys
 import zipfile
 
 import pytest
@@ -10,6 +12,9 @@ from cdcctl.runtime.home import Home
 from cdcctl.settings import validated
 from tests.support import postgres
 from tests.support.command import Cdcctl
+from tests.support.releases import RELEASES, checked_out
+
+PASSPHRASE = {"CDCCTL_BACKUP_PASSPHRASE": "correct horse, é"}
 
 
 @pytest.fixture(scope="module")
@@ -71,9 +76,14 @@ def test_a_restored_folder_has_the_state_and_not_the_lease(cdcctl, settings, ser
     home = Home(cdcctl.home)
     home.create()
     pipeline = starting._remember(planning.make(validated(settings | {"runtime": "external", "home": home.path})))
-    (home.warehouse / "cdcctl.duckdb").write_bytes(b"rows")
+    (home.warehouse / "cdcctl.duckdb").write_bytes(b"rows of the shop")
     assert "hunter2" not in home.config.path.read_text()
-    backup = cdcctl.json("backup", "shop.zip")["file"]
+    assert "CDCCTL_BACKUP_PASSPHRASE" in cdcctl.fails("backup", "shop.zip", code=2)
+    backup = cdcctl.json("backup", "shop.zip", **PASSPHRASE)["file"]
+    with zipfile.ZipFile(backup) as archive:
+        contents = [archive.read(name) for name in archive.namelist()]
+    assert all(content.startswith(b"age-encryption.org/v1\n") for content in contents)
+    assert not [secret for secret in (b"hunter2", b"rows of the shop") if secret in b"".join(contents)]
     assert stat.S_IMODE((cdcctl.folder / "shop.zip").stat().st_mode) == 0o600
     assert "--yes" in cdcctl.fails("backup", "shop.zip", code=2)
     assert "is not empty" in cdcctl.fails("restore", backup, code=2)
@@ -81,13 +91,29 @@ def test_a_restored_folder_has_the_state_and_not_the_lease(cdcctl, settings, ser
     elsewhere = Cdcctl(tmp_path_factory.mktemp("elsewhere"))
     (elsewhere.folder / "cut.zip").write_bytes((cdcctl.folder / "shop.zip").read_bytes()[:-30])
     assert "is damaged" in elsewhere.fails("restore", "cut.zip", code=2)
+    assert "does not open" in elsewhere.fails("restore", backup, code=2, CDCCTL_BACKUP_PASSPHRASE="a guess")
     assert [path.name for path in elsewhere.folder.iterdir()] == ["cut.zip"]
-    elsewhere.run("restore", backup)
+    elsewhere.run("restore", backup, **PASSPHRASE)
     assert (elsewhere.pipeline.secrets, elsewhere.pipeline.slot) == (pipeline.secrets, pipeline.slot)
-    assert (elsewhere.home / "warehouse/cdcctl.duckdb").read_bytes() == b"rows"
+    assert (elsewhere.home / "warehouse/cdcctl.duckdb").read_bytes() == b"rows of the shop"
     assert stat.S_IMODE(elsewhere.home.stat().st_mode) == 0o700
 
     server.sql(f"SELECT pg_create_logical_replication_slot('{pipeline.slot}', 'pgoutput')")
     assert "--take-over" in elsewhere.fails("destroy", "--yes", code=1)
     assert "and nothing else" in elsewhere.run("destroy", "--yes", "--force").stdout
     assert server.sql("SELECT slot_name FROM pg_replication_slots") == [(pipeline.slot,)]
+
+
+def test_a_backup_that_the_last_release_wrote_restores(cdcctl, settings, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("released")
+    released = Cdcctl(folder, PYTHONPATH=str(checked_out(RELEASES[-1], folder / "release") / "src"))
+    remember = (
+        "from cdcctl import settings; from cdcctl.operations import planning, starting; "
+        "plan = planning.make(settings.load({'runtime': 'external'})); plan.home.create(); starting._remember(plan)"
+    )
+    environment = released.environment | variables(settings)
+    subprocess.run([sys.executable, "-c", remember], cwd=folder, env=environment, check=True)
+    (released.home / "warehouse/cdcctl.duckdb").write_bytes(b"rows")
+    cdcctl.run("restore", released.json("backup", "shop.zip")["file"])
+    assert cdcctl.pipeline.secrets.hashing == released.pipeline.secrets.hashing
+    assert (cdcctl.home / "warehouse/cdcctl.duckdb").read_bytes() == b"rows"

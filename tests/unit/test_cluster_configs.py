@@ -6,7 +6,7 @@ import javaproperties
 import pytest
 
 from cdcctl.domain import job_files, script_names
-from cdcctl.domain.clusters import Clusters, HttpLogin, KafkaLogin
+from cdcctl.domain.clusters import Clusters, HttpLogin, KafkaLogin, Login
 from cdcctl.operations import bundling, cluster_secrets, connect_checks, job_building, job_topics, source_connector
 from cdcctl.operations.pipeline import PlannedPipeline
 from cdcctl.operations.snowflake import sink
@@ -67,10 +67,27 @@ def test_a_script_gets_the_login_only_for_the_pipelines_kafka():
     table = "CREATE TABLE {} (id INT) WITH ('connector' = 'kafka', 'properties.bootstrap.servers' = '{}');\n"
     sql = table.format("ours", "${kafka}") + table.format("theirs", "x.test:1") + "INSERT INTO ours TABLE theirs;"
     script, login = job_files.parse(sql, "a.sql"), {"bootstrap.servers": "k.test:1", "sasl.jaas.config": "${file:a:b}"}
-    ours, theirs = (script_names.setup_text(script, each, {"kafka": "k.test:1"}, login) for each in script.setup)
+    ours, theirs = (
+        script_names.setup_text(script, each, {"kafka": "k.test:1"}, login, Login()) for each in script.setup
+    )
     assert "'properties.sasl.jaas.config' = '${file:a:b}'" in ours
     assert ours.count("bootstrap.servers") == 1
     assert "sasl" not in theirs
+
+
+def test_a_script_gets_the_login_only_for_the_pipelines_registry():
+    table = "CREATE TABLE {} (id INT) WITH ('connector' = 'kafka', 'value.avro-confluent.url' = '{}');\n"
+    sql = (
+        table.format("ours", "${registry}") + table.format("theirs", "http://x.test") + "INSERT INTO ours TABLE theirs"
+    )
+    script, values, login = (
+        job_files.parse(sql, "a.sql"),
+        {"kafka": "k:1", "registry": "r"},
+        Login(user="me", password="it's"),
+    )
+    ours, theirs = (script_names.setup_text(script, each, values, {}, login) for each in script.setup)
+    assert "'value.avro-confluent.basic-auth.user-info' = 'me:it''s'" in ours
+    assert "basic-auth" not in theirs
 
 
 def test_a_jobs_topic_must_carry_the_prefix(pipeline):

@@ -89,8 +89,8 @@ def test_a_folders_name_stays_text(site):
 
 def test_the_password_is_in_a_file_only(site):
     description, password = describe(site), site.home.secrets.read().demo_password
-    assert password not in description.text()
-    assert [str(path) for path, text in description.files.items() if password in text] == [
+    assert not [each for each in (password, *site.logins.passwords()) if each in description.text()]
+    assert [str(path) for path, text in description.files.items() if password in str(text)] == [
         secret["file"] for secret in description.compose["secrets"].values()
     ]
 

@@ -53,6 +53,8 @@ def up(
         if dry_run:
             return _show_cluster_plan(plan, take_over=take_over, as_json=as_json)
         _check_clusters(plan, take_over=take_over)
+        if take_over:
+            planning.compare_hiding_with_holder(plan)
     if dry_run:
         return emit(screens.plan_document(plan)) if as_json else screens.show_plan(plan, stderr=False)
     if plan.first:

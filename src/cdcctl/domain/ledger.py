@@ -95,22 +95,20 @@ class Entry(BaseModel):
 
     def begin_purge(self, numbers: Collection[int] | None) -> None:
         """Of these columns, or of the whole table. It takes in a purge that is under way."""
-        columns, former = self.shape.copied if self.shape else [], self.purge if self.purging else None
+        columns = self.shape.copied if self.shape else []
         gone = [column for column in columns if numbers is None or column.number in numbers]
-        self.purge = (former or Purge()).model_copy(
-            update={
-                "id": Purge().id,
-                "stage": "topic",
-                "whole": numbers is None,
-                "columns": [*(former.columns if former else []), *(column.name for column in gone)],
-                "kept": [column.target for column in columns if column not in gone],
-                "generation": self.shape.generation if self.shape else 0,
-            }
-        )
+        purge = self.purge if self.purge and self.purging else Purge()
+        purge.whole, purge.kept = numbers is None, [column.target for column in columns if column not in gone]
+        purge.columns += [column.name for column in gone]
         self.shape = self.shape and self.shape.without(gone)
-        self.seen, self.due, self.healing, self.attempts = None, "its old values were purged", False, 0
-        if numbers is None:
+        self.restart_purge(purge)
+        if purge.whole:
             self.status, self.reason, self.halt = "removed", None, None
+
+    def restart_purge(self, purge: Purge) -> None:
+        generation = self.shape.generation if self.shape else 0
+        self.purge = Purge(**purge.model_dump(exclude={"id", "stage", "generation"}), generation=generation)
+        self.seen, self.due, self.healing, self.attempts = None, "its old values were purged", False, 0
 
     @property
     def whole(self) -> bool:

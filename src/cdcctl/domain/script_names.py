@@ -2,11 +2,11 @@
 
 import difflib
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from cdcctl.domain.clusters import Login
 from cdcctl.domain.job_files import Definition, Script
-from cdcctl.domain.patterns import literal
+from cdcctl.domain.patterns import exactly, literal
 from cdcctl.domain.sql_text import Mistake, Token, Tokens, keyword_at, render
 
 FROM_USER = ("env.", "secret.")
@@ -116,7 +116,7 @@ def check_sources(script: Script, file: str, values: Mapping[str, str], followed
                 "Add 'debezium.publication.name' = '${publication}'; "
                 "or choose a 'debezium.publication.autocreate.mode'.",
             )
-        wanted = ".".join(fill(table.option(key), values) for key in ("schema-name", "table-name"))
+        wanted = _source_pattern(table, values)
         if publication == "${publication}" and not any(_selects(wanted, ".".join(name)) for name in followed):
             raise Mistake(
                 file,
@@ -124,6 +124,34 @@ def check_sources(script: Script, file: str, values: Mapping[str, str], followed
                 f"the pipeline does not follow {wanted}, so its publication would give no changes.",
                 "Check the name, or follow the table with `cdcctl table add`.",
             )
+
+
+def reads_from_source(script: Script, values: Mapping[str, str], schema: str, name: str) -> list[Definition]:
+    """The script's tables that read this one past the pipeline."""
+    return [
+        table
+        for table in script.definitions
+        if table.option("connector") == "postgres-cdc"
+        and fill(table.option("database-name"), values) == values["source.database"]
+        and _selects(_source_pattern(table, values), f"{schema}.{name}")
+    ]
+
+
+def check_hidden(script: Script, file: str, values: Mapping[str, str], hidden: Iterable[tuple[str, ...]]) -> None:
+    """postgres-cdc would give a hidden column's values as they are."""
+    named = {token.value.lower() for statement in script.setup for token in statement if token.kind != "string"}
+    for schema, name, column in (found for found in hidden if found[2].lower() in named):
+        for table in reads_from_source(script, values, schema, name):
+            raise Mistake(
+                file,
+                table.line,
+                f"{table.name} would read {exactly(schema, name, column)}, which is hidden, past the pipeline.",
+                f"Leave that column out, or read the captured table {exactly(schema, name)}.",
+            )
+
+
+def _source_pattern(table: Definition, values: Mapping[str, str]) -> str:
+    return ".".join(fill(table.option(key), values) for key in ("schema-name", "table-name"))
 
 
 def _selects(pattern: str, name: str) -> bool:

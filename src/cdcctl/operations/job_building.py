@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+from cdcctl.clients import catalog
 from cdcctl.clients.flink import Session, StatementFailed
 from cdcctl.domain import dialects, flink_errors, flink_sql, job_files, script_names
 from cdcctl.domain.flink_sql import Input, quote
@@ -225,7 +226,19 @@ def _design_script(pipeline: Pipeline, job: Job, script: Script, session: Sessio
     return Design(fingerprint="", tables=[], topics=topics, has_slots=has_slots), "".join(plans)
 
 
+def _hidden_columns(pipeline: Pipeline, script: Script) -> list[tuple[str, ...]]:
+    """Of followed tables and of others, if the script reads the source itself."""
+    if all(table.option("connector") != "postgres-cdc" for table in script.definitions):
+        return []
+    with pipeline.source() as connection:
+        named = [name for name in catalog.list_columns(connection) if pipeline.selection.treatment(*name) != "keep"]
+    return named + [
+        (s.schema_name, s.name, c.name) for s in shapes(pipeline) for c in s.columns if c.treatment != "keep"
+    ]
+
+
 def _set_up(pipeline: Pipeline, session: Session, job: Job, script: Script, values: Mapping[str, str]) -> None:
+    script_names.check_hidden(script, job.file, values, _hidden_columns(pipeline, script))
     kafka, registry = cluster_secrets.flink_login(pipeline), pipeline.registry_login()
     for statement in script.setup:
         with _explained(job, statement[0].line):

@@ -183,7 +183,12 @@ class Lease:
 
     def _adopt(self, state: State, given: Collection[str]) -> None:
         home = self._pipeline.home
-        home.ledger.save(state.ledger)
+        ledger, done_here = state.ledger.model_copy(deep=True), [entry.purge for entry in home.ledger.read().entries]
+        for entry in ledger.entries:
+            # This folder's warehouse is from before the purge.
+            if entry.purge and entry.purge not in done_here:
+                entry.restart_purge(entry.purge)
+        home.ledger.save(ledger)
         home.job_states.save(state.jobs)
         chosen = Config.model_validate(state.choices)
         with home.editing() as config:

@@ -137,6 +137,16 @@ def _compare_hiding(plan: Plan, former: Settings, columns: list[tuple[str, ...]]
     )
 
 
+def compare_hiding_with_holder(plan: Plan) -> None:
+    """For a take-over on a team's clusters, where this folder may not know what has been hidden since its backup."""
+    lease = plan.pipeline().lease
+    if lease and (term := lease.term()) and term.state:
+        before = Selection(**term.state.selection)
+        after = before.but(**plan.settings.model_dump(include=set(plan.given & term.state.selection.keys())))
+        plan.exposes.clear()
+        plan.exposes.update(Hiding(term.state.ledger, before).exposed_by(after, []))
+
+
 def _add_clusters(secrets: Secrets, settings: Settings, given: Settings, *, has_source: bool) -> None:
     secrets.cluster_passwords = cluster_logins.passwords(given, secrets.cluster_passwords)
     secrets.clusters = cluster_logins.resolve(settings, secrets.cluster_passwords)

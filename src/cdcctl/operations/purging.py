@@ -58,7 +58,7 @@ class Purging:
             purge.stage, purge.at = "done", time.time()
 
     def _find_jobs(self, entry: Entry, purge: Purge) -> None:
-        """Those that read the table, and the scripts that read its topic or such a job's."""
+        """Those that read the table in any way, and the scripts that read such a job's topic."""
         states, jobs = self._pipeline.home.job_states.read().jobs, self._pipeline.config.jobs
         while found := [
             name
@@ -75,4 +75,6 @@ class Purging:
         if not isinstance(script := job_building.parsed(job), Script):
             return False
         values = job_values.for_checking(self._pipeline, job, script)
+        if script_names.reads_from_source(script, values, entry.place.schema_name, entry.place.name):
+            return True
         return any(script_names.reads_topic(script, values, topic) for topic in [entry.place.topic, *purge.job_topics])

@@ -80,7 +80,7 @@ def test_debeziums_jdbc_sink(demo, parcels, tmp_path):
         eventually(lambda: all(map(there, names)))
 
     with (
-        jdbc_sink.worker(demo.pipeline, tmp_path) as worker,
+        jdbc_sink.worker(demo, tmp_path) as worker,
         psycopg.connect(**login | {"dbname": "target"}, autocommit=True) as target,
     ):
         target.execute(

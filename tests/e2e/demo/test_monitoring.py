@@ -131,7 +131,8 @@ def test_under_load_every_target_is_up_every_panel_has_data_and_the_page_is_heal
 
 
 def test_the_page_is_read_only_and_answers_to_no_other_name(url):
-    assert "default-src 'self'" in monitoring.get(url).headers["content-security-policy"]
+    assert """http-equiv="Content-Security-Policy" content="default-src 'self';""" in monitoring.get(url).text
+    assert "frame-ancestors 'none'" in monitoring.get(url).headers["content-security-policy"]
     for path in ("", "data.json"):
         assert monitoring.get(url + path, headers={"Host": "localhost:1"}).status_code == 200
         assert monitoring.get(url + path, headers={"Host": "127.0.0.1.example.com"}).status_code == 400

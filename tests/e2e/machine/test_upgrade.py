@@ -1,7 +1,6 @@
 """A pipeline that a released cdcctl made goes on under this one."""
 
 import json
-import subprocess
 
 import duckdb
 import pytest
@@ -9,9 +8,8 @@ import pytest
 from tests.support import postgres
 from tests.support.command import ROOT, Cdcctl, running
 from tests.support.exactness import assert_exact
+from tests.support.releases import RELEASES, checked_out
 
-# One commit for each released format of the folder, the topics and the warehouse.
-RELEASES = ["637cf51"]
 TABLES = """
     CREATE TYPE mood AS ENUM ('sad', 'fine');
     CREATE TABLE keyed (id int PRIMARY KEY, total numeric, code char(5), feeling mood, big text,
@@ -28,13 +26,6 @@ WRITES = """
     DELETE FROM keyless WHERE ctid = (SELECT min(ctid) FROM keyless);
     INSERT INTO parted VALUES ({0}, 1, 2)"""
 JOB = "SELECT feeling, count(*) AS n FROM keyed GROUP BY feeling"
-
-
-def checked_out(commit, folder):
-    folder.mkdir()
-    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, check=True, capture_output=True).stdout
-    subprocess.run(["tar", "-x"], cwd=folder, input=archive, check=True)
-    return folder
 
 
 @pytest.mark.parametrize("release", RELEASES)

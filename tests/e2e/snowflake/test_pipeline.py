@@ -112,6 +112,39 @@ def test_keys_rotate_under_load_and_show_nowhere(moved):
     assert not any(part in told for part in hidden)
 
 
+def test_the_connector_is_handed_no_password_but_its_own_key(moved, stand_in):
+    assert len(stand_in.telemetry) == 2
+    for config in stand_in.telemetry.values():
+        assert not [password for password in moved.pipeline.secrets.logins.passwords() if password in str(config)]
+        assert config["snowflake.jdbc.map"] == "disablePlatformDetection:true,CLIENT_TELEMETRY_ENABLED:false"
+
+
+def test_a_purge_reaches_snowflake_and_the_file_that_was_left_behind(moved, stand_in):
+    def in_snowflake(value):
+        raws = stand_in.duckdb("SELECT table_name FROM duckdb_tables() WHERE schema_name = 'REALTIME_RAW'")
+        return [raw for (raw,) in raws if value in str(stand_in.duckdb(f"FROM CDC_PIPELINE.REALTIME_RAW.{raw}"))]
+
+    ((email,),) = moved.sql("SELECT min(email) FROM customers")
+    moved.sql(f"CREATE TABLE former (id int PRIMARY KEY, email text); INSERT INTO former VALUES (1, '{email}')")
+    moved.wait()
+    moved.sql("DROP TABLE former")
+    moved.wait()
+    assert len(in_snowflake(email)) == 2
+
+    moved.run("up", CDCCTL_HASH_COLUMNS="*.email")
+    assert not moved.wait().stopped
+    assert not in_snowflake(email)
+    assert moved.rows("SELECT * FROM former") == [[1]]
+    moved.run("verify", "customers")
+    with duckdb.connect(moved.home / "warehouse/cdcctl.duckdb", read_only=True) as kept:
+        assert "email" not in kept.sql("FROM public.customers").columns
+
+    moved.run("table", "purge", "former", "--yes")
+    assert not [name for _, name in stand_in.objects if "FORMER" in name]
+    moved.run("up", "--yes", CDCCTL_HASH_COLUMNS="")
+    assert_demo_exact(moved)
+
+
 @pytest.mark.slow
 class TestCases:
     @pytest.fixture(scope="class")

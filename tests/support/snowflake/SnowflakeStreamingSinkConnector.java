@@ -135,7 +135,7 @@ public class SnowflakeStreamingSinkConnector extends SinkConnector {
             String call = text(Map.of(
                     "user", config.get("snowflake.user.name"), "role", config.get("snowflake.role.name"),
                     "key", config.get("snowflake.private.key"), "table", table, "channel", config.get("name") + topic,
-                    "rows", rows, "offset", taken.getOrDefault(topic, -1L)));
+                    "rows", rows, "offset", taken.getOrDefault(topic, -1L), "telemetry", config));
             HttpRequest request = HttpRequest.newBuilder(URI.create(config.get("snowflake.url.name") + "/sink"))
                     .POST(HttpRequest.BodyPublishers.ofString(call)).build();
             try {

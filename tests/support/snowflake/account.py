@@ -81,6 +81,8 @@ class Account:
         # Statements and logins, in order.
         self.history = []
         self.awake = False
+        # By connector, its resolved config, which the real one sends too.
+        self.telemetry = {}
         # Called with each entry of the history before it takes effect; may raise Refused.
         self.intercept = lambda entry: None
 
@@ -259,7 +261,7 @@ class Account:
 
     def _ingest(self, call):
         """For the stand-in sink. As in Snowpipe Streaming, a channel of a table remembers its last offset."""
-        table = call["table"]
+        table, self.telemetry[call["telemetry"]["name"]] = call["table"], call["telemetry"]
         private = pem.load_der_private_key(base64.b64decode(call["key"]), None, unsafe_skip_rsa_key_validation=True)
         public = private.public_key().public_bytes(pem.Encoding.DER, pem.PublicFormat.SubjectPublicKeyInfo)
         with self._lock:

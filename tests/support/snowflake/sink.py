@@ -13,6 +13,7 @@ _SOURCE = Path(__file__).with_name("SnowflakeStreamingSinkConnector.java")
 _DONOR = "com.snowflake:snowflake-kafka-connector:2.5.0"
 _TAKEN = (
     "io/confluent/",
+    "META-INF/services/io.confluent.kafka.schemaregistry.client.security.basicauth.",
     "io/swagger/",
     "org/apache/avro/",
     "org/apache/commons/",

@@ -44,13 +44,14 @@ def serve(
             return allowed
 
         def do_GET(self) -> None:
+            if not self._allowed():
+                return None
             if self.path not in pages:
-                self.send_error(HTTPStatus.NOT_FOUND)
-            elif self.path == "/health" or self._allowed():
-                try:
-                    self._send([json.dumps(pages[self.path]())])
-                except CdcctlError as error:
-                    self.send_error(HTTPStatus.SERVICE_UNAVAILABLE, error.message)
+                return self.send_error(HTTPStatus.NOT_FOUND)
+            try:
+                self._send([json.dumps(pages[self.path]())])
+            except CdcctlError as error:
+                self.send_error(HTTPStatus.SERVICE_UNAVAILABLE, error.message)
 
         def do_POST(self) -> None:
             if self._allowed():
