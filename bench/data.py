@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from threading import Event
 
-from cdcctl.operations.drills.common import in_background
+from cdcctl.demo.drills.steps import in_background
 from tests.support.postgres import Server, server
 
 COLUMNS = "id bigint PRIMARY KEY, customer int, status text, amount numeric(12, 2), note text, created timestamptz"

@@ -8,7 +8,7 @@ from threading import Event
 
 import psutil
 
-from cdcctl.operations.drills.common import in_background
+from cdcctl.demo.drills.steps import in_background
 
 
 @dataclass

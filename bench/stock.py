@@ -11,9 +11,9 @@ from pathlib import Path
 from bench import data
 from cdcctl.clients.http import HttpService
 from cdcctl.errors import CdcctlError
-from cdcctl.runtime import programs
-from cdcctl.runtime.downloads import Packages
-from cdcctl.runtime.progress import Progress
+from cdcctl.progress import Progress
+from cdcctl.runtimes import programs
+from cdcctl.runtimes.downloads import Packages
 from cdcctl.settings import Settings
 from tests.support.jdbc_sink import sink_plugin
 from tests.support.postgres import PASSWORD, Server, free_port

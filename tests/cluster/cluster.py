@@ -22,11 +22,11 @@ from confluent_kafka.admin import (
     UserScramCredentialUpsertion,
 )
 
-from cdcctl.runtime import ports, programs
-from cdcctl.runtime.downloads import Packages
-from cdcctl.runtime.progress import Progress
-from cdcctl.runtime.templates import java_properties
+from cdcctl.progress import Progress
+from cdcctl.runtimes import ports, programs
+from cdcctl.runtimes.downloads import Packages
 from cdcctl.settings import Settings
+from cdcctl.templates import java_properties
 from tests.support.certificates import Authority
 from tests.support.command import eventually
 from tests.support.front import Front

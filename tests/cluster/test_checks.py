@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from cdcctl.runtime.templates import java_properties
+from cdcctl.templates import java_properties
 from tests.cluster.cluster import PASSWORD, PLAIN_PASSWORD, WORKERS
 from tests.support.certificates import Authority
 from tests.support.front import Front

@@ -12,7 +12,7 @@ import httpx
 import pytest
 from confluent_kafka.admin import ConfigResource, NewTopic
 
-from cdcctl.domain import envelope
+from cdcctl.topics import envelope
 from tests.cluster.cluster import HTTP_PASSWORD, PASSWORD, TASK_MANAGERS, WORKERS
 from tests.support import postgres
 from tests.support.command import Cdcctl, eventually

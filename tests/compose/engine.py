@@ -14,12 +14,12 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from cdcctl.runtime import programs
-from cdcctl.runtime.downloads import cache_folder
-from cdcctl.runtime.home import Home
-from cdcctl.runtime.local import LocalRuntime
-from cdcctl.runtime.progress import Progress
-from cdcctl.runtime.services import KINDS
+from cdcctl.folder.home import Home
+from cdcctl.progress import Progress
+from cdcctl.runtimes import programs
+from cdcctl.runtimes.downloads import cache_folder
+from cdcctl.runtimes.local.runtime import LocalRuntime
+from cdcctl.runtimes.services import KINDS
 from cdcctl.settings import Settings
 from tests.compose import stand_ins
 from tests.support.command import eventually

@@ -11,8 +11,8 @@ import tarfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from cdcctl.runtime import programs
-from cdcctl.runtime.progress import Progress
+from cdcctl.progress import Progress
+from cdcctl.runtimes import programs
 from cdcctl.settings import Settings
 
 IMAGES = {

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import psutil
 
-from cdcctl.runtime.compose import CONTAINERS
+from cdcctl.runtimes.compose.runtime import CONTAINERS
 from tests.compose.conftest import IMAGES, belongings, docker
 from tests.support import monitoring, stranger
 from tests.support.command import eventually

@@ -2,7 +2,7 @@
 
 import socket
 
-from cdcctl.runtime.home import Home
+from cdcctl.folder.home import Home
 from tests.compose.conftest import belongings
 from tests.support.postgres import free_port
 

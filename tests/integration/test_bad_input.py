@@ -10,9 +10,9 @@ import psutil
 import pytest
 
 from cdcctl.errors import CdcctlError
-from cdcctl.operations import planning, starting
-from cdcctl.runtime.downloads import Packages, build_once
-from cdcctl.runtime.progress import Progress
+from cdcctl.lifecycle import plans, startup
+from cdcctl.progress import Progress
+from cdcctl.runtimes.downloads import Packages, build_once
 from cdcctl.settings import Settings
 from tests.support.command import eventually
 from tests.support.postgres import free_port
@@ -103,7 +103,7 @@ def test_a_bad_download_is_refused(tmp_path, status, size, told):
 def test_too_little_room(tmp_path, monkeypatch, function, answer, told):
     monkeypatch.setattr(function, lambda *_: SimpleNamespace(**answer))
     with pytest.raises(CdcctlError, match=told):
-        starting.up(planning.make(Settings(home=tmp_path / "home", runtime="local")), Progress())
+        startup.up(plans.make(Settings(home=tmp_path / "home", runtime="local")), Progress())
 
 
 def test_a_file_that_was_altered_in_the_cache_is_made_again(tmp_path):

@@ -7,8 +7,8 @@ import zipfile
 
 import pytest
 
-from cdcctl.operations import planning, starting
-from cdcctl.runtime.home import Home
+from cdcctl.folder.home import Home
+from cdcctl.lifecycle import plans, startup
 from cdcctl.settings import validated
 from tests.support import postgres
 from tests.support.command import Cdcctl
@@ -75,7 +75,7 @@ def test_clusters_that_do_not_answer_are_all_named(cdcctl, settings):
 def test_a_restored_folder_has_the_state_and_not_the_lease(cdcctl, settings, server, tmp_path_factory):
     home = Home(cdcctl.home)
     home.create()
-    pipeline = starting._remember(planning.make(validated(settings | {"runtime": "external", "home": home.path})))
+    pipeline = startup._remember(plans.make(validated(settings | {"runtime": "external", "home": home.path})))
     (home.warehouse / "cdcctl.duckdb").write_bytes(b"rows of the shop")
     assert "hunter2" not in home.config.path.read_text()
     assert "CDCCTL_BACKUP_PASSPHRASE" in cdcctl.fails("backup", "shop.zip", code=2)
@@ -109,7 +109,7 @@ def test_a_backup_that_the_last_release_wrote_restores(cdcctl, settings, tmp_pat
     released = Cdcctl(folder, PYTHONPATH=str(checked_out(RELEASES[-1], folder / "release") / "src"))
     remember = (
         "from cdcctl import settings; from cdcctl.operations import planning, starting; "
-        "plan = planning.make(settings.load({'runtime': 'external'})); plan.home.create(); starting._remember(plan)"
+        "plan = plans.make(settings.load({'runtime': 'external'})); plan.home.create(); startup._remember(plan)"
     )
     environment = released.environment | variables(settings)
     subprocess.run([sys.executable, "-c", remember], cwd=folder, env=environment, check=True)

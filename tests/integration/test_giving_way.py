@@ -1,7 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from cdcctl.clients import postgres
-from cdcctl.clients.giving_way import PoliteReader
+from cdcctl.source.giving_way import PoliteReader
 from tests.support.command import eventually
 
 # It lasts until the column has a default.

@@ -1,6 +1,6 @@
 from cdcctl.clients.postgres import resolve
-from cdcctl.operations import job_slots
-from cdcctl.runtime.home import Home
+from cdcctl.folder.home import Home
+from cdcctl.jobs import job_slots
 from tests.support import postgres
 
 

@@ -1,6 +1,6 @@
 import subprocess
 
-from cdcctl.clients import replication
+from cdcctl.source import replication
 from tests.support import postgres
 from tests.support.command import eventually
 

@@ -2,7 +2,7 @@ import pytest
 
 from cdcctl.clients import postgres as client
 from cdcctl.errors import Unhealthy, Unreachable
-from cdcctl.operations import planning
+from cdcctl.lifecycle import plans
 from cdcctl.settings import Settings
 from tests.support import postgres
 
@@ -128,8 +128,8 @@ def test_off_loopback_it_asks_and_wants_a_wal_limit(server, tmp_path, monkeypatc
     monkeypatch.setattr(client, "is_loopback", lambda _: False)
     given = {"source": server.url(), "home": tmp_path / "home", "runtime": "local"}
     with pytest.raises(Unhealthy, match="max_slot_wal_keep_size"):
-        planning.make(Settings(**given)).require_sound_source()
-    accepted = planning.make(Settings(**given, allow_unlimited_wal=True))
+        plans.make(Settings(**given)).require_sound_source()
+    accepted = plans.make(Settings(**given, allow_unlimited_wal=True))
     accepted.require_sound_source()
     assert accepted.needs_consent
 

@@ -3,10 +3,11 @@
 import duckdb
 import pytest
 
-from cdcctl.clients import postgres, source_digest
-from cdcctl.domain.patterns import literal
-from cdcctl.domain.types import TEXT, ColumnType
-from cdcctl.warehouse.duckdb import types
+from cdcctl.clients import postgres
+from cdcctl.tables.patterns import literal
+from cdcctl.tables.types import TEXT, ColumnType
+from cdcctl.verify import source_digest
+from cdcctl.warehouses.duckdb import types
 from tests.support.topics import shape_of
 
 DIGEST = source_digest.of_table(shape_of({"id": ColumnType(kind="int4"), "a": TEXT, "b": TEXT}, keyed=True))

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cdcctl.clients import postgres
-from cdcctl.domain.types import ColumnType
-from cdcctl.warehouse.duckdb import types
+from cdcctl.tables.types import ColumnType
+from cdcctl.warehouses.duckdb import types
 
 INT32 = st.one_of(st.integers(-40, 40), st.integers(-(2**31) + 1, 2**31 - 1))
 MICROS = st.one_of(st.just(0), st.integers(-(10**11), 10**11))

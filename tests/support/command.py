@@ -10,8 +10,8 @@ from pathlib import Path
 
 import psycopg
 
-from cdcctl.operations import waiting
-from cdcctl.operations.pipeline import Pipeline
+from cdcctl.folder import waiting
+from cdcctl.lifecycle.pipeline import Pipeline
 
 ROOT = Path(__file__).parents[2]
 

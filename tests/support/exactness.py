@@ -5,7 +5,7 @@ from collections import Counter
 
 from psycopg import sql
 
-from cdcctl.domain.patterns import quote
+from cdcctl.tables.patterns import quote
 
 _COLUMNS = """
     SELECT attname, format_type(atttypid, -1), format_type(atttypid, atttypmod) FROM pg_attribute

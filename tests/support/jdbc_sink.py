@@ -8,11 +8,11 @@ from pathlib import Path
 
 from cdcctl.clients.connect import Connect
 from cdcctl.errors import CdcctlError
-from cdcctl.runtime import programs
-from cdcctl.runtime.downloads import Packages, build_once
-from cdcctl.runtime.progress import Progress
-from cdcctl.runtime.templates import java_properties
+from cdcctl.progress import Progress
+from cdcctl.runtimes import programs
+from cdcctl.runtimes.downloads import Packages, build_once
 from cdcctl.settings import Settings
+from cdcctl.templates import java_properties
 from tests.support.command import eventually
 from tests.support.postgres import free_port
 from tests.support.snowflake.sink import avro_converter

@@ -12,7 +12,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from prometheus_client.parser import text_string_to_metric_families
 
-from cdcctl.clients import assets
+from cdcctl import assets
 
 
 def get(url, **options):

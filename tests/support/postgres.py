@@ -14,8 +14,8 @@ import psycopg
 import pytest
 
 from cdcctl.errors import Unreachable
-from cdcctl.runtime.programs import postgres_bin
-from cdcctl.runtime.progress import Progress
+from cdcctl.progress import Progress
+from cdcctl.runtimes.programs import postgres_bin
 from cdcctl.settings import Settings
 
 PASSWORD = "secret-of-the-tests"

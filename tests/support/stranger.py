@@ -14,7 +14,7 @@ from contextlib import suppress
 
 import psutil
 
-from cdcctl.runtime import certificates
+from cdcctl.folder import certificates
 from tests.support.command import ROOT
 
 # These give counts and states alone.

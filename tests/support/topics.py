@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
-from cdcctl.domain import envelope, shapes
-from cdcctl.domain.catalog import SourceColumn, SourcePart, SourceTable
-from cdcctl.domain.commands import MARKER_HEADER, MARKER_PREFIX, Marker
-from cdcctl.domain.types import ColumnType
-from cdcctl.warehouse.duckdb import database
-from cdcctl.warehouse.duckdb.loading import Loading
-from cdcctl.warehouse.duckdb.traffic import Counting
+from cdcctl.tables import schema
+from cdcctl.tables.source_table import SourceColumn, SourcePart, SourceTable
+from cdcctl.tables.types import ColumnType
+from cdcctl.topics import envelope
+from cdcctl.topics.commands import MARKER_HEADER, MARKER_PREFIX, Marker
+from cdcctl.topics.traffic import Counting
+from cdcctl.warehouses.duckdb import database
+from cdcctl.warehouses.duckdb.writer import Loading
 
 TOPIC = "cdc.public.t"
 
@@ -45,10 +46,10 @@ def shape_of(columns: dict[str, ColumnType], *, keyed, generation=1):
     table = SourceTable(
         oid=1, **names, sql_name="public.t", columns=described, last_column_number=0, parts=[part], primary_key=key
     )
-    place = shapes.Place(id=1, **names, topic=TOPIC, target_schema="public", target_name="t")
+    place = schema.Place(id=1, **names, topic=TOPIC, target_schema="public", target_name="t")
     kept = {column.number: "keep" for column in described}
-    return shapes.describe(
-        place, table, shapes.name_columns(table, {}), kept, version=generation, generation=generation
+    return schema.describe(
+        place, table, schema.name_columns(table, {}), kept, version=generation, generation=generation
     )
 
 

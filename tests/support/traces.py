@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import duckdb
 
-from cdcctl.domain.patterns import quote
+from cdcctl.tables.patterns import quote
 
 
 def _in_topics(cdcctl, needle):

@@ -7,9 +7,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from cdcctl.clients.connect import Connect
-from cdcctl.domain.clusters import HttpLogin
 from cdcctl.errors import Unreachable
-from cdcctl.runtime import certificates
+from cdcctl.folder import certificates
+from cdcctl.folder.logins import HttpLogin
 from tests.support.certificates import Authority
 from tests.support.front import Front
 from tests.support.postgres import free_port

@@ -5,13 +5,17 @@ import subprocess
 import javaproperties
 import pytest
 
-from cdcctl.domain import job_files, script_names
-from cdcctl.domain.clusters import Clusters, HttpLogin, KafkaLogin, Login
-from cdcctl.operations import bundling, cluster_secrets, connect_checks, job_building, job_topics, source_connector
-from cdcctl.operations.pipeline import PlannedPipeline
-from cdcctl.operations.snowflake import sink
-from cdcctl.operations.snowflake.access import Access
-from cdcctl.runtime.home import Config, Home, Secrets
+from cdcctl.folder.home import Config, Home, Secrets
+from cdcctl.folder.logins import Clusters, HttpLogin, KafkaLogin, Login
+from cdcctl.jobs import job_builder, job_topics
+from cdcctl.jobs.dialect import job_files, script_names
+from cdcctl.lifecycle import bundles
+from cdcctl.lifecycle.pipeline import PlannedPipeline
+from cdcctl.runtimes import service_secrets
+from cdcctl.runtimes.external import connect_checks
+from cdcctl.source import source_connector
+from cdcctl.warehouses.snowflake import sink
+from cdcctl.warehouses.snowflake.access import Access
 
 SECRETS = {"password": "hunter2", "authorities": "a\nCA", "certificate": "a\nchain", "key": "hunter2\nkey"}
 
@@ -60,7 +64,7 @@ def test_connectors_and_jobs_hold_only_references(pipeline):
     assert to_snowflake["value.converter.schema.registry.url"] == "https://a.test"
     assert to_snowflake["value.converter.basic.auth.credentials.source"] == "USER_INFO"
 
-    assert_refers_to(job_building.kafka_properties(pipeline), cluster_secrets.flink_files(pipeline.clusters), "flink")
+    assert_refers_to(job_builder.kafka_properties(pipeline), service_secrets.flink_files(pipeline.clusters), "flink")
 
 
 def test_a_script_gets_the_login_only_for_the_pipelines_kafka():
@@ -97,7 +101,7 @@ def test_a_jobs_topic_must_carry_the_prefix(pipeline):
 
 
 def test_the_bundles_texts(pipeline, tmp_path):
-    texts = bundling.texts(pipeline.settings, pipeline.clusters.kafka, pipeline.home)
+    texts = bundles.texts(pipeline.settings, pipeline.clusters.kafka, pipeline.home)
     assert "hunter2" not in str(texts)
     worker = javaproperties.loads(texts["connect/worker.properties"])
     assert (worker["exactly.once.source.support"], worker["bootstrap.servers"]) == ("enabled", "k.test:9096")

@@ -5,7 +5,8 @@ from cryptography.hazmat.primitives import serialization
 
 from cdcctl import settings
 from cdcctl.errors import UsageError
-from cdcctl.runtime import certificates, cluster_logins
+from cdcctl.folder import certificates
+from cdcctl.runtimes.external import cluster_logins
 from tests.support.certificates import Authority
 
 URLS = {"registry_url": "https://registry.test", "connect_url": "https://a.test:8083/, https://b.test:8083"}

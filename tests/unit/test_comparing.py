@@ -3,9 +3,9 @@
 import duckdb
 import pytest
 
-from cdcctl.domain.digest import Cell, Digest
-from cdcctl.operations import comparing
-from cdcctl.operations.comparing import Difference, Side, compare
+from cdcctl.verify import comparison
+from cdcctl.verify.comparison import Difference, Side, compare
+from cdcctl.warehouses.digests import Cell, Digest
 
 
 @pytest.fixture
@@ -49,8 +49,8 @@ def test_writes_in_flight_raise_no_alarm(database):
 
 
 def test_when_everything_differs_it_looks_at_a_bounded_part(database, monkeypatch):
-    monkeypatch.setattr(comparing, "_MOST_RANGE_DIGITS", 1)
-    monkeypatch.setattr(comparing, "_ROWS_AT_ONCE", 2000)
-    monkeypatch.setattr(comparing, "_KEYS_AT_ONCE", 1200)
+    monkeypatch.setattr(comparison, "_MOST_RANGE_DIGITS", 1)
+    monkeypatch.setattr(comparison, "_ROWS_AT_ONCE", 2000)
+    monkeypatch.setattr(comparison, "_KEYS_AT_ONCE", 1200)
     database.execute("UPDATE copy SET v = 'b'")
-    assert len(compared(database, ["id"]).differences) == comparing.MOST_DIFFERENCES
+    assert len(compared(database, ["id"]).differences) == comparison.MOST_DIFFERENCES

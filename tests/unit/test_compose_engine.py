@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from cdcctl.runtime import compose_engine
+from cdcctl.runtimes.compose import compose_engine
 
 INFO = {"OSType": "linux", "OperatingSystem": "Debian", "MemTotal": 8 << 30, "KernelVersion": "6.1.0"}
 DENIED = "permission denied while trying to connect to the Docker daemon socket at unix:///var/run/docker.sock"

@@ -9,12 +9,13 @@ import sys
 import pytest
 import yaml
 
-from cdcctl.runtime import compose_file, ports
-from cdcctl.runtime.compose import CONTAINERS, ComposeRuntime
-from cdcctl.runtime.compose_engine import Engine
-from cdcctl.runtime.home import Home
-from cdcctl.runtime.monitors import MONITORS
-from cdcctl.runtime.services import KINDS
+from cdcctl.folder.home import Home
+from cdcctl.runtimes import ports
+from cdcctl.runtimes.compose import compose_file
+from cdcctl.runtimes.compose.compose_engine import Engine
+from cdcctl.runtimes.compose.runtime import CONTAINERS, ComposeRuntime
+from cdcctl.runtimes.monitors import MONITORS
+from cdcctl.runtimes.services import KINDS
 from cdcctl.settings import Settings
 
 ENGINES = {

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from psycopg.conninfo import conninfo_to_dict
 
-from cdcctl.domain.connection import split_password, to_url
-from cdcctl.operations.connectors import MASK, masked
+from cdcctl.clients.postgres_url import split_password, to_url
+from cdcctl.monitoring.connectors import MASK, masked
 
 
 @pytest.mark.parametrize(

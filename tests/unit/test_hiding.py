@@ -1,10 +1,10 @@
 import pytest
 
-from cdcctl.domain.catalog import SourceColumn, SourcePart, SourceTable
-from cdcctl.domain.hiding import Hiding
-from cdcctl.domain.ledger import Ledger
-from cdcctl.domain.selection import Override, Selection
-from cdcctl.domain.types import TEXT
+from cdcctl.tables.hidden_columns import Hiding
+from cdcctl.tables.selection import Override, Selection
+from cdcctl.tables.source_table import SourceColumn, SourcePart, SourceTable
+from cdcctl.tables.state import Ledger
+from cdcctl.tables.types import TEXT
 
 HIDES_SSN = Selection(exclude_columns=["people.ssn"])
 

@@ -2,15 +2,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cdcctl.domain import dialects, job_files, script_names
-from cdcctl.domain.flink_sql import Input
-from cdcctl.domain.job_files import parse
-from cdcctl.domain.patterns import literal
-from cdcctl.domain.sql_text import render, statements, tokenize
-from cdcctl.domain.types import ColumnType
+from cdcctl.demo import job_examples
 from cdcctl.errors import UsageError
-from cdcctl.operations import job_control, job_examples
-from cdcctl.operations.job_building import find_key
+from cdcctl.jobs import job_control
+from cdcctl.jobs.dialect import dialects, job_files, script_names
+from cdcctl.jobs.dialect.flink_sql import Input
+from cdcctl.jobs.dialect.job_files import parse
+from cdcctl.jobs.dialect.sql_text import render, statements, tokenize
+from cdcctl.jobs.job_builder import find_key
+from cdcctl.tables.patterns import literal
+from cdcctl.tables.types import ColumnType
 from tests.support.topics import shape_of
 
 KNOWN = ["kafka", "source.password", "source.host", "publication"]

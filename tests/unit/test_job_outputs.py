@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import duckdb
 
-from cdcctl.domain.flink_sql import output_column
-from cdcctl.domain.jobs import Output
-from cdcctl.warehouse.base import Delivery
-from cdcctl.warehouse.duckdb.outputs import OutputReader
-from cdcctl.warehouse.duckdb.readers import Layout
+from cdcctl.folder.jobs import Output
+from cdcctl.jobs.dialect.flink_sql import output_column
+from cdcctl.warehouses.base import Delivery
+from cdcctl.warehouses.duckdb.output_writer import OutputReader
+from cdcctl.warehouses.duckdb.table_writer import Layout
 
 COLUMNS = {"d": "DECIMAL(38, 10)", "f": "FLOAT", "b": "BYTES", "day": "DATE", "items": "ARRAY<DECIMAL(30, 20)>"}
 KEY = b'{"b":"AP8=","d":1E-10,"day":"0001-01-01","f":0.10000000149011612}'

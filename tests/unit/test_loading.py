@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cdcctl.domain.types import TEXT, ColumnType
-from cdcctl.warehouse.duckdb.decoding import Decoder
+from cdcctl.tables.types import TEXT, ColumnType
+from cdcctl.topics.decoding import Decoder
 from tests.support.topics import TOPIC, Topic, Warehouse, shape_of
 
 COLUMNS = {"id": ColumnType(kind="int4"), "v": TEXT}

@@ -1,5 +1,5 @@
-from cdcctl.warehouse.duckdb import database
-from cdcctl.warehouse.duckdb.memory import Memory
+from cdcctl.warehouses.duckdb import database
+from cdcctl.warehouses.duckdb.memory import Memory
 
 
 def test_the_cache_is_trimmed_between_queries_and_the_limit_stays(tmp_path):

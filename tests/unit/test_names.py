@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cdcctl.domain import names
-from cdcctl.domain.patterns import exactly, matches
 from cdcctl.errors import UsageError
-from cdcctl.runtime.templates import java_property
+from cdcctl.tables import names
+from cdcctl.tables.patterns import exactly, matches
+from cdcctl.templates import java_property
 
 NAME = st.one_of(st.text("aA_.2 ", min_size=1, max_size=3), st.text(min_size=1, max_size=63))
 

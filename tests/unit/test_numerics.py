@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cdcctl.domain.types import TEXT, ColumnType, column_type
+from cdcctl.tables.types import TEXT, ColumnType, column_type
 from tests.support.topics import Topic, Warehouse, shape_of
 
 NUMERIC, PADDED = column_type("numeric", -1, array=False), column_type("bpchar", 9, array=False)

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cdcctl.domain.snowflake import DYNAMIC_SUFFIX, Objects, column_name, parse_account, view_name
 from cdcctl.errors import UsageError
 from cdcctl.settings import validated
+from cdcctl.warehouses.snowflake.account import DYNAMIC_SUFFIX, Objects, column_name, parse_account, view_name
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 import pytest
 
-from cdcctl.operations.trends import Point, Sample, points, quantile
-from cdcctl.ui import sparklines
-from cdcctl.warehouse.base import LATENCY_BOUNDS, Traffic
+from cdcctl.cli.screens import sparklines
+from cdcctl.monitoring.trends import Point, Sample, points, quantile
+from cdcctl.warehouses.base import LATENCY_BOUNDS, Traffic
 
 
 def sample(at, *latencies):

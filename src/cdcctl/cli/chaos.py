@@ -8,8 +8,8 @@ from cdcctl.cli import options
 from cdcctl.cli.options import Json, examples
 
 if TYPE_CHECKING:
-    from cdcctl.operations.drills.chaos import Fault
-    from cdcctl.operations.pipeline import Pipeline
+    from cdcctl.demo.drills.chaos import Fault
+    from cdcctl.lifecycle.pipeline import Pipeline
 
 app = options.group("Drills on the demo: break it under load, and count the damage.")
 Service = Annotated[str, typer.Argument(metavar="SERVICE", help="One of those that `status` lists.")]
@@ -17,8 +17,8 @@ Seed = Annotated[int, typer.Option(min=0, metavar="N", help="Decides the traffic
 
 
 def _run(pipeline: "Pipeline", faults: "list[Fault]", seed: int, *, as_json: bool) -> None:
-    from cdcctl.operations.drills import chaos
-    from cdcctl.ui import drills, progress
+    from cdcctl.cli.screens import drills, progress
+    from cdcctl.demo.drills import chaos
 
     with progress.shown(log_steps=len(faults) > 1) as shown:
         outcomes = chaos.run(pipeline, faults, seed, shown)
@@ -28,7 +28,7 @@ def _run(pipeline: "Pipeline", faults: "list[Fault]", seed: int, *, as_json: boo
 @app.command(epilog=examples("chaos kill connect"))
 def kill(service: Service, seed: Seed = 0, as_json: Json = False) -> None:
     """Kill a service with SIGKILL."""
-    from cdcctl.operations.drills import chaos
+    from cdcctl.demo.drills import chaos
 
     pipeline = options.pipeline()
     _run(pipeline, [chaos.kill(pipeline, service)], seed, as_json=as_json)
@@ -37,7 +37,7 @@ def kill(service: Service, seed: Seed = 0, as_json: Json = False) -> None:
 @app.command(epilog=examples("chaos freeze kafka"))
 def freeze(service: Service, seed: Seed = 0, as_json: Json = False) -> None:
     """Freeze a service with SIGSTOP, and leave it to be noticed."""
-    from cdcctl.operations.drills import chaos
+    from cdcctl.demo.drills import chaos
 
     pipeline = options.pipeline()
     _run(pipeline, [chaos.freeze(pipeline, service)], seed, as_json=as_json)
@@ -46,7 +46,7 @@ def freeze(service: Service, seed: Seed = 0, as_json: Json = False) -> None:
 @app.command()
 def cut_source(seed: Seed = 0, as_json: Json = False) -> None:
     """Cut the pipeline off from the source for ten seconds."""
-    from cdcctl.operations.drills import chaos
+    from cdcctl.demo.drills import chaos
 
     _run(options.pipeline(), [chaos.CUT_SOURCE], seed, as_json=as_json)
 
@@ -54,7 +54,7 @@ def cut_source(seed: Seed = 0, as_json: Json = False) -> None:
 @app.command()
 def drop_slot(seed: Seed = 0, as_json: Json = False) -> None:
     """Drop the replication slot."""
-    from cdcctl.operations.drills import chaos
+    from cdcctl.demo.drills import chaos
 
     _run(options.pipeline(), [chaos.DROP_SLOT], seed, as_json=as_json)
 
@@ -62,7 +62,7 @@ def drop_slot(seed: Seed = 0, as_json: Json = False) -> None:
 @app.command(epilog=examples("chaos suite --seed 1"))
 def suite(seed: Seed = 0, as_json: Json = False) -> None:
     """Run all of these, with kills during a table's copy too."""
-    from cdcctl.operations.drills import chaos
+    from cdcctl.demo.drills import chaos
 
     pipeline = options.pipeline()
     _run(pipeline, chaos.suite(pipeline, seed), seed, as_json=as_json)
@@ -83,8 +83,8 @@ def inject_malformed(
     as_json: Json = False,
 ) -> None:
     """Write unreadable records, and show that each is set aside."""
-    from cdcctl.operations.drills import malformed
-    from cdcctl.ui import drills, progress
+    from cdcctl.cli.screens import drills, progress
+    from cdcctl.demo.drills import malformed
 
     with progress.shown(log_steps=False) as shown:
         steps = malformed.run(options.pipeline(), table, kind, count, shown)

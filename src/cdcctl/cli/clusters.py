@@ -8,8 +8,8 @@ import typer
 
 from cdcctl.cli import options
 from cdcctl.cli.options import Json, Source, Yes, examples
+from cdcctl.cli.screens.console import emit, say, size
 from cdcctl.errors import UsageError
-from cdcctl.ui.console import emit, say, size
 
 app = typer.Typer()
 
@@ -36,11 +36,11 @@ def bundle(
 ) -> None:
     """Write what the owners of your Kafka, Connect and Flink must install."""
     from cdcctl import settings
-    from cdcctl.operations import bundling
-    from cdcctl.ui import progress
+    from cdcctl.cli.screens import progress
+    from cdcctl.lifecycle import bundles
 
     with progress.shown() as shown:
-        parts = bundling.write_bundle(settings.load({"source": source}), folder, shown)
+        parts = bundles.write_bundle(settings.load({"source": source}), folder, shown)
     if as_json:
         return emit({"folder": folder.absolute(), "parts": parts})
     say(f"Wrote {folder}. Its README.md says what goes where.")
@@ -56,8 +56,8 @@ def backup(
     as_json: Json = False,
 ) -> None:
     """Save the folder of a pipeline on external clusters, warehouse included, as one encrypted file."""
-    from cdcctl.operations import backups
-    from cdcctl.ui import progress
+    from cdcctl.cli.screens import progress
+    from cdcctl.lifecycle import backups
 
     pipeline = options.pipeline()
     if file.is_file():
@@ -77,8 +77,8 @@ def restore(
 ) -> None:
     """Make a pipeline's folder here from a backup. It starts nothing."""
     from cdcctl import settings
-    from cdcctl.operations import backups
-    from cdcctl.runtime.home import Home
+    from cdcctl.folder.home import Home
+    from cdcctl.lifecycle import backups
 
     pipeline = backups.restore(file, Home(settings.load().home), lambda: _passphrase(new=False))
     prefix, home = pipeline.settings.topic_prefix, pipeline.home.path

@@ -8,8 +8,8 @@ from typer.core import TyperCommand
 
 from cdcctl.cli import options
 from cdcctl.cli.options import Json, examples
+from cdcctl.cli.screens.console import emit
 from cdcctl.errors import UsageError
-from cdcctl.ui.console import emit
 
 app = typer.Typer()
 _PASSED_ON = "passed on"
@@ -35,7 +35,7 @@ def compose(
 
     Changes of your own go in compose.cdcctl.yaml, beside the pipeline's folder; `up` applies them.
     """
-    from cdcctl.operations import composing
+    from cdcctl.runtimes.compose import composing
 
     passed_on = context.meta.get(_PASSED_ON)
     if passed_on is not None and not (action or as_json):

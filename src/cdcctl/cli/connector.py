@@ -6,7 +6,7 @@ import typer
 
 from cdcctl.cli import options
 from cdcctl.cli.options import DryRun, Json, examples
-from cdcctl.ui.console import emit, say, show, table
+from cdcctl.cli.screens.console import emit, say, show, table
 
 app = options.group("See and change Kafka Connect's connectors.")
 Name = Annotated[str, typer.Argument(metavar="[NAME]", help="The connector.")]
@@ -30,8 +30,8 @@ def show_connector(
     as_json: Json = False,
 ) -> None:
     """Show a connector's state and config, with secrets masked."""
-    from cdcctl.operations import connectors
-    from cdcctl.operations.snowflake import sink
+    from cdcctl.monitoring import connectors
+    from cdcctl.warehouses.snowflake import sink
 
     if dry_run:
         state, config = {}, sink.preview(name) or connectors.wanted_config(options.pipeline(), name)
@@ -56,7 +56,7 @@ def apply(
     as_json: Json = False,
 ) -> None:
     """Put cdcctl's config back on its connectors, or register one of your own from a JSON file."""
-    from cdcctl.operations import connectors
+    from cdcctl.monitoring import connectors
 
     pipeline = options.running()
     configs = connectors.to_apply(pipeline, what)
@@ -77,7 +77,7 @@ def apply(
 @app.command()
 def restart(name: Name = _SOURCE, as_json: Json = False) -> None:
     """Restart a connector and its tasks."""
-    from cdcctl.operations import connectors
+    from cdcctl.monitoring import connectors
 
     pipeline = options.running()
     pipeline.connect.restart(connectors.find(pipeline, name).name)

@@ -9,8 +9,8 @@ import typer
 
 from cdcctl.cli import options
 from cdcctl.cli.options import Json, Timeout, Yes, examples
+from cdcctl.cli.screens.console import counted, emit, say, to_json
 from cdcctl.errors import UsageError
-from cdcctl.ui.console import counted, emit, say, to_json
 
 app = typer.Typer()
 
@@ -22,8 +22,8 @@ def query(
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
 ) -> None:
     """Run a read-only query on the warehouse."""
+    from cdcctl.cli.screens import data
     from cdcctl.settings import decode
-    from cdcctl.ui import data
 
     if as_json and as_csv:
         raise UsageError("--json and --csv exclude each other.", "Give one of them.")
@@ -59,8 +59,8 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Compare source and warehouse row by row. Exits 4 if they differ."""
-    from cdcctl.operations.verifying import Verifying
-    from cdcctl.ui import data, progress
+    from cdcctl.cli.screens import data, progress
+    from cdcctl.verify.verifier import Verifying
 
     pipeline = options.running()
     with progress.shown(log_steps=False) as shown:
@@ -78,10 +78,10 @@ def tail(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON line for each change.")] = False,
 ) -> None:
     """Print a table's changes as they happen, before and after."""
-    from cdcctl.operations import tailing
-    from cdcctl.ui import data
+    from cdcctl.cli.screens import data
+    from cdcctl.topics import tail
 
-    events = tailing.tail(options.running(), table, from_beginning=from_beginning, follow=follow)
+    events = tail.tail(options.running(), table, from_beginning=from_beginning, follow=follow)
     with suppress(KeyboardInterrupt):
         for event in events:
             print(to_json(event), flush=True) if as_json else data.show_event(event)

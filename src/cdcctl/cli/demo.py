@@ -6,7 +6,7 @@ import typer
 
 from cdcctl.cli import options
 from cdcctl.cli.options import Json, Seed, examples
-from cdcctl.ui.console import emit, say
+from cdcctl.cli.screens.console import emit, say
 
 app = typer.Typer()
 
@@ -19,11 +19,11 @@ def load(
     as_json: Json = False,
 ) -> None:
     """Write shop traffic to the demo."""
-    from cdcctl.operations import demo
-    from cdcctl.ui import traffic as screens
+    from cdcctl.cli.screens import traffic as screens
+    from cdcctl.demo import shop
 
     pipeline = options.pipeline()
     pipeline.require_demo("`load`")
     with screens.telling(rate, quiet=as_json) as tell:
-        traffic = demo.load(pipeline, rate, duration, seed, options.stop_event(), tell)
+        traffic = shop.load(pipeline, rate, duration, seed, options.stop_event(), tell)
     emit(screens.document(traffic)) if as_json else say(screens.summary(traffic))

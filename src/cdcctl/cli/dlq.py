@@ -8,10 +8,10 @@ import typer
 
 from cdcctl.cli import options
 from cdcctl.cli.options import Json, Yes, examples
-from cdcctl.ui.console import counted, emit, say, show, table
+from cdcctl.cli.screens.console import counted, emit, say, show, table
 
 if TYPE_CHECKING:
-    from cdcctl.operations.dead_letters import DeadLetter
+    from cdcctl.topics.dead_letters import DeadLetter
 
 app = options.group("See, replay and purge records that could not be read.")
 Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Without any, all.")]
@@ -26,7 +26,7 @@ def _summary(letter: "DeadLetter") -> dict[str, object]:
 @app.command("list")
 def list_letters(as_json: Json = False) -> None:
     """Show each dead letter, with its origin and cause."""
-    from cdcctl.operations import dead_letters
+    from cdcctl.topics import dead_letters
 
     records = list(map(_summary, dead_letters.letters(options.running())))
     if as_json:
@@ -48,7 +48,7 @@ def show_letter(
     letter_id: Annotated[str, typer.Argument(metavar="ID", help="From `dlq list`.")], as_json: Json = False
 ) -> None:
     """Show one dead letter, with its bytes."""
-    from cdcctl.operations import dead_letters
+    from cdcctl.topics import dead_letters
 
     (letter,) = dead_letters.choose(options.running(), [letter_id])
     content = {"key": letter.key, "value": letter.value}
@@ -68,7 +68,8 @@ def show_letter(
 @app.command(epilog=examples("dlq replay"))
 def replay(ids: Ids = None, as_json: Json = False) -> None:
     """Send the source's present row for each dead letter whose key can be read."""
-    from cdcctl.operations import dead_letters, waiting
+    from cdcctl.folder import waiting
+    from cdcctl.topics import dead_letters
 
     pipeline = options.running()
     chosen = dead_letters.choose(pipeline, ids or [])
@@ -86,7 +87,7 @@ def replay(ids: Ids = None, as_json: Json = False) -> None:
 @app.command(epilog=examples("dlq purge --yes"))
 def purge(ids: Ids = None, yes: Yes = False, as_json: Json = False) -> None:
     """Delete dead letters."""
-    from cdcctl.operations import dead_letters
+    from cdcctl.topics import dead_letters
 
     pipeline = options.running()
     chosen = dead_letters.choose(pipeline, ids or [])

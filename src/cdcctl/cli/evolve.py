@@ -6,7 +6,7 @@ import typer
 
 from cdcctl.cli import options
 from cdcctl.cli.options import DryRun, Json, examples
-from cdcctl.ui.console import emit, say
+from cdcctl.cli.screens.console import emit, say
 
 app = options.group("Drills on the demo: change a column of orders under load.")
 Column = Annotated[
@@ -24,15 +24,15 @@ def _drill(
     dry_run: bool,
     as_json: bool,
 ) -> None:
-    from cdcctl.operations.drills import evolving
-    from cdcctl.ui import drills, progress
+    from cdcctl.cli.screens import drills, progress
+    from cdcctl.demo.drills import schema_change
 
-    pipeline, change = options.pipeline(), evolving.Change(action, column, to, default)
+    pipeline, change = options.pipeline(), schema_change.Change(action, column, to, default)
     if dry_run:
-        sql = evolving.statement(pipeline, change)
+        sql = schema_change.statement(pipeline, change)
         return emit({"would_run": sql}) if as_json else say(sql)
     with progress.shown(log_steps=False) as shown:
-        steps = evolving.run(pipeline, change, shown)
+        steps = schema_change.run(pipeline, change, shown)
     return options.finish(passed=drills.show_steps(steps, as_json=as_json))
 
 

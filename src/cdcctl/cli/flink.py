@@ -7,20 +7,20 @@ import typer
 
 from cdcctl.cli import options, pages
 from cdcctl.cli.options import Json, Yes, examples
+from cdcctl.cli.screens.console import emit, say, show, table
 from cdcctl.errors import Unreachable
-from cdcctl.ui.console import emit, say, show, table
 
 if TYPE_CHECKING:
-    from cdcctl.operations.job_control import Draft
-    from cdcctl.operations.pipeline import Pipeline
+    from cdcctl.jobs.job_control import Draft
+    from cdcctl.lifecycle.pipeline import Pipeline
 
 app = options.group("Keep the results of SQL queries current, with Flink.")
 Names = Annotated[list[str], typer.Argument(metavar="JOB...", help="From `flink list`.")]
 
 
 def _show(pipeline: "Pipeline", names: list[str] | None, *, as_json: bool) -> None:
-    from cdcctl.operations import job_control
-    from cdcctl.ui import jobs
+    from cdcctl.cli.screens import jobs
+    from cdcctl.jobs import job_control
 
     listed = job_control.listed(pipeline, names)
     if as_json:
@@ -32,8 +32,8 @@ def _show(pipeline: "Pipeline", names: list[str] | None, *, as_json: bool) -> No
 
 
 def _submit(pipeline: "Pipeline", drafts: "list[Draft]", *, as_json: bool) -> None:
-    from cdcctl.operations import job_control
-    from cdcctl.ui import jobs, progress
+    from cdcctl.cli.screens import jobs, progress
+    from cdcctl.jobs import job_control
 
     with progress.shown() as shown:
         built = job_control.submit(pipeline, drafts, shown)
@@ -45,14 +45,14 @@ def _submit(pipeline: "Pipeline", drafts: "list[Draft]", *, as_json: bool) -> No
 
 
 def _known(pipeline: "Pipeline", names: list[str]) -> list[str]:
-    from cdcctl.operations import job_control
+    from cdcctl.jobs import job_control
 
     return list(dict.fromkeys(job_control.find(pipeline, name).name for name in names))
 
 
 def _set_running(names: list[str], *, running: bool, as_json: bool) -> None:
-    from cdcctl.operations import job_control
-    from cdcctl.ui import progress
+    from cdcctl.cli.screens import progress
+    from cdcctl.jobs import job_control
 
     pipeline = options.running()
     names = _known(pipeline, names)
@@ -71,7 +71,7 @@ def submit(
 
     Submitting the same query again changes nothing; a changed one rebuilds its result.
     """
-    from cdcctl.operations import job_control
+    from cdcctl.jobs import job_control
 
     drafts = job_control.read(files, name)
     _submit(options.running(), drafts, as_json=as_json)
@@ -98,7 +98,7 @@ def start(names: Names, as_json: Json = False) -> None:
 @app.command(epilog=examples("flink remove by_status --yes"))
 def remove(names: Names, yes: Yes = False, as_json: Json = False) -> None:
     """Delete jobs, with their state, slots, topics and tables in the warehouse."""
-    from cdcctl.operations import job_control
+    from cdcctl.jobs import job_control
 
     pipeline = options.running()
     names = _known(pipeline, names)
@@ -112,8 +112,8 @@ def explain(
     what: Annotated[str, typer.Argument(metavar="FILE|JOB", help="A file to check, or a job.")], as_json: Json = False
 ) -> None:
     """Check a query without running it, and show its columns, key and plan."""
-    from cdcctl.operations import job_control
-    from cdcctl.ui import jobs, progress
+    from cdcctl.cli.screens import jobs, progress
+    from cdcctl.jobs import job_control
 
     drafts = job_control.read([Path(what)]) if Path(what).is_file() or what.lower().endswith(".sql") else []
     pipeline = options.running()
@@ -130,7 +130,7 @@ def example(
     as_json: Json = False,
 ) -> None:
     """Run an example job on the demo, to which it adds a table of shipments."""
-    from cdcctl.operations import job_examples
+    from cdcctl.demo import job_examples
 
     drafts = list({draft.job.name: draft for draft in map(job_examples.draft, names or [])}.values())
     if not drafts:
@@ -161,8 +161,8 @@ def shell(
     """Open Flink's SQL client, with every captured table defined."""
     from contextlib import ExitStack, nullcontext
 
-    from cdcctl.operations import flink_services, flink_shell
-    from cdcctl.ui import progress
+    from cdcctl.cli.screens import progress
+    from cdcctl.jobs import flink_services, flink_shell
 
     pipeline = options.running()
     with ExitStack() as held:

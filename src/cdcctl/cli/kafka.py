@@ -6,7 +6,7 @@ import typer
 
 from cdcctl.cli import options
 from cdcctl.cli.options import Json, examples
-from cdcctl.ui.console import emit
+from cdcctl.cli.screens.console import emit
 
 app = options.group("Connect your own consumers to the topics.")
 
@@ -23,7 +23,7 @@ def config(
 
     With --json, it prints those of the schema registry's client too.
     """
-    from cdcctl.operations import consumer_access
+    from cdcctl.runtimes import consumer_access
 
     found = (consumer_access.for_java if java else consumer_access.for_librdkafka)(options.pipeline(), admin=admin)
     if as_json:

@@ -7,18 +7,18 @@ import typer
 
 from cdcctl.cli import options
 from cdcctl.cli.options import DryRun, Json, examples
+from cdcctl.cli.screens.console import emit, say, show, table
 from cdcctl.cli.snowflake import Connection, access_here
 from cdcctl.errors import UsageError
-from cdcctl.ui.console import emit, say, show, table
 
 if TYPE_CHECKING:
-    from cdcctl.operations.snowflake.access import Access
+    from cdcctl.warehouses.snowflake.access import Access
 
 app = options.group("Make, show and rotate the keys of the Snowflake service users.")
 
 
 def _show_keys(access: "Access", note: str, *, as_json: bool, **more: object) -> None:
-    from cdcctl.domain.snowflake import HOLDERS
+    from cdcctl.warehouses.snowflake.account import HOLDERS
 
     keys = {access.objects.users[holder]: access.keys.of(holder) for holder in HOLDERS}
     if as_json:
@@ -56,10 +56,10 @@ def gen(
 @app.command("show")
 def show_keys(as_json: Json = False) -> None:
     """Show each key's fingerprint, as Snowflake's DESC USER does."""
-    from cdcctl.operations.snowflake import rotating
+    from cdcctl.warehouses.snowflake import key_rotation
 
     access = access_here()
-    unfinished = rotating.is_under_way(access)
+    unfinished = key_rotation.is_under_way(access)
     note = "A rotation was interrupted. `cdcctl keys rotate` finishes it." if unfinished else ""
     _show_keys(access, note, as_json=as_json, rotating=unfinished)
 
@@ -67,13 +67,13 @@ def show_keys(as_json: Json = False) -> None:
 @app.command(epilog=examples("keys rotate --connection admin"))
 def rotate(connection: Connection = None, dry_run: DryRun = False, as_json: Json = False) -> None:
     """Replace both keys without a gap. If it is interrupted, run it again."""
-    from cdcctl.operations.snowflake import rotating
-    from cdcctl.ui import progress
+    from cdcctl.cli.screens import progress
+    from cdcctl.warehouses.snowflake import key_rotation
 
     access = access_here(connection)
     if dry_run:
-        steps = rotating.steps(access)
+        steps = key_rotation.steps(access)
         return emit({"would": steps}) if as_json else say("This would:\n" + "\n".join(f"- {step}" for step in steps))
     with progress.shown(log_steps=False) as shown:
-        rotating.rotate(access, shown)
+        key_rotation.rotate(access, shown)
     return _show_keys(access, "The old keys are retired.", as_json=as_json)

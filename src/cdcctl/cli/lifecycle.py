@@ -7,12 +7,12 @@ import typer
 
 from cdcctl.cli import options
 from cdcctl.cli.options import DryRun, Exclude, Json, Publication, Source, Tables, Yes, examples
+from cdcctl.cli.screens.console import counted, emit, say, size
 from cdcctl.errors import CdcctlError
-from cdcctl.ui.console import counted, emit, say, size
 
 if TYPE_CHECKING:
-    from cdcctl.operations.pipeline import Pipeline
-    from cdcctl.operations.planning import Plan
+    from cdcctl.lifecycle.pipeline import Pipeline
+    from cdcctl.lifecycle.plans import Plan
 
 app = typer.Typer()
 
@@ -40,21 +40,19 @@ def up(
 ) -> None:
     """Start the pipeline: the demo shop, or your own database."""
     from cdcctl import settings
-    from cdcctl.operations import planning, starting
-    from cdcctl.ui import progress
-    from cdcctl.ui import source as screens
+    from cdcctl.cli.screens import progress
+    from cdcctl.cli.screens import source as screens
+    from cdcctl.lifecycle import plans, startup
 
     flags = {"runtime": runtime, "warehouse": warehouse, "source": source, "tables": tables, "exclude": exclude}
-    plan = planning.make(
-        settings.load(flags | {"publication": publication, "allow_unlimited_wal": allow_unlimited_wal})
-    )
+    plan = plans.make(settings.load(flags | {"publication": publication, "allow_unlimited_wal": allow_unlimited_wal}))
     plan.require_sound_source()
     if plan.settings.runtime == "external":
         if dry_run:
             return _show_cluster_plan(plan, take_over=take_over, as_json=as_json)
         _check_clusters(plan, take_over=take_over)
         if take_over:
-            planning.compare_hiding_with_holder(plan)
+            plans.compare_hiding_with_holder(plan)
     if dry_run:
         return emit(screens.plan_document(plan)) if as_json else screens.show_plan(plan, stderr=False)
     if plan.first:
@@ -66,7 +64,7 @@ def up(
     if plan.needs_consent:
         options.confirm("Go ahead with this plan?", yes=yes)
     with progress.shown() as shown:
-        pipeline = starting.up(plan, shown, take_over=take_over)
+        pipeline = startup.up(plan, shown, take_over=take_over)
     # Before it says that it runs, upon which it may be told to stop.
     stop = options.stop_event() if foreground else None
     _show_started(pipeline, as_json=as_json)
@@ -74,8 +72,8 @@ def up(
 
 
 def _check_clusters(plan: "Plan", *, take_over: bool) -> None:
-    from cdcctl.operations import cluster_checks
-    from cdcctl.ui import clusters, progress
+    from cdcctl.cli.screens import clusters, progress
+    from cdcctl.runtimes.external import cluster_checks
 
     with progress.shown() as shown, shown.step("Checking the clusters"):
         findings = cluster_checks.run(plan, probing=True, take_over=take_over)
@@ -85,8 +83,8 @@ def _check_clusters(plan: "Plan", *, take_over: bool) -> None:
 
 def _show_cluster_plan(plan: "Plan", *, take_over: bool, as_json: bool) -> None:
     """What is needed is shown even where it is missing, since that is when it is asked for."""
-    from cdcctl.operations import cluster_checks
-    from cdcctl.ui import clusters, source
+    from cdcctl.cli.screens import clusters, source
+    from cdcctl.runtimes.external import cluster_checks
 
     findings, needs = cluster_checks.run(plan, probing=False, take_over=take_over), cluster_checks.needs(plan)
     if as_json:
@@ -99,8 +97,8 @@ def _show_cluster_plan(plan: "Plan", *, take_over: bool, as_json: bool) -> None:
 
 
 def _show_started(pipeline: "Pipeline", *, as_json: bool) -> None:
-    from cdcctl.operations.status import Watching
-    from cdcctl.ui import status as screens
+    from cdcctl.cli.screens import status as screens
+    from cdcctl.monitoring.status import Watching
 
     if as_json:
         return emit(screens.document(Watching(pipeline).status()))
@@ -123,19 +121,19 @@ def _show_started(pipeline: "Pipeline", *, as_json: bool) -> None:
 
 
 def _stay(pipeline: "Pipeline", stop: threading.Event) -> None:
-    from cdcctl.operations import stopping
-    from cdcctl.ui import progress
+    from cdcctl.cli.screens import progress
+    from cdcctl.lifecycle import shutdown
 
     while not stop.wait(1):
         if not pipeline.is_running():
             if pipeline.home.fenced.exists():
                 pipeline.require_running()
             if pipeline.runtime.supervisor.has("keeper"):
-                stopping.stop_services(pipeline)
+                shutdown.stop_services(pipeline)
                 raise CdcctlError("The pipeline's supervisor died.", "Run `cdcctl up` again.")
             return
     with progress.shown() as shown:
-        stopping.down(pipeline, shown, release_slot=False)
+        shutdown.down(pipeline, shown, release_slot=False)
 
 
 @app.command(epilog=examples("down", "down --release-slot"))
@@ -148,8 +146,8 @@ def down(
     as_json: Json = False,
 ) -> None:
     """Stop the pipeline, and keep all of its data."""
-    from cdcctl.operations import stopping
-    from cdcctl.ui import progress
+    from cdcctl.cli.screens import progress
+    from cdcctl.lifecycle import shutdown
 
     pipeline = options.pipeline()
     if dry_run:
@@ -158,7 +156,7 @@ def down(
     if release_slot:
         options.confirm("Drop the slot, and copy every table again at the next `up`?", yes=yes, only_on_terminal=True)
     with progress.shown(log_steps=False) as shown:
-        stopped = stopping.down(pipeline, shown, release_slot=release_slot)
+        stopped = shutdown.down(pipeline, shown, release_slot=release_slot)
     if as_json:
         return emit(stopped)
     say("The pipeline is stopped; its data is kept." if stopped.was_running else "The pipeline was not running.")
@@ -187,16 +185,16 @@ def destroy(
 ) -> None:
     """Remove all that cdcctl made, the slot and publication included."""
     from cdcctl import settings
-    from cdcctl.operations import stopping
-    from cdcctl.runtime.home import Home
-    from cdcctl.ui import progress
+    from cdcctl.cli.screens import progress
+    from cdcctl.folder.home import Home
+    from cdcctl.lifecycle import shutdown
 
     home = Home(settings.load().home)
-    things, left = stopping.to_destroy(home), []
+    things, left = shutdown.to_destroy(home), []
     if things and not dry_run:
         options.confirm(f"Remove {'; '.join(things)}?", yes=yes)
         with progress.shown(log_steps=False) as shown:
-            left = stopping.destroy(home, shown, force=force)
+            left = shutdown.destroy(home, shown, force=force)
     if as_json:
         emit({"would_remove" if dry_run else "removed": things, "left_to_run": left})
     elif left:
@@ -213,7 +211,7 @@ def destroy(
 
 
 def _set_paused(message: str, *, paused: bool, as_json: bool) -> None:
-    from cdcctl.operations import control
+    from cdcctl.keeper import control
 
     control.set_paused(options.running(), paused=paused)
     emit({"paused": paused}) if as_json else say(message)

@@ -32,8 +32,8 @@ from cdcctl.cli import (
     watching,
 )
 from cdcctl.cli.options import examples
+from cdcctl.cli.screens import console
 from cdcctl.errors import CdcctlError, UsageError
-from cdcctl.ui import console
 
 app = typer.Typer(
     help="Stands up a Postgres change data capture pipeline, operates it, and proves that the copy is right.",

@@ -10,7 +10,7 @@ import typer
 from cdcctl.errors import CdcctlError, UsageError
 
 if TYPE_CHECKING:
-    from cdcctl.operations.pipeline import Pipeline
+    from cdcctl.lifecycle.pipeline import Pipeline
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
@@ -35,7 +35,7 @@ def examples(*commands: str) -> str:
 
 
 def pipeline() -> "Pipeline":
-    from cdcctl.operations.pipeline import Pipeline
+    from cdcctl.lifecycle.pipeline import Pipeline
 
     return Pipeline.here()
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cdcctl.ui.console import console, to_json
+from cdcctl.cli.screens.console import console, to_json
 
 if TYPE_CHECKING:
-    from cdcctl.operations.pipeline import Pipeline
+    from cdcctl.lifecycle.pipeline import Pipeline
 
 Port = Annotated[
     int | None, typer.Option(metavar="N", min=1, max=65535, help="The port on 127.0.0.1; without it, a free one.")
@@ -19,9 +19,9 @@ Open = Annotated[bool, typer.Option("--open/--no-open", help="Open the page in a
 
 
 def serve(pipeline: "Pipeline", title: str, path: str, port: int | None, *, open_browser: bool, as_json: bool) -> None:
-    from cdcctl.operations.viewing import Viewing
-    from cdcctl.ui import progress
-    from cdcctl.ui.dashboard import server
+    from cdcctl.cli.screens import progress
+    from cdcctl.dashboard import server
+    from cdcctl.monitoring.snapshot import Viewing
 
     with progress.shown() as shown:
         charts = pipeline.runtime.packages.fetch("charts", shown)
@@ -36,7 +36,7 @@ def serve(pipeline: "Pipeline", title: str, path: str, port: int | None, *, open
 
 def _open(pipeline: "Pipeline", url: str) -> None:
     """Through a private file, since every user can read the arguments that the browser is started with."""
-    from cdcctl.runtime.files import write
+    from cdcctl.folder.files import write
 
     redirect = pipeline.home.run / "open.html"
     write(redirect, f'<!doctype html><meta http-equiv="refresh" content="0; url={html.escape(url)}">')

@@ -6,7 +6,7 @@ import typer
 
 from cdcctl.cli import options
 from cdcctl.cli.options import Json, examples
-from cdcctl.ui.console import emit, say, show, table
+from cdcctl.cli.screens.console import emit, say, show, table
 
 app = options.group("See the schema registry's subjects and versions.")
 Subject = Annotated[str, typer.Argument(metavar="SUBJECT", help="A subject, a topic or a table.")]
@@ -35,14 +35,14 @@ def show_schema(
     as_json: Json = False,
 ) -> None:
     """Show a version's fields; with --json, its whole Avro schema."""
-    from cdcctl.operations import schemas
+    from cdcctl.topics import subjects
 
     pipeline = options.running()
-    found = schemas.version(pipeline, schemas.subject_for(pipeline, subject), version)
+    found = subjects.version(pipeline, subjects.subject_for(pipeline, subject), version)
     if as_json:
         return emit(found)
     say(f"{found.subject}, version {found.version}, id {found.id}\n")
-    rows = [(field.name, field.avro_type, field.source_type) for field in schemas.fields(found.schema)]
+    rows = [(field.name, field.avro_type, field.source_type) for field in subjects.fields(found.schema)]
     return show(table(["FIELD", "AVRO", "POSTGRES"], rows))
 
 
@@ -54,8 +54,8 @@ def diff(
     as_json: Json = False,
 ) -> None:
     """Show what changed between two versions, and whether it was backward compatible."""
-    from cdcctl.operations import schemas
+    from cdcctl.topics import subjects
 
     pipeline = options.running()
-    found = schemas.diff(pipeline, schemas.subject_for(pipeline, subject), older, newer)
+    found = subjects.diff(pipeline, subjects.subject_for(pipeline, subject), older, newer)
     emit(found) if as_json else say("\n".join(found.lines()))

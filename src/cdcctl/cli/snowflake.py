@@ -6,10 +6,10 @@ import typer
 
 from cdcctl.cli import options
 from cdcctl.cli.options import DryRun, Json, Yes, examples
-from cdcctl.ui.console import emit, say, show, table
+from cdcctl.cli.screens.console import emit, say, show, table
 
 if TYPE_CHECKING:
-    from cdcctl.operations.snowflake.access import Access
+    from cdcctl.warehouses.snowflake.access import Access
 
 app = options.group("Set up, check and clean up a Snowflake account.")
 Connection = Annotated[
@@ -18,7 +18,7 @@ Connection = Annotated[
 
 
 def access_here(connection: str | None = None) -> "Access":
-    from cdcctl.operations.snowflake.access import Access
+    from cdcctl.warehouses.snowflake.access import Access
 
     return Access.here({"snowflake_connection": connection})
 
@@ -37,15 +37,15 @@ def bootstrap(
     as_json: Json = False,
 ) -> None:
     """Make the database, warehouse, roles and service users, and log in with each key."""
-    from cdcctl.operations.snowflake import bootstrapping
-    from cdcctl.ui import progress
+    from cdcctl.cli.screens import progress
+    from cdcctl.warehouses.snowflake import provisioning
 
     access = access_here(connection)
     if dry_run:
-        statements = bootstrapping.statements(access)
+        statements = provisioning.statements(access)
         return emit({"would_run": statements}) if as_json else say(_script(statements))
     with progress.shown(log_steps=False) as shown:
-        statements = bootstrapping.bootstrap(access, shown, replace_keys=replace_keys)
+        statements = provisioning.bootstrap(access, shown, replace_keys=replace_keys)
     if as_json:
         return emit({"account": access.account.host, "ran": statements})
     say(f"{access.objects.database}.{access.objects.schema} is ready in {access.account.host}, and both keys log in.")
@@ -55,10 +55,10 @@ def bootstrap(
 @app.command()
 def check(as_json: Json = False) -> None:
     """Check the logins, the grants and for rejected rows. Exits 4 on a problem."""
-    from cdcctl.operations.snowflake import checking
-    from cdcctl.ui.source import show_checks
+    from cdcctl.cli.screens.source import show_checks
+    from cdcctl.warehouses.snowflake import account_checks
 
-    checks = checking.check(access_here())
+    checks = account_checks.check(access_here())
     passed = all(found.status == "ok" for found in checks)
     emit({"ok": passed, "checks": checks}) if as_json else show_checks(checks)
     options.finish(passed=passed)
@@ -67,7 +67,7 @@ def check(as_json: Json = False) -> None:
 @app.command(epilog=examples("snowflake compact --dry-run", "snowflake compact --yes"))
 def compact(yes: Yes = False, dry_run: DryRun = False, as_json: Json = False) -> None:
     """Delete the raw events that no view needs. No view's result changes."""
-    from cdcctl.operations.snowflake import upkeep
+    from cdcctl.warehouses.snowflake import upkeep
 
     access = options.pipeline().snowflake
     if not dry_run:
@@ -81,7 +81,7 @@ def compact(yes: Yes = False, dry_run: DryRun = False, as_json: Json = False) ->
 @app.command()
 def suspend(dry_run: DryRun = False, as_json: Json = False) -> None:
     """Suspend the warehouse now. The sink needs none, and the next query wakes it."""
-    from cdcctl.operations.snowflake import upkeep
+    from cdcctl.warehouses.snowflake import upkeep
 
     access = access_here()
     awake, name = upkeep.suspend(access, dry_run=dry_run), access.objects.warehouse
@@ -93,14 +93,14 @@ def suspend(dry_run: DryRun = False, as_json: Json = False) -> None:
 @app.command(epilog=examples("snowflake teardown --dry-run", "snowflake teardown --connection admin --yes"))
 def teardown(connection: Connection = None, yes: Yes = False, dry_run: DryRun = False, as_json: Json = False) -> None:
     """Drop what bootstrap made, with the pipeline's tables and views."""
-    from cdcctl.operations.snowflake import bootstrapping
+    from cdcctl.warehouses.snowflake import provisioning
 
     access = access_here(connection)
     with access.admin() as session:
-        plan = bootstrapping.plan_teardown(access, session)
+        plan = provisioning.plan_teardown(access, session)
         if plan.dropped and not dry_run:
             options.confirm(f"In {access.account.host}, drop {'; '.join(plan.dropped)}?", yes=yes)
-            bootstrapping.run_as_admin(session, plan.statements)
+            provisioning.run_as_admin(session, plan.statements)
     if as_json:
         return emit({"would_drop" if dry_run else "dropped": plan.dropped, "kept": plan.kept})
     if not plan.dropped:

@@ -7,7 +7,7 @@ import typer
 
 from cdcctl.cli import options
 from cdcctl.cli.options import Exclude, Json, Publication, Source, Tables, examples
-from cdcctl.ui.console import emit
+from cdcctl.cli.screens.console import emit
 
 app = options.group("Check the source, or connect to it.")
 
@@ -22,8 +22,8 @@ def check(
 ) -> None:
     """Check that a source is ready, and print the SQL that fixes what is not."""
     from cdcctl import settings
-    from cdcctl.operations import source as operation
-    from cdcctl.ui import source as screens
+    from cdcctl.cli.screens import source as screens
+    from cdcctl.lifecycle import source_commands as operation
 
     checks = operation.check(
         settings.load({"source": source, "tables": tables, "exclude": exclude, "publication": publication})
@@ -36,7 +36,7 @@ def check(
 @app.command()
 def url(as_json: Json = False) -> None:
     """Print the source's URL, with its password."""
-    from cdcctl.domain.connection import to_url
+    from cdcctl.clients.postgres_url import to_url
 
     text = to_url(options.pipeline().source_parameters, with_password=True)
     emit({"url": text}) if as_json else print(text)
@@ -49,7 +49,7 @@ def shell(
     arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARG]...", help="Passed on to psql.")] = None,
 ) -> None:
     """Open psql on the source."""
-    from cdcctl.operations import source as operation
+    from cdcctl.lifecycle import source_commands as operation
 
     command, environment = operation.shell(options.pipeline())
     os.execve(command[0], [*command, *(arguments or [])], environment)

@@ -6,17 +6,17 @@ import typer
 
 from cdcctl.cli import options
 from cdcctl.cli.options import DryRun, Json, Yes, examples
-from cdcctl.ui.console import emit, say, show
+from cdcctl.cli.screens.console import emit, say, show
 
 if TYPE_CHECKING:
-    from cdcctl.domain.report import TableReport
+    from cdcctl.folder.report import TableReport
 
 app = options.group("List the tables, and add, remove, purge or copy them again.")
 Patterns = Annotated[list[str], typer.Argument(metavar="PATTERN...", help="Such as orders, or 'sales.*'.")]
 
 
 def _show(tables: "list[TableReport]", *, as_json: bool) -> None:
-    from cdcctl.ui import status
+    from cdcctl.cli.screens import status
 
     if as_json:
         return emit({"tables": list(map(status.table_document, tables))})
@@ -39,7 +39,7 @@ def list_tables(as_json: Json = False) -> None:
 @app.command(epilog=examples("table add 'billing.*'"))
 def add(patterns: Patterns, yes: Yes = False, dry_run: DryRun = False, as_json: Json = False) -> None:
     """Follow more tables, existing rows included."""
-    from cdcctl.operations import control
+    from cdcctl.keeper import control
 
     pipeline = options.running()
     labels = control.source_tables(pipeline, patterns)
@@ -55,7 +55,7 @@ def add(patterns: Patterns, yes: Yes = False, dry_run: DryRun = False, as_json: 
 @app.command(epilog=examples("table remove audit_log"))
 def remove(patterns: Patterns, yes: Yes = False, dry_run: DryRun = False, as_json: Json = False) -> None:
     """Stop following tables. Their rows stay in the warehouse."""
-    from cdcctl.operations import control
+    from cdcctl.keeper import control
 
     pipeline = options.running()
     labels = control.known_tables(pipeline, patterns)
@@ -73,7 +73,7 @@ def remove(patterns: Patterns, yes: Yes = False, dry_run: DryRun = False, as_jso
 @app.command(epilog=examples("table resync orders", "table resync '*'"))
 def resync(patterns: Patterns, yes: Yes = False, dry_run: DryRun = False, as_json: Json = False) -> None:
     """Copy tables again. Queries see the old rows until the new ones are whole."""
-    from cdcctl.operations import control
+    from cdcctl.keeper import control
 
     pipeline = options.running()
     entries = pipeline.entries(patterns)
@@ -92,8 +92,8 @@ def allow(
     as_json: Json = False,
 ) -> None:
     """Copy columns that were held back, since they may hold hidden values."""
-    from cdcctl.domain.patterns import exactly
-    from cdcctl.operations import control
+    from cdcctl.keeper import control
+    from cdcctl.tables.patterns import exactly
 
     pipeline = options.running()
     columns = control.held_back(pipeline, patterns)
@@ -108,8 +108,8 @@ def allow(
 @app.command(epilog=examples("table purge audit_log", "table purge 'old.*' --yes"))
 def purge(patterns: Patterns, yes: Yes = False, dry_run: DryRun = False, as_json: Json = False) -> None:
     """Erase removed or dropped tables: from the warehouse, the topics, the dead letters and the jobs."""
-    from cdcctl.operations import control
-    from cdcctl.ui import progress
+    from cdcctl.cli.screens import progress
+    from cdcctl.keeper import control
 
     pipeline = options.running()
     entries = control.purgeable(pipeline, patterns)

@@ -9,7 +9,7 @@ import typer
 
 from cdcctl.cli import options, pages
 from cdcctl.cli.options import Json, Tables, Timeout, Yes, examples
-from cdcctl.ui.console import console, counted, emit, say, show, to_json, visible
+from cdcctl.cli.screens.console import console, counted, emit, say, show, to_json, visible
 
 app = typer.Typer()
 
@@ -26,9 +26,9 @@ def status(
     """
     from rich.live import Live
 
-    from cdcctl.operations.status import Watching
-    from cdcctl.operations.viewing import Viewing
-    from cdcctl.ui import status as screens
+    from cdcctl.cli.screens import status as screens
+    from cdcctl.monitoring.snapshot import Viewing
+    from cdcctl.monitoring.status import Watching
 
     pipeline = options.pipeline()
     if not watch:
@@ -65,8 +65,8 @@ def wait(
     as_json: Json = False,
 ) -> None:
     """Return once all that was committed so far is in the warehouse."""
-    from cdcctl.operations import waiting
-    from cdcctl.ui import progress
+    from cdcctl.cli.screens import progress
+    from cdcctl.folder import waiting
 
     pipeline = options.running()
     with progress.shown(log_steps=False) as shown, shown.step("Waiting for the warehouse to catch up"):
@@ -92,10 +92,10 @@ def doctor(
     as_json: Json = False,
 ) -> None:
     """Check that data really flows, and name each fix."""
-    from cdcctl.operations import bug_report
-    from cdcctl.operations.doctor import examine
-    from cdcctl.ui import progress
-    from cdcctl.ui import source as screens
+    from cdcctl.cli.screens import progress
+    from cdcctl.cli.screens import source as screens
+    from cdcctl.monitoring import bug_report
+    from cdcctl.monitoring.doctor import examine
 
     pipeline = options.pipeline()
     if bundle and bundle.exists():
@@ -118,7 +118,7 @@ def logs(
     as_json: Json = False,
 ) -> None:
     """Print the services' logs."""
-    from cdcctl.operations import logs as reading
+    from cdcctl.monitoring import service_logs as reading
 
     pipeline = reading.pipeline_here()
     services = reading.choose(pipeline, service)

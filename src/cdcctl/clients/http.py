@@ -6,8 +6,8 @@ from typing import Any
 
 import httpx
 
-from cdcctl.domain.clusters import HttpLogin, Login
 from cdcctl.errors import CdcctlError, Unreachable
+from cdcctl.folder.logins import HttpLogin, Login
 
 _SEE_LOGS = "`cdcctl status` shows the services, and `cdcctl logs {}` what this one said."
 _NOT_LET_IN = (httpx.codes.UNAUTHORIZED, httpx.codes.FORBIDDEN)

@@ -27,8 +27,8 @@ from confluent_kafka.cimpl import NewTopic
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from cdcctl.clients.kafka_faults import is_denied
-from cdcctl.domain.commands import MAX_RECORD_BYTES
 from cdcctl.errors import CdcctlError, Unreachable
+from cdcctl.topics.commands import MAX_RECORD_BYTES
 
 TIMEOUT = 10
 _log = logging.getLogger("librdkafka")

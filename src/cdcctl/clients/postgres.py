@@ -13,7 +13,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.types.json import Json
 
-from cdcctl.domain.connection import split_password, to_url
+from cdcctl.clients.postgres_url import split_password, to_url
 from cdcctl.errors import CdcctlError, Unreachable, UsageError
 
 Parameters = dict[str, str]

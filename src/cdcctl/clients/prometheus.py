@@ -1,7 +1,7 @@
 """Prometheus's HTTP API."""
 
 from cdcctl.clients.http import HttpService
-from cdcctl.domain.model import Value
+from cdcctl.value import Value
 
 
 class Alert(Value):

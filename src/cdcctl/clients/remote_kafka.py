@@ -14,8 +14,8 @@ from confluent_kafka.cimpl import NewTopic
 
 from cdcctl.clients import kafka_faults
 from cdcctl.clients.kafka import TIMEOUT, Kafka, TopicPolicy, error_of
-from cdcctl.domain.clusters import KafkaLogin
 from cdcctl.errors import CdcctlError
+from cdcctl.folder.logins import KafkaLogin
 
 # librdkafka repeats an error only after 30 s.
 _LATELY_SECONDS = 60

@@ -2,9 +2,9 @@ import duckdb
 import pytest
 
 from cdcctl.clients.kafka import Record
-from cdcctl.operations.drills import chaos
-from cdcctl.operations.drills.tally import KEYLESS
-from cdcctl.runtime.progress import Progress
+from cdcctl.demo.drills import chaos
+from cdcctl.demo.drills.tally import KEYLESS
+from cdcctl.progress import Progress
 from tests.support.command import eventually
 from tests.support.exactness import assert_demo_exact
 

@@ -11,7 +11,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from cdcctl.domain.patterns import quote
+from cdcctl.tables.patterns import quote
 from tests.support import monitoring
 from tests.support.command import eventually
 from tests.support.monitoring import browsing, dashboard, query, scrape

@@ -3,8 +3,8 @@
 import pytest
 
 from cdcctl.clients.kafka import Record
-from cdcctl.operations.demo import JOB
-from cdcctl.runtime.services import FLINK
+from cdcctl.demo.shop import JOB
+from cdcctl.runtimes.services import FLINK
 from tests.support import streaming
 from tests.support.command import ROOT, eventually
 from tests.support.exactness import assert_demo_exact

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from cdcctl.operations.demo import JOB
+from cdcctl.demo.shop import JOB
 from tests.support import streaming
 from tests.support.command import eventually
 from tests.support.streaming import QUERIES, assert_equal_to_postgres

@@ -2,8 +2,8 @@
 
 import pytest
 
-from cdcctl.domain.patterns import literal
-from cdcctl.operations import mailbox
+from cdcctl.folder import mailbox
+from cdcctl.tables.patterns import literal
 from tests.support import postgres
 from tests.support.certificates import self_signed
 from tests.support.command import Cdcctl, running

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cdcctl.operations import mailbox
+from cdcctl.folder import mailbox
 from tests.support.command import eventually
 
 

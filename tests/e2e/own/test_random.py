@@ -6,7 +6,7 @@ from contextlib import suppress
 import psycopg
 import pytest
 
-from cdcctl.domain.patterns import literal
+from cdcctl.tables.patterns import literal
 from tests.support.exactness import assert_exact
 from tests.support.samples import SAMPLES
 

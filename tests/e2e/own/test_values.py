@@ -6,9 +6,9 @@ from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroDeserializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
-from cdcctl.domain import envelope
-from cdcctl.domain.patterns import literal, quote
-from cdcctl.operations import mailbox, tailing
+from cdcctl.folder import mailbox
+from cdcctl.tables.patterns import literal, quote
+from cdcctl.topics import envelope, tail
 from tests.support.exactness import assert_exact
 from tests.support.samples import SAMPLES
 
@@ -82,7 +82,7 @@ def test_a_repair_invents_no_row_where_all_columns_are_key(own, source, schema):
     mailbox.send(own.pipeline.home, repair)
     own.wait()
     assert own.rows(f"FROM {schema}.t") == [[1, 1]]
-    events = tailing.tail(own.pipeline, f"{schema}.t", from_beginning=True, follow=False)
+    events = tail.tail(own.pipeline, f"{schema}.t", from_beginning=True, follow=False)
     assert [event.op for event in events] == ["copy", "copy", "delete"]
 
 

@@ -6,9 +6,9 @@ from collections import Counter
 import duckdb
 import pytest
 
-from cdcctl.operations.drills.common import shop_load
-from cdcctl.runtime.programs import postgres_bin
-from cdcctl.runtime.progress import Progress
+from cdcctl.demo.drills.steps import shop_load
+from cdcctl.progress import Progress
+from cdcctl.runtimes.programs import postgres_bin
 from cdcctl.settings import Settings
 from tests.support import monitoring
 from tests.support.cases import CASES, schemas_of

@@ -1,8 +1,8 @@
 import pytest
 
-from cdcctl.operations.pipeline import Pipeline
-from cdcctl.runtime import ports
-from cdcctl.runtime.home import Home
+from cdcctl.folder.home import Home
+from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.runtimes import ports
 from tests.support.postgres import free_port
 
 

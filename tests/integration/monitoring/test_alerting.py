@@ -4,9 +4,9 @@ import pytest
 from pydantic import SecretStr
 
 from cdcctl.clients.prometheus import Alert, Prometheus
-from cdcctl.domain.report import FAILING_WRITES, Problem, Report
 from cdcctl.errors import Unreachable
-from cdcctl.operations import alerting
+from cdcctl.folder.report import FAILING_WRITES, Problem, Report
+from cdcctl.monitoring import alert_sender
 from tests.support import monitoring
 from tests.support.postgres import free_port
 
@@ -24,7 +24,7 @@ def receiver():
 
 
 def deliverer(pipeline, receiver, firing, problems=list):
-    return alerting.Alerting(pipeline.home, SecretStr(f"{receiver.url}/s3cr3t"), firing, problems)
+    return alert_sender.Alerting(pipeline.home, SecretStr(f"{receiver.url}/s3cr3t"), firing, problems)
 
 
 def statuses(receiver):
@@ -49,7 +49,7 @@ def test_a_refused_alert_is_posted_again_and_no_error_quotes_the_url(stopped, re
     alerts.run()
     assert alerts.delivering and statuses(receiver) == ["firing"]
     with pytest.raises(Unreachable, match=r"^THE_URL does not answer: ConnectError\.$"):
-        alerting.call("THE_URL", SecretStr(f"http://127.0.0.1:{free_port()}/s3cr3t"))
+        alert_sender.call("THE_URL", SecretStr(f"http://127.0.0.1:{free_port()}/s3cr3t"))
 
 
 def test_a_silent_prometheus_ends_no_alert_and_lasting_problems_stand_in(stopped, receiver, monkeypatch):

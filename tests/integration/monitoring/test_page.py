@@ -5,7 +5,7 @@ import socket
 
 from playwright.sync_api import expect
 
-from cdcctl.domain.report import Report, TableReport
+from cdcctl.folder.report import Report, TableReport
 from tests.support.monitoring import browsing, dashboard
 
 

@@ -11,17 +11,18 @@ import pytest
 import yaml
 from prometheus_client import generate_latest
 
-from cdcctl.clients import assets
-from cdcctl.domain.report import Report, TableReport
+from cdcctl import assets
 from cdcctl.errors import UsageError
-from cdcctl.operations import metrics, verify_record
-from cdcctl.operations.measuring import Measuring
-from cdcctl.runtime import monitors
-from cdcctl.runtime.local import LocalRuntime
-from cdcctl.runtime.progress import Progress
-from cdcctl.runtime.services import KINDS
-from cdcctl.runtime.supervisor import write_files
+from cdcctl.folder.report import Report, TableReport
+from cdcctl.monitoring import metrics
+from cdcctl.monitoring.readings import Measuring
+from cdcctl.progress import Progress
+from cdcctl.runtimes import monitors
+from cdcctl.runtimes.local.runtime import LocalRuntime
+from cdcctl.runtimes.services import KINDS
+from cdcctl.runtimes.supervisor import write_files
 from cdcctl.settings import Settings
+from cdcctl.verify import verify_record
 from tests.support.command import ROOT
 from tests.support.monitoring import dashboard_queries
 from tests.support.postgres import free_port

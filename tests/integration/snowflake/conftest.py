@@ -2,9 +2,9 @@
 
 import pytest
 
-from cdcctl.operations.snowflake.access import Access
-from cdcctl.runtime.home import Home
+from cdcctl.folder.home import Home
 from cdcctl.settings import Settings
+from cdcctl.warehouses.snowflake.access import Access
 from tests.support.snowflake.account import serving
 
 

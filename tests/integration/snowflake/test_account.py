@@ -9,9 +9,9 @@ import pytest
 from cryptography.hazmat.primitives import serialization as pem
 
 from cdcctl.errors import CdcctlError
-from cdcctl.operations.snowflake.bootstrapping import bootstrap
-from cdcctl.operations.snowflake.rotating import rotate
-from cdcctl.runtime.progress import Progress
+from cdcctl.progress import Progress
+from cdcctl.warehouses.snowflake.key_rotation import rotate
+from cdcctl.warehouses.snowflake.provisioning import bootstrap
 from tests.support.command import ROOT, Cdcctl
 from tests.support.postgres import free_port
 from tests.support.snowflake.account import ADMIN_PASSWORD, Refused, fingerprint

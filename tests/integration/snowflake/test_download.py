@@ -6,10 +6,10 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from cdcctl.errors import CdcctlError
-from cdcctl.runtime.downloads import Packages
-from cdcctl.runtime.progress import Progress
-from cdcctl.runtime.snowflake_plugin import SnowflakePlugin
+from cdcctl.progress import Progress
+from cdcctl.runtimes.downloads import Packages
 from cdcctl.settings import Settings
+from cdcctl.warehouses.snowflake.plugin import SnowflakePlugin
 
 
 @pytest.mark.parametrize(("served", "complaint"), [(b"altered", "was altered"), (b"published", "is not version 4")])

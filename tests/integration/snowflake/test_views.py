@@ -10,22 +10,24 @@ from dataclasses import dataclass
 
 import pytest
 
-from cdcctl.clients import catalog, postgres, source_digest
-from cdcctl.domain import envelope, shapes
-from cdcctl.domain.commands import MARKER_HEADER, Marker
-from cdcctl.domain.jobs import Output, OutputColumn
-from cdcctl.domain.types import TEXT, ColumnType
-from cdcctl.operations.comparing import Side, compare
-from cdcctl.operations.snowflake import bootstrapping, upkeep
-from cdcctl.operations.snowflake.access import Access
-from cdcctl.runtime.progress import Progress
+from cdcctl.clients import postgres
+from cdcctl.folder.jobs import Output, OutputColumn
+from cdcctl.progress import Progress
 from cdcctl.settings import Settings
-from cdcctl.warehouse.base import Delivery
-from cdcctl.warehouse.snowflake import objects, reading
-from cdcctl.warehouse.snowflake.landings import Landing, Landings
+from cdcctl.source import catalog
+from cdcctl.tables import schema
+from cdcctl.tables.types import TEXT, ColumnType
+from cdcctl.topics import envelope
+from cdcctl.topics.commands import MARKER_HEADER, Marker
+from cdcctl.verify import source_digest
+from cdcctl.verify.comparison import Side, compare
+from cdcctl.warehouses.base import Delivery
+from cdcctl.warehouses.snowflake import landing_updates, objects, provisioning, upkeep
+from cdcctl.warehouses.snowflake.access import Access
+from cdcctl.warehouses.snowflake.landings import Landing, Landings
 from tests.support.samples import SAMPLES
 
-PLACE = shapes.Place(id=1, schema_name="public", name="t", topic="t", target_schema="public", target_name="t")
+PLACE = schema.Place(id=1, schema_name="public", name="t", topic="t", target_schema="public", target_name="t")
 NATIVE = {"boolean": lambda t: t == "t", "int": int, "long": int, "float": float, "double": float}
 
 
@@ -77,10 +79,10 @@ class Topic:
         if kind != "end":
             (oid,) = self.source.execute("SELECT 't'::regclass::oid").fetchone()
             table = catalog.Catalog().read(self.source, [oid])[oid]
-            self.names = shapes.name_columns(table, self.names)
+            self.names = schema.name_columns(table, self.names)
             generation = (self.shape.generation if self.shape else 0) + (kind == "begin")
             treatments = {column.number: "keep" for column in table.columns}
-            self.shape = shapes.describe(PLACE, table, self.names, treatments, version=1, generation=generation)
+            self.shape = schema.describe(PLACE, table, self.names, treatments, version=1, generation=generation)
         self.serial = 1 if kind == "begin" else self.serial + 1
         marker = Marker(type=kind, serial=self.serial, shape=self.shape).model_dump_json()
         self.append(*(self.encoded("t", None, None, self.serial) if kind == "begin" else (None, None)), marker)
@@ -120,7 +122,7 @@ class Topic:
 
     def follow(self):
         self.land()
-        unreadable, self.unread = reading.read(self.landing, self.unread), []
+        unreadable, self.unread = landing_updates.read(self.landing, self.unread), []
         for statement in objects.make_view(self.landing, self.access.objects, 0):
             self.owner.run(statement)
             self.landing.applied = "yes"
@@ -147,7 +149,7 @@ class Topic:
 
 @pytest.fixture
 def topic(account, access, server):
-    bootstrapping.bootstrap(access, Progress(), replace_keys=False)
+    provisioning.bootstrap(access, Progress(), replace_keys=False)
     with postgres.connect(postgres.resolve(server.url())) as source:
         source.execute("SET search_path = public")
         yield Topic(account, access, source)

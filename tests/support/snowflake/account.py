@@ -23,7 +23,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
-from cdcctl.domain.snowflake import NO_PROBES
+from cdcctl.warehouses.snowflake.account import NO_PROBES
 from tests.support.command import eventually
 from tests.support.postgres import free_port
 from tests.support.snowflake.mending import mend_fakesnow

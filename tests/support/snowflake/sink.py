@@ -4,9 +4,9 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from cdcctl.runtime import programs
-from cdcctl.runtime.downloads import Packages, build_once, digest
-from cdcctl.runtime.progress import Progress
+from cdcctl.progress import Progress
+from cdcctl.runtimes import programs
+from cdcctl.runtimes.downloads import Packages, build_once, digest
 from cdcctl.settings import Settings
 
 _SOURCE = Path(__file__).with_name("SnowflakeStreamingSinkConnector.java")

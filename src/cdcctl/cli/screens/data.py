@@ -1,0 +1,93 @@
+"""Query results, changes and verdicts."""
+
+import csv
+import itertools
+import json
+import re
+import shutil
+import sys
+import tempfile
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from cdcctl.cli.screens.console import console, counted, say, show, state_style, table, to_json, visible
+
+if TYPE_CHECKING:
+    from cdcctl.topics.tail import Event
+    from cdcctl.verify.verifier import Verdict
+    from cdcctl.warehouses.base import Result
+
+_MOST_ROWS_ON_SCREEN = 1000
+_MOST_DIFFERENCES_SHOWN = 20
+_FORMULA = re.compile(r"(?![+-]?[\d.]+(e[+-]?\d+)?\Z)\s*[=+@-]|[\t\r]")
+_OPERATION_STYLES = {"insert": "green", "update": "yellow", "delete": "red", "unreadable": "bold red"}
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def show_rows(result: "Result") -> None:
+    cells = (["NULL" if value is None else _text(value) for value in row] for row in result.rows)
+    rows = list(itertools.islice(cells, _MOST_ROWS_ON_SCREEN))
+    show(table(result.columns, rows, right=[place for place, numeric in enumerate(result.numeric) if numeric]))
+    if not console().is_terminal:
+        sys.stdout.writelines("  ".join(map(visible, row)) + "\n" for row in cells)
+    elif next(cells, None) is not None:
+        say(f"Only the first {len(rows):,} rows are shown; --csv and --json give all.", style="dim", stderr=True)
+    else:
+        say(counted(len(rows), "row"), style="dim", stderr=True)
+
+
+def write_csv(result: "Result") -> None:
+    def cell(value: Any, *, numeric: bool = False) -> str:
+        text = "" if value is None else _text(value)
+        # A spreadsheet would run it.
+        return f"'{text}" if not numeric and _FORMULA.match(text) else text
+
+    writer = csv.writer(sys.stdout)
+    writer.writerow(map(cell, result.columns))
+    writer.writerows([cell(v, numeric=n) for v, n in zip(row, result.numeric, strict=True)] for row in result.rows)
+
+
+def write_json(result: "Result") -> None:
+    """One document, even if the query fails halfway, and never all of it in memory."""
+    with tempfile.SpooledTemporaryFile(1 << 24, "w+") as spool:
+        spool.write(f'{{"columns": {to_json(result.columns)}, "rows": [')
+        spool.writelines(f"{',' if place else ''}\n{to_json(row)}" for place, row in enumerate(result.rows))
+        spool.write("]}\n")
+        spool.seek(0)
+        shutil.copyfileobj(spool, sys.stdout)
+
+
+def _pairs(row: dict[str, Any] | None) -> str:
+    return " ".join(f"{name}={'NULL' if value is None else _text(value)}" for name, value in (row or {}).items())
+
+
+def show_event(event: "Event") -> None:
+    row = event.after or event.before or {}
+    if event.before and event.after:
+        was = event.before
+        row = {
+            name: now if was.get(name) == now else f"{_text(was.get(name))} → {_text(now)}" for name, now in row.items()
+        }
+    clock = datetime.fromtimestamp(event.time).strftime("%H:%M:%S.%f")[:-3]
+    say(visible(f"{clock} {event.op:8} {event.error or _pairs(row)}"), style=_OPERATION_STYLES.get(event.op))
+
+
+def show_verdicts(verdicts: "list[Verdict]") -> None:
+    def note(verdict: "Verdict") -> str:
+        notes = [verdict.reason] if verdict.reason else []
+        notes += [counted(len(verdict.differences), "differing row")] if verdict.differences else []
+        notes += [f"{counted(verdict.changing, 'row')} kept changing"] if verdict.changing else []
+        return "; ".join(notes)
+
+    rows = [(verdict.table, verdict.state, f"{verdict.rows:,}", note(verdict)) for verdict in verdicts]
+    show(table(["TABLE", "RESULT", "ROWS", ""], rows, right=(2,), state=1))
+    meanings = {"missing": "is missing from the warehouse", "extra": "is only in the warehouse"}
+    for verdict in verdicts:
+        for difference in verdict.differences[:_MOST_DIFFERENCES_SHOWN]:
+            what = meanings.get(difference.kind) or f"differs in {', '.join(difference.columns)}"
+            say(visible(f"{verdict.table}: {_pairs(difference.key)[:300]} {what}"), style=state_style(verdict.state))
+    if any(verdict.state == "different" for verdict in verdicts):
+        say("Mend them with `cdcctl verify --repair`.", stderr=True)

@@ -1,1 +1,0 @@
-"""The long-running processes that are cdcctl's own."""

@@ -1,0 +1,102 @@
+"""Serves the page, its chart library, its data and Flink's page, on loopback. Nothing here changes the pipeline.
+
+The token is in the path. A cookie would be sent to every port of this machine, other users' included.
+"""
+
+import socket
+import threading
+import time
+import zipfile
+from collections.abc import Callable
+from http import HTTPStatus
+from pathlib import Path
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from cdcctl.cli.screens.console import to_json
+from cdcctl.clients.http import HttpService
+from cdcctl.dashboard.document import document
+from cdcctl.dashboard.flink_proxy import FlinkProxy
+from cdcctl.errors import CdcctlError
+from cdcctl.monitoring.snapshot import View
+
+_CHART_FILES = {"uPlot.iife.min.js": "text/javascript", "uPlot.min.css": "text/css"}
+_HEADERS = [
+    # Our page's own policy is in its HTML, since Flink's could not work under it.
+    ("Content-Security-Policy", "frame-ancestors 'none'; form-action 'none'"),
+    ("Referrer-Policy", "no-referrer"),
+    ("X-Content-Type-Options", "nosniff"),
+    ("Cache-Control", "no-store"),
+]
+_SHARED_SECONDS = 1
+
+
+def listen(port: int | None) -> socket.socket:
+    try:
+        return socket.create_server(("127.0.0.1", port or 0))
+    except OSError as error:
+        raise CdcctlError(
+            f"Cannot listen on port {port}: {(error.strerror or '').partition(' (')[0]}.",
+            "Give another --port, or none.",
+        ) from error
+
+
+class _Data:
+    """However many tabs are open, the pipeline is measured once a second at most."""
+
+    def __init__(self, view: Callable[[], View]) -> None:
+        self._view = view
+        self._lock = threading.Lock()
+        self._text = ""
+        self._expires = 0.0
+
+    def respond(self, _request: Request) -> Response:
+        with self._lock:
+            if time.monotonic() >= self._expires:
+                try:
+                    self._text = to_json(document(self._view()))
+                except (CdcctlError, OSError) as error:
+                    fix = error.fix if isinstance(error, CdcctlError) else "Run `cdcctl status`."
+                    self._text = to_json({"error": {"message": str(error), "fix": fix}})
+                self._expires = time.monotonic() + _SHARED_SECONDS
+            return Response(self._text, media_type="application/json")
+
+
+def _chart_routes(charts: Path) -> list[Route]:
+    (jar,) = charts.glob("*.jar")
+    with zipfile.ZipFile(jar) as archive:
+        files = {Path(name).name: archive.read(name) for name in archive.namelist() if Path(name).name in _CHART_FILES}
+    return [
+        Route(f"/{name}", Response(files[name], media_type=kind), methods=["GET"])
+        for name, kind in _CHART_FILES.items()
+    ]
+
+
+def _refuse(_request: Request) -> Response:
+    return PlainTextResponse("Open the whole address that cdcctl printed, with its token.", HTTPStatus.FORBIDDEN)
+
+
+def serve(listener: socket.socket, token: str, view: Callable[[], View], charts: Path, flink: HttpService) -> None:
+    page = StaticFiles(directory=Path(__file__).with_name("page"), html=True)
+    routes = [
+        Route("/data.json", _Data(view).respond),
+        Route("/flink/{path:path}", FlinkProxy(flink).respond),
+        *_chart_routes(charts),
+        Mount("/", page),
+    ]
+    application = Starlette(
+        routes=[Mount(f"/{token}", routes=routes), Route("/{path:path}", _refuse)],
+        # Another site can point its own name at 127.0.0.1, and so get past the browser's rule of origins.
+        middleware=[Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])],
+    )
+    config = uvicorn.Config(
+        application, headers=_HEADERS, log_level="error", lifespan="off", ws="none", proxy_headers=False, workers=1
+    )
+    uvicorn.Server(config).run([listener])

@@ -1,0 +1,1 @@
+"""The demo shop's traffic, drills and examples."""

@@ -1,0 +1,86 @@
+"""A ledger of committed writes, against which a drill counts rows lost and doubled."""
+
+import itertools
+import threading
+from collections import Counter
+from contextlib import AbstractContextManager
+
+from cdcctl.demo import shop
+from cdcctl.demo.drills.steps import PATIENCE, in_background
+from cdcctl.errors import Unhealthy
+from cdcctl.folder import waiting
+from cdcctl.keeper import control
+from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.tables.schema import Shape
+from cdcctl.topics import envelope
+
+KEYED, KEYLESS = "chaos.keyed", "chaos.keyless"
+_SECONDS_BETWEEN_WRITES = 0.05
+# An upsert would hide a row that came twice, so each write goes to a keyless table too.
+_TABLES = f"""
+    CREATE SCHEMA IF NOT EXISTS chaos;
+    CREATE TABLE IF NOT EXISTS {KEYED} (id bigint PRIMARY KEY);
+    CREATE TABLE IF NOT EXISTS {KEYLESS} (id bigint);
+    ALTER TABLE {KEYLESS} REPLICA IDENTITY FULL;
+    TRUNCATE {KEYED}, {KEYLESS}"""
+_WRITE = (
+    f"WITH made AS (INSERT INTO {KEYED} SELECT generate_series(%s::bigint, "
+    f"%s) RETURNING id) INSERT INTO {KEYLESS} TABLE made"
+)
+
+
+class Tally:
+    def __init__(self, pipeline: Pipeline, earlier_rows: int = 0) -> None:
+        self._pipeline = pipeline
+        self._ids = itertools.count(earlier_rows + 1)
+        self.committed = set(range(1, earlier_rows + 1))
+        with shop.as_application(pipeline) as connection:
+            connection.execute(_TABLES)
+            connection.execute(_WRITE, [1, earlier_rows])
+        if not all(pipeline.selection.follows(*name.split(".")) for name in (KEYED, KEYLESS)):
+            control.follow(pipeline, ["chaos.*"], wanted=True)
+        if stopped := waiting.wait(pipeline, PATIENCE).stopped:
+            raise Unhealthy(
+                f"A drill needs a healthy pipeline, and {next(iter(stopped))} is stopped.", "See `cdcctl status`."
+            )
+        topic = self.shape(KEYLESS).topic
+        self._start = pipeline.kafka.ends([topic])[topic]
+
+    def shape(self, table: str) -> Shape:
+        shape = self._pipeline.entries([table])[0].shape
+        assert shape is not None
+        return shape
+
+    def writing(self) -> AbstractContextManager[None]:
+        return in_background(self._write)
+
+    def _write(self, stop: threading.Event) -> None:
+        with shop.as_application(self._pipeline) as connection:
+            while not stop.wait(_SECONDS_BETWEEN_WRITES):
+                number = next(self._ids)
+                connection.execute(_WRITE, [number, number])
+                self.committed.add(number)
+
+    def count(self) -> tuple[int, int]:
+        """Rows lost, and rows doubled: in the warehouse, or already in the topic."""
+        with shop.as_application(self._pipeline) as connection:
+            # A write whose answer was cut off may have been committed all the same.
+            self.committed |= {number for (number,) in connection.execute(f"TABLE {KEYED}")}
+        keyed, keyless = (self._in_warehouse(self.shape(table)) for table in (KEYED, KEYLESS))
+        once = Counter(self.committed)
+        lost = (once - keyed) | (once - keyless)
+        doubled = (keyed - once) | (keyless - once) | (self._in_topic(self.shape(KEYLESS)) - once)
+        return lost.total(), doubled.total()
+
+    def _in_warehouse(self, shape: Shape) -> Counter[int]:
+        relation = self._pipeline.warehouse.digest(shape).relation
+        return Counter(int(number) for (number,) in self._pipeline.warehouse.query(f"SELECT id FROM {relation}").rows)
+
+    def _in_topic(self, shape: Shape) -> Counter[int]:
+        reader = envelope.Reader(envelope.value_schema(shape))
+        changes = (
+            reader.read(value)
+            for message in self._pipeline.kafka.read(shape.topic, self._start)
+            if (value := message.value())
+        )
+        return Counter(change["after"]["id"] for change in changes if change["op"] == "c")

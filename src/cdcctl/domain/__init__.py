@@ -1,1 +1,0 @@
-"""Tables, types, names and events. Pure: no I/O."""

@@ -1,0 +1,1 @@
+"""The pipeline's folder, and all that is stored in it."""

@@ -1,0 +1,90 @@
+"""What the keeper knows, as commands read it."""
+
+import shlex
+from typing import Literal
+
+from cdcctl.folder.jobs import JobSlot
+from cdcctl.tables.patterns import exactly
+from cdcctl.value import Value
+
+# The subject of a problem that the application feels.
+FAILING_WRITES = "writes"
+
+
+class Problem(Value):
+    subject: str
+    message: str
+    fix: str = ""
+
+
+def allowing_command(table_label: str, column: str) -> str:
+    return f"cdcctl table allow {shlex.quote(f'{table_label}.{exactly(column)}')}"
+
+
+class PurgeReport(Value):
+    columns: list[str]
+    # None while it is under way.
+    finished_at: float | None
+
+
+class TableReport(Value):
+    schema_name: str
+    name: str
+    label: str
+    state: Literal["copying", "live", "stopped", "dropped"]
+    reason: str | None
+    copies: int
+    topic: str
+    target_schema: str
+    target_name: str
+    columns: dict[str, str]
+    widened: list[str] = []
+    # By column, why it is left out until the user allows it.
+    held_back: dict[str, str] = {}
+    purge: PurgeReport | None = None
+    rows_copied: int | None = None
+    rows_estimated: int | None = None
+    # Changes that are in the topic, and not yet in the warehouse.
+    lag: int | None = None
+    # All that was committed before this round began, at this time, is in the warehouse.
+    settled_round: int = 0
+    settled_at: float | None = None
+
+    @property
+    def held_back_warnings(self) -> list[Problem]:
+        return [
+            Problem(
+                subject=self.label,
+                message=f"{self.label}.{exactly(column)} is held back, since {why}.",
+                fix=f"If it holds nothing secret, run `{allowing_command(self.label, column)}`.",
+            )
+            for column, why in self.held_back.items()
+        ]
+
+
+class JobReport(Value):
+    name: str
+    state: str
+    reason: str | None
+    slots: list[JobSlot] = []
+    settled_round: int = 0
+    settled_at: float | None = None
+
+
+class Report(Value):
+    keeper_pid: int = 0
+    # For each waiting command: the first round that began after it did.
+    waiters: dict[str, int] = {}
+    # The newest round after which `tables` named every wanted table.
+    described_round: int = 0
+    # The newest round in which the connector was found reading the slot.
+    streaming_round: int = 0
+    # The newest round whose barrier has gone the whole way, and when that began.
+    heartbeat_round: int = 0
+    heartbeat_at: float | None = None
+    retained_wal_bytes: int | None = None
+    tables: list[TableReport] = []
+    # The tables, listed or not, whose old values are being purged: the parts of each one's name.
+    purging: list[tuple[str, str]] = []
+    jobs: list[JobReport] = []
+    problems: list[Problem] = []

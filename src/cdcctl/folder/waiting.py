@@ -1,0 +1,85 @@
+"""`wait`: returns once all that was committed before the call is in the warehouse."""
+
+import time
+from dataclasses import dataclass
+
+from cdcctl.errors import Unhealthy, UsageError
+from cdcctl.folder import disk, mailbox
+from cdcctl.folder.report import JobReport, Report, TableReport
+from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.tables.names import JOBS_SCHEMA
+from cdcctl.tables.patterns import any_matches, exactly, matches
+
+
+@dataclass(frozen=True)
+class CaughtUp:
+    seconds: float
+    tables: list[TableReport]
+    jobs: list[JobReport]
+
+    @property
+    def stopped(self) -> dict[str, str]:
+        """The tables and job outputs that were not waited for, with why."""
+        tables = {table.label: table.reason or "" for table in self.tables if table.state == "stopped"}
+        jobs = {f"{JOBS_SCHEMA}.{job.name}": job.reason or "" for job in self.jobs if job.state == "failed"}
+        return tables | jobs
+
+
+def wait(pipeline: Pipeline, timeout: float | None, patterns: list[str] | None = None) -> CaughtUp:
+    started = time.monotonic()
+    with mailbox.waiting(pipeline.home) as waiter:
+        while True:
+            pipeline.require_running()
+            if pipeline.config.paused:
+                raise Unhealthy("The pipeline is paused, so it cannot catch up.", "Run `cdcctl resume`.")
+            report = pipeline.home.report.read()
+            chosen = patterns or ["*"]
+            tables = [table for table in report.tables if any_matches(chosen, table.schema_name, table.name)]
+            jobs = [job for job in report.jobs if any_matches(chosen, JOBS_SCHEMA, job.name)]
+            since = report.waiters.get(waiter)
+            behind = _behind(tables, jobs, since)
+            behind += [f"the purge of {exactly(*name)}" for name in report.purging if any_matches(chosen, *name)]
+            described = since is not None and report.described_round >= since
+            if described and not behind and len(report.jobs) == len(pipeline.config.jobs):
+                _require_matches(patterns or [], report)
+                return CaughtUp(time.monotonic() - started, tables, jobs)
+            if timeout is not None and time.monotonic() - started > timeout:
+                raise disk.shortage(pipeline) or _timed_out(timeout, behind, report)
+            time.sleep(0.02)
+
+
+def _behind(tables: list[TableReport], jobs: list[JobReport], since: int | None) -> list[str]:
+    def late(settled_round: int) -> bool:
+        return since is None or settled_round < since
+
+    return [
+        *(
+            (
+                f"{table.label} "
+                f"({'copying' if table.state == 'copying' else 'behind'}{': ' + table.reason if table.reason else ''})"
+            )
+            for table in tables
+            if table.state in ("copying", "live") and late(table.settled_round)
+        ),
+        *(f"the job {job.name} ({job.reason or job.state})" for job in jobs if late(job.settled_round)),
+    ]
+
+
+def _require_matches(patterns: list[str], report: Report) -> None:
+    names = [(table.schema_name, table.name) for table in report.tables] + [
+        (JOBS_SCHEMA, job.name) for job in report.jobs
+    ]
+    for pattern in patterns:
+        if not any(matches(pattern, *name) for name in names):
+            raise UsageError(f"No table of this pipeline matches {pattern}.", "`cdcctl table list` names them.")
+
+
+def _timed_out(timeout: float, behind: list[str], report: Report) -> Unhealthy:
+    named = ", ".join(behind[:5]) + (f" and {len(behind) - 5} more" if len(behind) > 5 else "")
+    problem = report.problems[0] if report.problems else None
+    return Unhealthy(
+        (
+            f"Timed out after {timeout:g} s, waiting for {named or 'the keeper'}. {problem.message if problem else ''}"
+        ).strip(),
+        problem.fix if problem else "`cdcctl status` shows where it is. Try a longer --timeout.",
+    )

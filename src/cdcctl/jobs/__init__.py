@@ -1,0 +1,1 @@
+"""Flink jobs: checking, building and running them."""

@@ -1,0 +1,1 @@
+"""A job's SQL, as text: parsing it, and writing Flink's and Postgres's."""

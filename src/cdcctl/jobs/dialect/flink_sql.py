@@ -1,0 +1,216 @@
+"""The Flink SQL that cdcctl writes around a user's SELECT."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from cdcctl.folder.jobs import Output, OutputColumn
+from cdcctl.jobs.dialect.sql_text import Tokens, keyword_at, render
+from cdcctl.tables.patterns import literal
+from cdcctl.tables.schema import Column, Shape
+from cdcctl.tables.types import TEXT, ColumnType, Kind
+
+_RESULT = "_cdc_result"
+_SINK = "_cdc_output"
+_KEY = "_cdc_key"
+_TYPES: dict[Kind, str] = {
+    "bool": "BOOLEAN",
+    "int2": "SMALLINT",
+    "int4": "INT",
+    "int8": "BIGINT",
+    "float4": "FLOAT",
+    "float8": "DOUBLE",
+    "bytea": "BYTES",
+    "date": "DATE",
+    "timestamp": "TIMESTAMP(6)",
+    "timestamptz": "TIMESTAMP_LTZ(6)",
+}
+_KINDS: dict[str, Kind] = {name.partition("(")[0]: kind for kind, name in _TYPES.items()} | {
+    "TINYINT": "int2",
+    "VARBINARY": "bytea",
+    "BINARY": "bytea",
+    "TIME": "time",
+    "ARRAY": "json",
+    "MAP": "json",
+    "MULTISET": "json",
+    "ROW": "json",
+}
+
+
+def quote(*names: str) -> str:
+    return ".".join("`" + name.replace("`", "``") + "`" for name in names)
+
+
+def flink_type(type_: ColumnType) -> str:
+    name = f"DECIMAL({type_.precision}, {type_.scale})" if type_.kind == "decimal" else _TYPES.get(type_.kind, "STRING")
+    return f"ARRAY<{name}>" if type_.array else name
+
+
+def output_column(name: str, described: str) -> OutputColumn:
+    base = re.match(r"\w*", described)[0]  # type: ignore[index]
+    type_ = ColumnType(kind=_KINDS[base]) if base in _KINDS else TEXT
+    if digits := re.match(r"DECIMAL\((\d+), *(\d+)\)", described):
+        type_ = ColumnType(kind="decimal", precision=int(digits[1]), scale=int(digits[2]))
+    return OutputColumn(name=name, flink_type=described, type=type_)
+
+
+@dataclass(frozen=True)
+class Input:
+    """A captured table, with the columns that a query may read."""
+
+    shape: Shape
+    columns: list[Column]
+    bare: bool
+
+    def signature(self) -> object:
+        """What a job's state depends on. Other schema changes leave the job running."""
+        columns = [(column.number, column.name, flink_type(column.type), column.treatment) for column in self.columns]
+        return self.shape.id, self.shape.oid, self.shape.key, columns
+
+
+def all_inputs(shapes: Iterable[Shape], former: Collection[int] = ()) -> list[Input]:
+    """A table that a job has read, one of `former`, keeps its bare name when another schema gains the same."""
+    shapes = list(shapes)
+    names = Counter(shape.name for shape in shapes)
+    former_names = Counter(shape.name for shape in shapes if shape.id in former)
+    return [
+        Input(shape, shape.copied, bare=(former_names if shape.id in former else names)[shape.name] == 1)
+        for shape in shapes
+    ]
+
+
+def inputs_of(tokens: Tokens, tables: Iterable[Input], defined: Collection[str] = ()) -> list[Input]:
+    """The tables and columns whose names the text holds: perhaps too many, and never too few.
+
+    A name that a script has `defined` is no captured table's bare name.
+    """
+    tokens = [token for token in tokens if token.kind != "hint"]
+    names = {token.value for token in tokens if token.kind in ("word", "quoted")}
+    every_column = any(
+        token.keyword == "NATURAL"
+        or (token.keyword == "*" and keyword_at(tokens, place - 1) in ("SELECT", "DISTINCT", "ALL", ",", "."))
+        or (token.keyword == "TABLE" and keyword_at(tokens, place - 1) not in ("CREATE", "TEMPORARY"))
+        for place, token in enumerate(tokens)
+    )
+    found = []
+    for whole in tables:
+        shape, bare = whole.shape, whole.bare and whole.shape.name not in defined
+        if shape.name in names and (bare or shape.schema_name in names):
+            columns = [c for c in shape.copied if every_column or c.name in names or c.number in shape.key]
+            found.append(Input(shape, columns or shape.copied[:1], bare))
+    return found
+
+
+def is_scanned(table: Input, plan: str) -> bool:
+    """Whether an optimized plan reads the table."""
+    scan = f"table=[[default_catalog, {table.shape.schema_name}, {table.shape.name}"
+    return any(scan + following in plan for following in "],")
+
+
+def optimized(plan: str) -> str:
+    return plan.rpartition("== Optimized Execution Plan ==")[2]
+
+
+def _with(options: Mapping[str, object]) -> str:
+    return "WITH (" + ", ".join(f"{literal(key)} = {literal(str(value))}" for key, value in options.items()) + ")"
+
+
+def _kafka_options(properties: Mapping[str, str]) -> dict[str, str]:
+    return {f"properties.{key}": value for key, value in properties.items()}
+
+
+def declare(table: Input, generation: int, kafka: Mapping[str, str], compared: Collection[str] = ()) -> list[str]:
+    """Makes it a Flink table, as `schema.table` and, where that is unambiguous, by its bare name.
+
+    A NaN in one of the `compared` columns fails the job, since Flink would give a wrong result.
+    """
+    shape = table.shape
+    columns = [{"number": c.number, "missing": c.missing, "compared": c.name in compared} for c in table.columns]
+    parts = [f"{quote(column.name)} {flink_type(column.type)}" for column in table.columns]
+    if shape.key:
+        parts.append(f"PRIMARY KEY ({', '.join(quote(column.name) for column in shape.key_columns)}) NOT ENFORCED")
+    options = {
+        "connector": "cdcctl",
+        "topic": shape.topic,
+        "generation": generation,
+        "columns": json.dumps(columns),
+        **_kafka_options(kafka),
+    }
+    return _named(table, "TABLE", f"({', '.join(parts)}) {_with(options)}")
+
+
+def declare_empty(table: Input) -> list[str]:
+    picks = ", ".join(f"CAST(NULL AS {flink_type(column.type)}) AS {quote(column.name)}" for column in table.columns)
+    return _named(table, "VIEW", f"AS SELECT {picks} FROM (VALUES (1)) WHERE FALSE")
+
+
+def _named(table: Input, kind: str, definition: str) -> list[str]:
+    shape = table.shape
+    name = quote(shape.schema_name, shape.name)
+    return [
+        f"CREATE DATABASE IF NOT EXISTS {quote(shape.schema_name)}",
+        f"CREATE {kind} {name} {definition}",
+        *([f"CREATE VIEW IF NOT EXISTS {quote(shape.name)} AS SELECT * FROM {name}"] if table.bare else []),
+    ]
+
+
+def describe(select: Tokens) -> list[str]:
+    """The view serves for nothing else: Flink cannot read back every query that it has stored, such as USING."""
+    # The query starts on the first line, so that Flink's line numbers are the file's.
+    return [f"CREATE TEMPORARY VIEW {_RESULT} AS {render(select)}", f"DESCRIBE {_RESULT}"]
+
+
+def select_from(select: Tokens, picks: str) -> str:
+    return f"SELECT {picks} FROM ({render(select)})"
+
+
+def result_as_text(select: Tokens, columns: Sequence[OutputColumn]) -> str:
+    return select_from(select, ", ".join(f"CAST({quote(column.name)} AS STRING)" for column in columns))
+
+
+def _result(select: Tokens, output: Output, empty_row: Sequence[str | None] | None) -> str:
+    if empty_row is None:
+        return render(select)
+    picks = ", ".join(
+        quote(column.name)
+        if text is None
+        else f"CASE WHEN _cdc_found THEN {quote(column.name)} ELSE CAST({literal(text)} AS {column.flink_type}) END"
+        for column, text in zip(output.columns, empty_row, strict=True)
+    )
+    return f"SELECT {picks} FROM (VALUES (1)) LEFT JOIN ({select_from(select, '*, TRUE AS _cdc_found')}) ON TRUE"
+
+
+def write_result(
+    select: Tokens,
+    output: Output,
+    empty_row: Sequence[str | None] | None,
+    transactional_id: str,
+    kafka: Mapping[str, str],
+) -> Sequence[str]:
+    """Upserts the result to its topic. The key is one JSON text, since Flink allows no NULL in a key's columns."""
+    columns = ", ".join(f"{quote(column.name)} {column.flink_type}" for column in output.columns)
+    # JSON_OBJECT takes no date and no time of day.
+    as_text = {column.name for column in output.columns if column.type.kind in ("date", "time")}
+    values = {name: f"CAST({quote(name)} AS STRING)" if name in as_text else quote(name) for name in output.key}
+    pairs = ", ".join(f"KEY {literal(name)} VALUE {value}" for name, value in values.items())
+    options = {
+        "connector": "upsert-kafka",
+        "topic": output.topic,
+        "key.format": "raw",
+        "value.format": "json",
+        "value.fields-include": "EXCEPT_KEY",
+        "value.json.encode.decimal-as-plain-number": "true",
+        "sink.delivery-guarantee": "exactly-once",
+        "sink.transactional-id-prefix": transactional_id,
+        "sink.transaction-naming-strategy": "POOLING",
+        "sink.buffer-flush.max-rows": 10_000,
+        "sink.buffer-flush.interval": "1s",
+        **_kafka_options(kafka),
+    }
+    return [
+        f"CREATE TEMPORARY TABLE {_SINK} ({columns}, {_KEY} STRING, "
+        f"PRIMARY KEY ({_KEY}) NOT ENFORCED) {_with(options)}",
+        f"INSERT INTO {_SINK} SELECT *, JSON_OBJECT({pairs}) FROM ({_result(select, output, empty_row)})",
+    ]

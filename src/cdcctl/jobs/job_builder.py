@@ -1,0 +1,303 @@
+"""Has Flink check a job's file and work out its design, and submits a run of it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from cdcctl.clients.flink import Session, StatementFailed
+from cdcctl.errors import Unreachable
+from cdcctl.folder.jobs import Design, Job, JobRun, Output, OutputColumn
+from cdcctl.jobs import job_checkpoints, job_topics, job_values
+from cdcctl.jobs.dialect import dialects, flink_errors, flink_sql, job_files, script_names
+from cdcctl.jobs.dialect.flink_sql import Input, quote
+from cdcctl.jobs.dialect.job_files import Script, Select
+from cdcctl.jobs.dialect.sql_text import Mistake, Tokens, render
+from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.runtimes import service_secrets
+from cdcctl.runtimes.downloads import digest
+from cdcctl.source import catalog
+from cdcctl.tables.patterns import literal
+from cdcctl.tables.schema import Shape, keyed_hash
+
+_SESSION = {
+    "table.local-time-zone": "UTC",
+    "parallelism.default": "1",
+    "pipeline.max-parallelism": "128",
+    "state.backend.type": "rocksdb",
+    "execution.checkpointing.incremental": "true",
+    "execution.checkpointing.tolerable-failed-checkpoints": "3",
+    "restart-strategy.type": "exponential-delay",
+    "restart-strategy.exponential-delay.max-backoff": "10s",
+}
+# A fetch returns as soon as there is a record. Kafka's own metrics would be sent along whenever cdcctl reads Flink's.
+_QUIET_READER = {"fetch.max.wait.ms": "2000", "register.consumer.metrics": "false"}
+# No captured table has a watermark, and a checkpoint flushes the buffers that it commits: their timers need not tick.
+_SELECT_SESSION = {"pipeline.auto-watermark-interval": "0", "execution.buffer-timeout.interval": "1s"}
+_BATCH_SESSION = {"execution.runtime-mode": "batch", "table.local-time-zone": "UTC"}
+
+
+def parsed(job: Job) -> Select | Script:
+    return job_files.parse(job.sql, job.file)
+
+
+def shapes(pipeline: Pipeline) -> list[Shape]:
+    entries = pipeline.home.ledger.read().entries
+    return [entry.shape for entry in entries if entry.shape and entry.status in ("followed", "stopped")]
+
+
+def inputs(pipeline: Pipeline, job: Job) -> list[Input]:
+    file, state = parsed(job), pipeline.home.job_states.read().jobs.get(job.name)
+    design = job.design or (state.run.design if state and state.run else None)
+    defined = [table.name for table in file.definitions] if isinstance(file, Script) else []
+    tables = flink_sql.all_inputs(shapes(pipeline), design.tables if design else ())
+    return flink_sql.inputs_of(file.tokens, tables, defined)
+
+
+def fingerprint(pipeline: Pipeline, job: Job, tables: Sequence[Input]) -> str:
+    """Changes with all that a job's state depends on, and not with its comments or layout."""
+    file = parsed(job)
+    tokens, key = (dialects.for_flink(file.tokens), file.key) if isinstance(file, Select) else (file.tokens, None)
+    topic_ids = {entry.place.id: entry.topic_id for entry in pipeline.home.ledger.read().entries}
+    signatures = [(table.signature(), topic_ids[table.shape.id]) for table in tables]
+    return digest([token.text for token in tokens], key, job.variables, signatures)
+
+
+def is_current(pipeline: Pipeline, job: Job, tables: Sequence[Input], design: Design) -> bool:
+    return design.fingerprint == fingerprint(pipeline, job, [t for t in tables if t.shape.id in design.tables])
+
+
+def kafka_properties(pipeline: Pipeline) -> dict[str, str]:
+    return {"enable.metrics.push": "false"} | service_secrets.flink_login(pipeline)
+
+
+@contextmanager
+def _explained(job: Job, line: int | None = None) -> Iterator[None]:
+    try:
+        yield
+    except StatementFailed as error:
+        if flink_errors.is_passing(error.trace):
+            raise Unreachable(f"Flink could not take {job.name}: {error.message}", "See `cdcctl status`.") from None
+        file = parsed(job)
+        definitions = file.definitions if isinstance(file, Script) else []
+        raise flink_errors.mistake(error.trace, job.file, line, definitions) from None
+
+
+@contextmanager
+def _session(pipeline: Pipeline, job: Job, tables: Sequence[Input], run: JobRun | None = None) -> Iterator[Session]:
+    """A session in which the captured tables are defined."""
+    kafka = kafka_properties(pipeline) | _QUIET_READER | {"group.id": run.id if run else job.name}
+    file = parsed(job)
+    if isinstance(file, Select):
+        settings, seconds = _SESSION | _SELECT_SESSION, job_checkpoints.resting_interval(pipeline)
+    else:
+        # A script may read what the keeper cannot watch.
+        settings, seconds = _SESSION, job_checkpoints.busy_interval(len(pipeline.config.jobs))
+    interval = {"execution.checkpointing.interval": f"{seconds}s"}
+    with _explained(job), pipeline.gateway.session(settings | interval) as session:
+        for table in tables:
+            generation = (run.inputs if run else {}).get(table.shape.id, table.shape.generation)
+            compared = file.compared(table) if isinstance(file, Select) else ()
+            for statement in flink_sql.declare(table, generation, kafka, compared):
+                session.run(statement)
+        yield session
+
+
+def design(pipeline: Pipeline, job: Job, tables: Sequence[Input]) -> tuple[Design, str]:
+    """Checks the file, and changes nothing. Also returns Flink's plan."""
+    file = parsed(job)
+    with _session(pipeline, job, tables) as session:
+        if isinstance(file, Select):
+            found, plan = _design_select(pipeline, job, file, tables, session)
+        else:
+            found, plan = _design_script(pipeline, job, file, session)
+    read = [table for table in tables if flink_sql.is_scanned(table, plan)]
+    if found.output and not read:
+        raise Mistake(job.file, None, "the query reads no captured table.", "`cdcctl table list` names them.")
+    ids = [table.shape.id for table in read]
+    return found.but(fingerprint=fingerprint(pipeline, job, read), tables=ids), plan.strip()
+
+
+def _design_select(
+    pipeline: Pipeline, job: Job, select: Select, tables: Sequence[Input], session: Session
+) -> tuple[Design, str]:
+    query = _respelt(select, session)
+    *_, described = map(session.run, flink_sql.describe(query))
+    columns = [flink_sql.output_column(name, type_) for name, type_, *_ in described]
+    plan = _plan(session, query, "*")
+    if "OverAggregate(" in plan:
+        line = next((token.line for token in query if token.keyword == "OVER"), None)
+        raise Mistake(job.file, line, "a job cannot keep this window function current.", flink_errors.ONLY_TOP_N)
+    names = [column.name for column in columns]
+    for place, name in enumerate(names):
+        if name.lower().startswith("_cdc") or name.lower() in map(str.lower, names[:place]):
+            raise Mistake(job.file, None, f"the warehouse cannot have a column named {name}.", "Rename it with AS.")
+    for column in (column for column in columns if column.flink_type.startswith(("INTERVAL", "NULL"))):
+        cause = f"a result cannot hold {column.name}, of type {column.flink_type}."
+        raise Mistake(job.file, None, cause, "Make it a number or a string, with CAST or TIMESTAMPDIFF.")
+    key = [] if select.is_total else select.key or find_key(names, lambda some: _is_unique(session, query, some))
+    if key is None:
+        raise Mistake(
+            job.file,
+            None,
+            "Flink cannot tell which columns identify a row of the result.",
+            "Select its tables' keys too, or name unique columns in a comment line such as `-- key: order_id`.",
+        )
+    if unknown := [name for name in key if name not in names]:
+        cause = f"the key column '{unknown[0]}' is not in the result."
+        raise Mistake(job.file, select.key_line, cause, f"Its columns are {', '.join(names)}.")
+    output = Output(name=job.name, topic=job_topics.for_result(pipeline, job.name), columns=columns, key=key)
+    empty_row = (
+        _empty_row(pipeline, tables, dialects.for_flink(select.tokens), columns) if select.always_has_a_row else None
+    )
+    return Design(fingerprint="", tables=[], output=output, empty_row=empty_row, topics={output.topic: True}), plan
+
+
+def _respelt(select: Select, session: Session) -> Tokens:
+    def is_of_floats(total: int) -> bool:
+        try:
+            _plan(session, dialects.for_flink(select.tokens, [total]), "*")
+        except StatementFailed as error:
+            if flink_errors.is_passing(error.trace):
+                raise
+            return False
+        return True
+
+    session.run(f"CREATE TEMPORARY SYSTEM FUNCTION {dialects.FLOAT_TOTAL} AS 'cdcctl.flink.FloatTotal'")
+    return dialects.for_flink(select.tokens, list(filter(is_of_floats, dialects.totals(select.tokens))))
+
+
+def find_key(names: list[str], is_unique: Callable[[list[str]], bool]) -> list[str] | None:
+    """Each question takes Flink a while, and keys mostly come first: so it starts from the first columns."""
+    size = 1
+    while not is_unique(key := names[:size]):
+        if size >= len(names):
+            return None
+        size *= 2
+    for name in reversed(names[:size]):
+        rest = [other for other in key if other != name]
+        # The first half, and so any part of it, was found not to be unique.
+        if set(rest) - set(names[: size // 2]) and is_unique(rest):
+            key = rest
+    return key
+
+
+def _plan(session: Session, query: Tokens, picks: str) -> str:
+    return flink_sql.optimized(session.run(f"EXPLAIN {flink_sql.select_from(query, picks)}")[0][0])
+
+
+def _is_unique(session: Session, query: Tokens, columns: list[str]) -> bool:
+    """Flink's planner drops a DISTINCT over columns that it can prove unique."""
+    picks = ", ".join(map(quote, columns))
+    return _plan(session, query, picks) == _plan(session, query, f"DISTINCT {picks}")
+
+
+def _empty_row(
+    pipeline: Pipeline, tables: Sequence[Input], query: Tokens, columns: Sequence[OutputColumn]
+) -> list[str | None] | None:
+    """As a batch, over tables without rows, Flink gives the row that Postgres would."""
+    # No job's name has a space.
+    with pipeline.gateway.session(_BATCH_SESSION | {"pipeline.name": f"{pipeline.scope}cdcctl check"}) as session:
+        for statement in (statement for table in tables for statement in flink_sql.declare_empty(table)):
+            session.run(statement)
+        try:
+            return next(iter(session.run(flink_sql.result_as_text(query, columns))), None)
+        except StatementFailed as error:
+            if "by zero" in error.trace or "Division undefined" in error.trace:
+                return None
+            raise
+
+
+def _design_script(pipeline: Pipeline, job: Job, script: Script, session: Session) -> tuple[Design, str]:
+    values = job_values.for_checking(pipeline, job, script)
+    script_names.check(script, job.file, values)
+    followed = [(entry.place.schema_name, entry.place.name) for entry in pipeline.home.ledger.read().followed]
+    _set_up(pipeline, session, job, script, values)
+    plans = []
+    for insert in script.inserts:
+        with _explained(job, insert[0].line):
+            plans.append(
+                flink_sql.optimized(session.run(f"EXPLAIN {render(script_names.filled(insert, values))}")[0][0])
+            )
+    script_names.check_sources(script, job.file, values, followed)
+    sinks = script_names.kafka_sinks(script, values)
+    for topic, table in sinks.items():
+        if why := job_topics.obstacle(pipeline, job.name, topic):
+            raise Mistake(job.file, table.options["topic"].line, f"the topic {topic} {why}.", "Choose another.")
+    topics = {topic: table.option("connector") == "upsert-kafka" for topic, table in sinks.items()}
+    has_slots = any(name == "slot" for name, _ in script_names.used(script.tokens))
+    return Design(fingerprint="", tables=[], topics=topics, has_slots=has_slots), "".join(plans)
+
+
+def _hidden_columns(pipeline: Pipeline, script: Script) -> list[tuple[str, ...]]:
+    """Of followed tables and of others, if the script reads the source itself."""
+    if all(table.option("connector") != "postgres-cdc" for table in script.definitions):
+        return []
+    with pipeline.source() as connection:
+        named = [name for name in catalog.list_columns(connection) if pipeline.selection.treatment(*name) != "keep"]
+    return named + [
+        (s.schema_name, s.name, c.name) for s in shapes(pipeline) for c in s.columns if c.treatment != "keep"
+    ]
+
+
+def _set_up(pipeline: Pipeline, session: Session, job: Job, script: Script, values: Mapping[str, str]) -> None:
+    script_names.check_hidden(script, job.file, values, _hidden_columns(pipeline, script))
+    kafka, registry = service_secrets.flink_login(pipeline), pipeline.registry_login()
+    for statement in script.setup:
+        with _explained(job, statement[0].line):
+            session.run(script_names.setup_text(script, statement, values, kafka, registry))
+
+
+def connections(pipeline: Pipeline, job: Job, run: JobRun) -> str:
+    """Changes with the addresses and secrets that a job uses, and gives none of them away."""
+    file = parsed(job)
+    used: list[object] = (
+        [pipeline.clusters.kafka.model_dump(), pipeline.max_transaction_ms] if pipeline.clusters else []
+    )
+    if isinstance(file, Script):
+        values = job_values.for_running(pipeline, job, run)
+        used += [values.get(name) for name, _ in script_names.used(file.tokens)]
+    return keyed_hash(pipeline.home.secrets.read().signing, repr(used))
+
+
+def submit(pipeline: Pipeline, job: Job, tables: Sequence[Input], run: JobRun, restore_from: str | None) -> str:
+    """Returns Flink's id for the job."""
+    file = parsed(job)
+    with _session(pipeline, job, tables, run) as session:
+        if isinstance(file, Select):
+            insert = _prepare_select(pipeline, file, run, session)
+        else:
+            values = job_values.for_running(pipeline, job, run)
+            for name, token in script_names.used(file.tokens):
+                if name not in values:
+                    raise Mistake(job.file, token.line, f"the value of {name} is lost.", "Submit the file again.")
+            _set_up(pipeline, session, job, file, values)
+            inserts = "".join(f"{render(script_names.filled(insert, values)).strip()};\n" for insert in file.inserts)
+            insert = f"EXECUTE STATEMENT SET BEGIN\n{inserts}END"
+        # After a script's own settings, since the keeper finds and resumes the job by these.
+        fixed = {
+            "pipeline.name": pipeline.scope + job.name,
+            "table.dml-sync": "false",
+            "execution.checkpointing.dir": state_url(pipeline, run),
+            "execution.checkpointing.externalized-checkpoint-retention": "RETAIN_ON_CANCELLATION",
+            **({"execution.state-recovery.path": restore_from} if restore_from else {}),
+        }
+        for key, value in fixed.items():
+            session.run(f"SET {literal(key)} = {literal(value)}")
+        return str(session.run(insert)[0][0])
+
+
+def _prepare_select(pipeline: Pipeline, select: Select, run: JobRun, session: Session) -> str:
+    assert run.output is not None
+    writer = {
+        "register.producer.metrics": "false",
+        "transaction.timeout.ms": str(pipeline.max_transaction_ms),
+        "max.request.size": str(pipeline.max_record_bytes),
+    }
+    sink, insert = flink_sql.write_result(
+        _respelt(select, session), run.output, run.design.empty_row, run.id, kafka_properties(pipeline) | writer
+    )
+    session.run(sink)
+    return insert
+
+
+def state_url(pipeline: Pipeline, run: JobRun) -> str:
+    return f"{pipeline.runtime.checkpoints_url()}/{run.id}"

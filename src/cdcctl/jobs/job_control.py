@@ -1,0 +1,229 @@
+"""What the `flink` commands do: they say which jobs are wanted, and wait for the keeper to follow."""
+
+import difflib
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cdcctl import settings
+from cdcctl.errors import CdcctlError, Unhealthy, UsageError
+from cdcctl.folder import mailbox
+from cdcctl.folder.jobs import Design, Job, JobSlot, JobState
+from cdcctl.jobs import flink_services, job_builder, job_values
+from cdcctl.jobs.dialect import job_files
+from cdcctl.keeper import control
+from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.progress import Progress
+from cdcctl.runtimes.services import JOB_SLOTS
+from cdcctl.tables.names import JOBS_SCHEMA
+
+_PATIENCE = 300
+_RESTARTING_SECONDS = 45
+# Flink's other slots are for `flink shell`, and for checking a file.
+_MOST_JOBS = JOB_SLOTS - 2
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A job's file, read and not yet checked by Flink."""
+
+    job: Job
+    secrets: dict[str, str] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True)
+class Listed:
+    name: str
+    state: str
+    reason: str | None
+    table: str | None
+    key: list[str] | None
+    topics: list[str]
+    slots: list[JobSlot]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    name: str
+    reads: list[str]
+    design: Design
+    plan: str
+
+
+def draft(sql: str, file: str, name: str) -> Draft:
+    parsed = job_files.parse(sql, file)
+    variables, secrets = job_values.from_environment(parsed, file) if isinstance(parsed, job_files.Script) else ({}, {})
+    return Draft(Job(name=job_files.job_name(name), sql=sql, file=file, variables=variables), secrets)
+
+
+def read(paths: Sequence[Path], name: str | None = None) -> list[Draft]:
+    if name is not None and len(paths) > 1:
+        raise UsageError("--name names one job, and there are several files.", "Submit them one at a time.")
+    drafts = [draft(settings.read_text(path), str(path), path.stem if name is None else name) for path in paths]
+    names = [each.job.name for each in drafts]
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise UsageError(f"Two of the files would both be the job {twice}.", "Rename one of them.")
+    return drafts
+
+
+def find(pipeline: Pipeline, name: str) -> Job:
+    jobs = pipeline.config.jobs
+    wanted = name.lower().removeprefix(f"{JOBS_SCHEMA}.").removesuffix(".sql").replace("-", "_")
+    if wanted not in jobs:
+        near = difflib.get_close_matches(wanted, jobs, n=1)
+        raise UsageError(
+            f"There is no job {name}.", f"Did you mean {near[0]}?" if near else "`cdcctl flink list` names the jobs."
+        )
+    return jobs[wanted]
+
+
+def listed(pipeline: Pipeline, names: Sequence[str] | None = None) -> list[Listed]:
+    states, running = pipeline.home.job_states.read().jobs, pipeline.is_running()
+    slots = {report.name: report.slots for report in pipeline.home.report.read().jobs}
+    found = []
+    for name in sorted(pipeline.config.jobs) if names is None else names:
+        state = states.get(name, JobState())
+        output, topics = (state.run.output, list(state.run.design.topics)) if state.run else (None, [])
+        table, key = (f"{JOBS_SCHEMA}.{name}", output.key) if output else (None, None)
+        status = state.status if running else "stopped"
+        found.append(Listed(name, status, state.reason, table, key, topics, slots.get(name, [])))
+    return found
+
+
+def explain(pipeline: Pipeline, job: Job, progress: Progress) -> Explanation:
+    with pipeline.home.exclusively("flink explain"), flink_services.running(pipeline, progress):
+        _await_catalog(pipeline)
+        tables = job_builder.inputs(pipeline, job)
+        design, plan = job_builder.design(pipeline, job, tables)
+    return Explanation(job.name, [t.shape.label for t in tables if t.shape.id in design.tables], design, plan)
+
+
+def submit(pipeline: Pipeline, drafts: Sequence[Draft], progress: Progress) -> dict[str, bool]:
+    """Checks them all before it starts any. Returns, by name, whether each job was built anew."""
+    with pipeline.home.exclusively("flink submit"), flink_services.running(pipeline, progress):
+        former, former_runs = pipeline.config.jobs, _run_ids(pipeline)
+        if len(former.keys() | {each.job.name for each in drafts}) > _MOST_JOBS:
+            raise CdcctlError(f"A pipeline runs at most {_MOST_JOBS} jobs.", "Make room with `cdcctl flink remove`.")
+        _await_catalog(pipeline)
+        jobs = []
+        for each in drafts:
+            with progress.step(f"Checking {each.job.file}"):
+                jobs.append(_designed(pipeline, each.job))
+        _require_separate_topics(jobs)
+        for job, each in zip(jobs, drafts, strict=True):
+            if job.name in former and type(job_builder.parsed(job)) is not type(job_builder.parsed(former[job.name])):
+                _remove(pipeline, [job.name])
+            job_values.store_secrets(pipeline, job.name, each.secrets)
+        names = [job.name for job in jobs]
+        with progress.step(f"Starting {', '.join(names)}"):
+            _ask(pipeline, jobs)
+            failed = {name: state for name, state in _await(pipeline, names).items() if state.status == "failed"}
+        if failed:
+            _remove(pipeline, [name for name in failed if name not in former])
+            raise _failure(failed)
+        runs = _run_ids(pipeline)
+    return {name: runs[name] != former_runs.get(name) for name in names}
+
+
+def _run_ids(pipeline: Pipeline) -> dict[str, str]:
+    return {name: state.run.id for name, state in pipeline.home.job_states.read().jobs.items() if state.run}
+
+
+def _await_catalog(pipeline: Pipeline) -> None:
+    """A table or column that was made just now must be known to the job."""
+    paused = pipeline.config.paused
+    control.await_keeper(pipeline, lambda report, since: paused or report.described_round >= since, "read the catalog")
+
+
+def _designed(pipeline: Pipeline, job: Job) -> Job:
+    for place in (entry.place for entry in pipeline.home.ledger.read().entries):
+        if (place.target_schema.lower(), place.target_name.lower()) == (JOBS_SCHEMA, job.name):
+            raise UsageError(f"{JOBS_SCHEMA}.{job.name} is the copy of {place.label}.", "Give the job another --name.")
+    tables, state = job_builder.inputs(pipeline, job), pipeline.home.job_states.read().jobs.get(job.name)
+    if state and state.run and job_builder.is_current(pipeline, job, tables, state.run.design):
+        return job.but(design=state.run.design)
+    return job.but(design=job_builder.design(pipeline, job, tables)[0])
+
+
+def _require_separate_topics(jobs: Sequence[Job]) -> None:
+    topics = [topic for job in jobs if job.design for topic in job.design.topics]
+    if shared := next((topic for topic in topics if topics.count(topic) > 1), None):
+        raise UsageError(f"Two of the files write to the topic {shared}.", "Give each job a topic of its own.")
+
+
+def _ask(pipeline: Pipeline, jobs: Sequence[Job]) -> None:
+    states = pipeline.home.job_states.read().jobs
+    with pipeline.home.editing() as config:
+        for job in jobs:
+            last = max(known.attempt for known in (config.jobs.get(job.name, job), states.get(job.name, job)))
+            config.jobs[job.name] = job.but(attempt=last + 1)
+
+
+def _await(pipeline: Pipeline, names: Sequence[str]) -> dict[str, JobState]:
+    """Until each job runs, or has stopped or failed, as it was last asked for."""
+    wanted = pipeline.config.jobs
+    restarting_since: dict[str, float] = {}
+
+    def settled(name: str, state: JobState | None) -> bool:
+        if state is None or state.attempt != wanted[name].attempt:
+            return False
+        if state.status == "restarting":
+            since = restarting_since.setdefault(name, time.monotonic())
+            if time.monotonic() - since > _RESTARTING_SECONDS:
+                raise Unhealthy(
+                    f"The job {name} keeps restarting: {state.reason}",
+                    f"It is tried again until that passes; `cdcctl flink remove {name}` gives it up.",
+                )
+        return state.status in ("running", "stopped", "failed")
+
+    def done() -> bool:
+        states = pipeline.home.job_states.read().jobs
+        reported = {job.name: job.state for job in pipeline.home.report.read().jobs}
+        return all(settled(name, states.get(name)) and reported.get(name) == states[name].status for name in names)
+
+    _until(pipeline, done, f"taken up {', '.join(names)}")
+    states = pipeline.home.job_states.read().jobs
+    return {name: states[name] for name in names}
+
+
+def _until(pipeline: Pipeline, done: Callable[[], bool], what: str) -> None:
+    deadline = time.monotonic() + _PATIENCE
+    with mailbox.waiting(pipeline.home):
+        while not done():
+            pipeline.require_running()
+            if time.monotonic() > deadline:
+                raise Unhealthy(f"The keeper has not {what} yet; it goes on trying.", "See `cdcctl status`.")
+            time.sleep(0.1)
+
+
+def _failure(failed: dict[str, JobState]) -> CdcctlError:
+    causes = " ".join(f"The job {name} failed: {state.reason}" for name, state in failed.items())
+    return CdcctlError(causes, "`cdcctl logs flink-jobmanager` has Flink's own account.")
+
+
+def set_running(pipeline: Pipeline, names: Sequence[str], *, running: bool) -> None:
+    with pipeline.home.exclusively(f"flink {'start' if running else 'stop'}"):
+        _ask(pipeline, [pipeline.config.jobs[name].but(running=running) for name in names])
+        if failed := {name: state for name, state in _await(pipeline, names).items() if state.status == "failed"}:
+            raise _failure(failed)
+
+
+def remove(pipeline: Pipeline, names: Sequence[str]) -> None:
+    with pipeline.home.exclusively("flink remove"):
+        _remove(pipeline, names)
+        flink_services.stop_if_unused(pipeline)
+
+
+def _remove(pipeline: Pipeline, names: Sequence[str]) -> None:
+    topics = {topic for job in listed(pipeline, names) for topic in job.topics}
+    with pipeline.home.editing() as config:
+        config.jobs = {name: job for name, job in config.jobs.items() if name not in names}
+    for name in names:
+        job_values.store_secrets(pipeline, name, {})
+
+    def gone() -> bool:
+        known = {*pipeline.home.job_states.read().jobs, *(job.name for job in pipeline.home.report.read().jobs)}
+        return known.isdisjoint(names) and topics.isdisjoint(pipeline.warehouse.deliveries())
+
+    _until(pipeline, gone, f"removed {', '.join(names)}")

@@ -1,0 +1,86 @@
+"""Tells how current each job's result is, for `wait`."""
+
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+
+from cdcctl.errors import CdcctlError
+from cdcctl.folder.jobs import JobRun
+from cdcctl.keeper.barriers import Moment, Settled
+from cdcctl.lifecycle.pipeline import Pipeline
+
+_MOST_TARGETS = 100
+
+
+@dataclass
+class _Target:
+    """A job is current as of `moment` once it has read its inputs this far, and its output has arrived."""
+
+    moment: Moment
+    offsets: dict[str, int]
+    output_end: int | None = None
+
+    def is_within(self, read: Mapping[str, int]) -> bool:
+        return all(read.get(topic, 0) >= offset for topic, offset in self.offsets.items())
+
+
+class JobTracking:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self._pool = ThreadPoolExecutor(8)
+        # Oldest first.
+        self._targets: dict[str, deque[_Target]] = defaultdict(deque)
+        # By run: the offsets that it was last seen to have committed.
+        self._read: dict[str, dict[str, int]] = {}
+        self.settled: dict[str, Moment] = {}
+
+    def forget(self, name: str) -> None:
+        self.settled.pop(name, None)
+        self._targets.pop(name, None)
+
+    def behind(self) -> set[str]:
+        return {name for name, targets in self._targets.items() if targets}
+
+    def track(self, runs: Mapping[str, JobRun], tables: Mapping[int, Settled], described: int) -> None:
+        for name, run in runs.items():
+            if target := self._target(run, tables, described):
+                self._add(self._targets[name], target)
+        self._read = {run.id: self._read.get(run.id, {}) for run in runs.values()}
+        list(self._pool.map(self._note_what_is_read, runs.values(), [self._targets[name] for name in runs]))
+        deliveries = self._pipeline.warehouse.deliveries() if runs else {}
+        for name, run in runs.items():
+            delivery = deliveries.get(run.output.topic) if run.output else None
+            position = delivery.position if run.output and delivery and delivery.topic_id == run.output.topic_id else -1
+            targets = self._targets[name]
+            while targets and targets[0].output_end is not None and position >= targets[0].output_end:
+                self.settled[name] = targets.popleft().moment
+
+    def _target(self, run: JobRun, tables: Mapping[int, Settled], described: int) -> _Target | None:
+        entries = [entry for entry in self._pipeline.home.ledger.read().followed if entry.place.id in run.inputs]
+        if any(not entry.whole or entry.whole_generation < run.inputs[entry.place.id] for entry in entries):
+            return None
+        settled = {entry.place.topic: tables.get(entry.place.id, Settled()) for entry in entries}
+        oldest = min(
+            (table.moment for table in settled.values()), key=lambda moment: moment.round, default=Moment(described)
+        )
+        moment = Moment(min(oldest.round, described), oldest.at)
+        return _Target(moment, {topic: table.offset for topic, table in settled.items()})
+
+    def _add(self, targets: deque[_Target], target: _Target) -> None:
+        if targets and targets[-1].offsets == target.offsets:
+            targets[-1].moment = target.moment
+        elif len(targets) < _MOST_TARGETS:
+            targets.append(target)
+
+    def _note_what_is_read(self, run: JobRun, targets: deque[_Target]) -> None:
+        """Flink commits its offsets with a checkpoint, by when it has written all that follows from them."""
+        kafka, unread = self._pipeline.kafka, [target for target in targets if target.output_end is None]
+        with suppress(CdcctlError):  # The job stays behind, and what is down is reported by itself.
+            if not all(target.is_within(self._read[run.id]) for target in unread):
+                self._read[run.id] = kafka.group_offsets(run.id)
+            passed = [target for target in unread if target.is_within(self._read[run.id])]
+            end = kafka.ends([run.output.topic])[run.output.topic] if passed and run.output else -1
+            for target in passed:
+                target.output_end = end

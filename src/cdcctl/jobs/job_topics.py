@@ -1,0 +1,68 @@
+"""The topics that jobs write. A topic is a job's own only if it was made for that job."""
+
+import itertools
+import re
+from collections.abc import Callable, Mapping
+
+from cdcctl.folder.jobs import JobState
+from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.tables.names import JOBS_SCHEMA
+
+_LEGAL = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9._-]{0,248}")
+
+
+def _folded(topic: str) -> str:
+    # Kafka takes "." and "_" for the same, and its folders may be on a disk that ignores case.
+    return topic.lower().replace(".", "_")
+
+
+def _own(pipeline: Pipeline, state: JobState | None) -> list[str]:
+    made = state.topics if state else {}
+    return [name for name, topic in pipeline.kafka.topics(made).items() if made[name] in ("", topic.id)]
+
+
+def obstacle(pipeline: Pipeline, job: str, topic: str) -> str | None:
+    """Why the job may not write to this topic."""
+    if not _LEGAL.fullmatch(topic):
+        return "is not a name that Kafka allows"
+    if not topic.startswith(pipeline.scope):
+        return f"does not start with {pipeline.scope}, as every name on a shared cluster must: write '${{prefix}}-...'"
+    prefix = re.escape(_folded(pipeline.settings.topic_prefix))
+    reserved = rf"_.*|connect-.*|kafkasql-.*|registry-.*|{prefix}_.+_.+" if not pipeline.scope else ""
+    if re.fullmatch(reserved, _folded(topic)) or topic in vars(pipeline.topics).values():
+        return "is a name that the pipeline keeps for itself"
+    states = pipeline.home.job_states.read().jobs
+    claims = {name: list(state.topics) for name, state in states.items()}
+    for name, wanted in pipeline.config.jobs.items():
+        claims[name] = [*claims.get(name, []), *(wanted.design.topics if wanted.design else [])]
+    for other, topics in claims.items():
+        if other != job and _folded(topic) in map(_folded, topics):
+            return f"belongs to the job {other}"
+    return None
+
+
+def for_result(pipeline: Pipeline, job: str) -> str:
+    """The job's own name, where no one else has it."""
+    own = _own(pipeline, pipeline.home.job_states.read().jobs.get(job))
+    taken = {_folded(topic) for topic in pipeline.kafka.topic_names() if topic not in own}
+    names = itertools.chain([job], (f"{JOBS_SCHEMA}-{job}-{number}" for number in itertools.count(1)))
+    candidates = (pipeline.scope + name for name in names)
+    return next(name for name in candidates if _folded(name) not in taken and not obstacle(pipeline, job, name))
+
+
+def make(pipeline: Pipeline, state: JobState, compacted: Mapping[str, bool], save: Callable[[], None]) -> None:
+    """Makes those that do not exist. One that does stays its maker's."""
+    existing = pipeline.kafka.topics(compacted)
+    state.topics = {name: "" for name in compacted if name not in existing}
+    save()
+    configs = {name: {"cleanup.policy": "compact" if compacted[name] else "delete"} for name in state.topics}
+    state.topics = {name: topic.id for name, topic in pipeline.kafka.ensure_topics(configs).items()}
+
+
+def are_intact(pipeline: Pipeline, state: JobState) -> bool:
+    return len(_own(pipeline, state)) == len(state.topics)
+
+
+def delete(pipeline: Pipeline, state: JobState) -> None:
+    pipeline.kafka.delete_topics(_own(pipeline, state))
+    state.topics = {}

@@ -1,0 +1,371 @@
+"""Keeps each job running from its newest state, and rebuilds it when its query or its inputs change."""
+
+import logging
+import secrets
+import shutil
+import time
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import psycopg
+
+from cdcctl.clients import postgres
+from cdcctl.clients.flink import FlinkJob
+from cdcctl.clients.http import Refused
+from cdcctl.errors import CdcctlError, Unhealthy, Unreachable
+from cdcctl.folder import mailbox
+from cdcctl.folder.jobs import Job, JobRun, JobSlot, JobState
+from cdcctl.folder.report import JobReport
+from cdcctl.jobs import job_builder, job_slots, job_topics
+from cdcctl.jobs.dialect import flink_errors
+from cdcctl.jobs.dialect.flink_sql import Input
+from cdcctl.jobs.job_progress import JobTracking
+from cdcctl.keeper.barriers import Moment, Settled
+from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.runtimes.downloads import digest
+from cdcctl.tables.state import Entry
+
+log = logging.getLogger(__name__)
+_FAILURES_IN_A_LOOP = 3
+_LOOP_SECONDS = 120
+_WATCH_SECONDS = 5
+_SLOT_SECONDS = 2
+# Of a transaction's timeout. The transaction is older than the checkpoint that closes it.
+_SAFE_SHARE = 0.9
+# A script may take checkpoints seldom, and counts as running once it has not failed for this long.
+_STEADY_SECONDS = 30
+_UNKNOWN_TO_FLINK = "0" * 32
+_PASSING = (Unreachable, Unhealthy, Refused, psycopg.Error)
+
+
+def stop_with_savepoint(pipeline: Pipeline, job: FlinkJob, run: JobRun) -> None:
+    """A job that cannot take one is cancelled, and later goes on from its last checkpoint."""
+    if job.state == "RUNNING":
+        with suppress(CdcctlError):
+            pipeline.flink.stop_with_savepoint(job.id, f"{job_builder.state_url(pipeline, run)}/savepoints")
+            return
+    pipeline.flink.cancel(job.id)
+
+
+def stop_all(pipeline: Pipeline) -> None:
+    runs = {name: state.run for name, state in pipeline.home.job_states.read().jobs.items() if state.run}
+    ours = [job for job in pipeline.flink.active_jobs() if job.name in runs]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda job: stop_with_savepoint(pipeline, job, runs[job.name]), ours))
+
+
+class JobKeeping:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self._stored = pipeline.home.job_states.load()
+        self._tracking = JobTracking(pipeline)
+        self._slots: list[JobSlot] = []
+        self._slots_at = 0.0
+        self._watched_at: dict[str, float] = {}
+        self.reports: list[JobReport] = []
+        self.behind: set[str] = set()
+
+    def run(self, tables: Mapping[int, Settled], described: int) -> None:
+        """`tables` says how current each table's topic is, and `described` up to which round the ledger is."""
+        jobs, states = self._pipeline.config.jobs, self._stored.jobs
+        try:
+            if self._pipeline.lease and (jobs or states):
+                self._pipeline.lease.renew()
+            self._look_at_slots()
+            active = self._active(needed=bool(jobs)) if jobs or states else {}
+            running = {}
+            for name, job in jobs.items():
+                state = states.setdefault(name, JobState())
+                if self._tend(job, state, active.get(name)) and state.run:
+                    running[name] = state.run
+                elif state.status in ("stopped", "failed"):
+                    # Nothing is to come; but only a look that began after a round can say so of that round.
+                    self._tracking.settled[name] = Moment(described)
+            for name in states.keys() - jobs.keys():
+                self._discard(states[name], active.get(name))
+                self._tracking.forget(name)
+                del states[name]
+            self._tracking.track(running, tables, described)
+        finally:
+            self.behind = self._tracking.behind()
+            self._save()
+            self.reports = [self._report(name, states.get(name, JobState())) for name in jobs]
+
+    def _save(self) -> None:
+        self._pipeline.home.job_states.save(self._stored)
+
+    def _report(self, name: str, state: JobState) -> JobReport:
+        settled = self._tracking.settled.get(name, Moment())
+        return JobReport(
+            name=name,
+            state=state.status,
+            reason=state.reason,
+            slots=self._slots_of(state.run),
+            settled_round=settled.round,
+            settled_at=settled.at,
+        )
+
+    def _slots_of(self, run: JobRun | None) -> list[JobSlot]:
+        return [slot for slot in self._slots if run and run.slot and slot.name.startswith(run.slot)]
+
+    def _look_at_slots(self) -> None:
+        due = time.monotonic() - self._slots_at > _SLOT_SECONDS
+        if due and any(state.run and state.run.slot for state in self._stored.jobs.values()):
+            with suppress(*_PASSING):  # A source that is down is reported by itself.
+                self._slots = job_slots.find_all(self._pipeline)
+            self._slots_at = time.monotonic()
+
+    def _active(self, *, needed: bool) -> dict[str, FlinkJob]:
+        """Flink's job for each of ours. Without any job, Flink need not be running."""
+        flink, active = self._pipeline.flink, {}
+        try:
+            listed = flink.active_jobs()
+        except Unreachable:
+            if not needed:
+                return {}
+            for state in (state for state in self._stored.jobs.values() if state.status == "running"):
+                state.status, state.reason = "restarting", "Flink does not answer."
+            raise
+        for job in listed:
+            if known := self._stored.jobs.get(job.name):
+                if known.run and known.run.flink_id == job.id:
+                    active[job.name] = job
+                else:
+                    # A submission that was cut short. It would write beside the next one.
+                    flink.cancel(job.id)
+        return active
+
+    def _tend(self, job: Job, state: JobState, active: FlinkJob | None) -> bool:
+        """Returns whether the job runs. One job's trouble does not keep the others waiting."""
+        before = state.model_copy()
+        try:
+            self._keep(job, state, active)
+        except _PASSING as error:
+            state.status = "starting" if state.status == "starting" else "restarting"
+            state.reason = f"{postgres.first_line(error)}."
+        if state != before or not active:
+            self._save()
+        return state.status == "running" and self._described()
+
+    def _keep(self, job: Job, state: JobState, active: FlinkJob | None) -> None:
+        if purged := self._purged_input(job):
+            self._discard(state, active)
+            self._tracking.forget(job.name)
+            waits = purged.purging or purged.status == "followed"
+            state.status = "stopped" if not job.running else "starting" if waits else "failed"
+            state.reason = f"It reads {purged.place.label}, whose old values are purged, and waits for its new copy."
+            state.ended_as, state.attempt = None, job.attempt
+            return
+        if not job.running:
+            if active and state.run:
+                stop_with_savepoint(self._pipeline, active, state.run)
+            if state.ended_as is None:
+                state.reason = None
+            state.status, state.attempt = "stopped", job.attempt
+            return
+        if not self._described():
+            return
+        tables = job_builder.inputs(self._pipeline, job)
+        generations = [table.shape.generation for table in tables]
+        # A job that has ended is tried again when anything that it depends on has changed.
+        as_it_is = digest(job_builder.fingerprint(self._pipeline, job, tables), job.attempt, generations)
+        if state.ended_as == as_it_is:
+            return
+        if state.attempt != job.attempt:
+            state.status, state.reason, state.attempt = "starting", None, job.attempt
+        try:
+            if state.ended_as or not self._intact(job, state, tables, active):
+                self._rebuild(job, state, active, tables)
+                active = None
+            assert state.run is not None
+            if active and state.run.submitted_with != job_builder.connections(self._pipeline, job, state.run):
+                stop_with_savepoint(self._pipeline, active, state.run)
+            elif active:
+                self._watch(state, state.run, active)
+            elif self._has_finished(state.run):
+                state.status, state.reason, state.ended_as = "stopped", "It has finished.", as_it_is
+            else:
+                self._submit(job, state, state.run, tables)
+        except _PASSING:
+            raise
+        except CdcctlError as error:
+            log.warning("The job %s failed: %s", job.name, error.message)
+            if active:
+                self._pipeline.flink.cancel(active.id)
+            state.status, state.reason, state.ended_as = "failed", f"{error.message} {error.fix}".strip(), as_it_is
+
+    def _purged_input(self, job: Job) -> Entry | None:
+        """A table whose purge takes the job's state and output with it, until there is something to build anew from."""
+        for entry in self._pipeline.home.ledger.read().entries:
+            if entry.purge and job.name in entry.purge.jobs:
+                uncopied = entry.shape is not None and entry.shape.generation == entry.purge.generation
+                if entry.purging or (uncopied and entry.status in ("followed", "stopped")):
+                    return entry
+        return None
+
+    def _described(self) -> bool:
+        """Whether the keeper has described the source's tables yet."""
+        ledger = self._pipeline.home.ledger.read()
+        return bool(ledger.entries) and all(entry.shape for entry in ledger.followed)
+
+    def _intact(self, job: Job, state: JobState, tables: list[Input], active: FlinkJob | None) -> bool:
+        run = state.run
+        if run is None or not job_builder.is_current(self._pipeline, job, tables, run.design):
+            return False
+        if not job_topics.are_intact(self._pipeline, state):
+            return False
+        if run.flink_id is None:
+            return True
+        if run.slot and not active:
+            self._slots = job_slots.find_all(self._pipeline)
+        slots = self._slots_of(run)
+        # The connector would make a new slot, and pass over the changes in between.
+        if any(slot.lost for slot in slots) or (run.slot and not active and not slots):
+            return False
+        return bool(active or self._states(run) or self._pipeline.flink.state(run.flink_id) not in (None, "CANCELED"))
+
+    def _rebuild(self, job: Job, state: JobState, active: FlinkJob | None, tables: list[Input]) -> None:
+        pipeline = self._pipeline
+        # A run that could not be submitted is built again, so nothing is discarded while that would be futile.
+        pipeline.gateway.get("/v3/info")
+        log.info("Building the job %s", job.name)
+        state.status, state.reason = "starting", None
+        self._tracking.forget(job.name)
+        design = job.design
+        if design is None or not job_builder.is_current(pipeline, job, tables, design):
+            design, _ = job_builder.design(pipeline, job, tables)
+        self._discard(state, active)
+        if output := design.output:
+            output = output.but(topic=job_topics.for_result(pipeline, job.name))
+            design = design.but(output=output, topics={output.topic: True})
+        job_topics.make(pipeline, state, design.topics, self._save)
+        shapes = [table.shape for table in tables if table.shape.id in design.tables]
+        starts = pipeline.kafka.starts([shape.topic for shape in shapes])
+        # The job needs a whole copy of each table, which a trimmed topic may no longer hold.
+        trimmed = [shape.id for shape in shapes if starts[shape.topic] > 0]
+        if trimmed:
+            mailbox.send(pipeline.home, mailbox.Request(type="recopy", tables=trimmed))
+        token = secrets.token_hex(4)
+        state.ended_as = None
+        state.run = JobRun(
+            id=f"{pipeline.settings.topic_prefix}-{job.name}-{token}",
+            design=design,
+            inputs={shape.id: shape.generation + (shape.id in trimmed) for shape in shapes},
+            output=output.but(topic_id=state.topics[output.topic]) if output else None,
+            slot=job_slots.name(pipeline, job.name, token) if design.has_slots else None,
+        )
+        self._save()
+
+    def _discard(self, state: JobState, active: FlinkJob | None) -> None:
+        if run := state.run:
+            if active:
+                self._pipeline.flink.cancel(active.id)
+            shutil.rmtree(self._pipeline.runtime.checkpoints() / run.id, ignore_errors=True)
+            if self._pipeline.clusters:
+                self._pipeline.remote_kafka.delete_groups([run.id])
+            if run.slot:
+                with self._pipeline.source() as connection:
+                    job_slots.drop(connection, run.slot)
+        job_topics.delete(self._pipeline, state)
+        # Not saved here: the loader drops a table only if it sees its job and its output go together.
+        state.run = None
+
+    def _states(self, run: JobRun) -> list[Path]:
+        """The run's checkpoints and savepoints, oldest first."""
+        found = []
+        for path in (self._pipeline.runtime.checkpoints() / run.id).glob("*/*/_metadata"):
+            with suppress(FileNotFoundError):  # Flink removes each checkpoint as the next is complete.
+                found.append((path.stat().st_mtime_ns, path.parent))
+        return [path for _, path in sorted(found)]
+
+    def _newest_state(self, run: JobRun) -> str | None:
+        """Of state that this machine cannot see, only a savepoint that ended the job is sure to be the newest."""
+        for path in self._states(run)[-1:]:
+            return f"{job_builder.state_url(self._pipeline, run)}/{path.parent.name}/{path.name}"
+        flink = self._pipeline.flink
+        if run.flink_id and flink.state(run.flink_id) == "FINISHED":
+            savepoint = flink.last_checkpoint(run.flink_id, "savepoint")
+            return str(savepoint["external_path"]) if savepoint else None
+        return None
+
+    def _has_finished(self, run: JobRun) -> bool:
+        """Whether a script came to the end of its input. One that Flink has given up on is an error."""
+        flink = self._pipeline.flink
+        if run.flink_id is None:
+            return False
+        ended = flink.state(run.flink_id)
+        for failure in flink.failures(run.flink_id)[:1] if ended == "FAILED" else ():
+            if not flink_errors.is_passing(failure.trace):
+                raise _failed(run, failure.cause)
+        return ended == "FINISHED" and run.output is None and not flink.last_checkpoint(run.flink_id, "savepoint")
+
+    def _submit(self, job: Job, state: JobState, run: JobRun, tables: list[Input]) -> None:
+        state.status, state.reason = "starting", None
+        restore_from = self._newest_state(run)
+        if restore_from is None and run.flink_id and self._pipeline.flink.last_checkpoint(run.flink_id):
+            # It has written, and its checkpoints are not to be seen from here: the next look rebuilds it.
+            run.flink_id = _UNKNOWN_TO_FLINK
+            return
+        log.info("Starting the job %s from %s", job.name, restore_from or "its beginning")
+        # Marks the run as begun: if this is cut short, it goes on from a checkpoint or is rebuilt, never rerun.
+        run.flink_id = _UNKNOWN_TO_FLINK
+        self._save()
+        run.submitted_with = job_builder.connections(self._pipeline, job, run)
+        run.flink_id = job_builder.submit(self._pipeline, job, tables, run, restore_from)
+
+    def _watch(self, state: JobState, run: JobRun, active: FlinkJob) -> None:
+        flink, now = self._pipeline.flink, time.monotonic()
+        if (state.status, active.state) == ("running", "RUNNING") and now < self._watched_at.get(
+            active.name, 0
+        ) + _WATCH_SECONDS:
+            return
+        self._watched_at[active.name] = now
+        checkpoint = flink.last_checkpoint(active.id)
+        checkpointed_at = checkpoint["trigger_timestamp"] / 1000 if checkpoint else 0
+        if checkpoint and self._outlasted_its_transaction(run, active, checkpointed_at):
+            reason = "It was down for longer than Kafka keeps a transaction open, so it is built again."
+            state.status, state.reason, state.ended_as = "restarting", reason, "cut off"
+            return
+        lately = [f for f in flink.failures(active.id) if f.at > min(checkpointed_at, time.time() - _LOOP_SECONDS)]
+        own = [failure for failure in lately if not flink_errors.is_passing(failure.trace)]
+        # A checkpoint can slip in between a restart and the same failure, so it does not prove progress.
+        if sum(1 if failure.at > checkpointed_at else 0.5 for failure in own) >= _FAILURES_IN_A_LOOP:
+            raise _failed(run, own[0].cause)
+        if failures := [failure for failure in lately if failure.at > checkpointed_at]:
+            state.status, state.reason = "restarting", failures[0].cause
+        elif active.state == "RUNNING" and (checkpoint or (not run.output and active.seconds > _STEADY_SECONDS)):
+            if checkpoint:
+                self._remove_older_states(run)
+            state.status, state.reason = "running", self._stale_inputs(run)
+
+    def _outlasted_its_transaction(self, run: JobRun, active: FlinkJob, checkpointed_at: float) -> bool:
+        """Kafka then drops what the job wrote before its last checkpoint, and Flink goes on as if it had not."""
+        limit, since = self._pipeline.max_transaction_ms / 1000, run.checkpointed_at
+        if since and run.design.topics and checkpointed_at - since > _SAFE_SHARE * limit:
+            restored = self._pipeline.flink.last_checkpoint(active.id, "restored")
+            if restored and not restored["is_savepoint"] and restored["restore_timestamp"] / 1000 > since:
+                return True
+        if checkpointed_at - since > (1 - _SAFE_SHARE) * limit:
+            run.checkpointed_at = checkpointed_at
+        return False
+
+    def _stale_inputs(self, run: JobRun) -> str | None:
+        entries = self._pipeline.home.ledger.read().entries
+        stopped = [entry.place.label for entry in entries if entry.place.id in run.inputs and entry.status == "stopped"]
+        return f"It reads {', '.join(stopped)}, which is stopped." if stopped else None
+
+    def _remove_older_states(self, run: JobRun) -> None:
+        for folder in (self._pipeline.runtime.checkpoints() / run.id).glob("*"):
+            # A savepoint that `down` is taking must stay.
+            if folder.name not in (run.flink_id, "savepoints"):
+                shutil.rmtree(folder, ignore_errors=True)
+        for savepoint in self._states(run)[:-1]:
+            if savepoint.parent.name == "savepoints":
+                shutil.rmtree(savepoint, ignore_errors=True)
+
+
+def _failed(run: JobRun, cause: str) -> CdcctlError:
+    fix = "Change the query; or mend any such rows in the source, and run `cdcctl table resync` on their table."
+    return CdcctlError(f"{cause.rstrip('.')}.", fix if run.output else "Mend that, and submit the file again.")

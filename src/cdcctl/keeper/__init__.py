@@ -1,0 +1,1 @@
+"""The controller, which makes what runs and flows match what should."""

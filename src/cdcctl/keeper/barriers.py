@@ -1,0 +1,205 @@
+"""Follows barriers from the source to the warehouse: the proof that a table is current."""
+
+import secrets
+import time
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from confluent_kafka import Consumer
+from pydantic import ValidationError
+
+from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.tables.state import Entry, Ledger
+from cdcctl.topics.commands import Command, Phase, Progress, Reply
+from cdcctl.warehouses.base import Delivery
+
+_MOST_BARRIERS = 16
+_SUSPICIOUS_SECONDS = 2
+_PATIENT_FETCHES = {"fetch.wait.max.ms": 2000}
+
+
+@dataclass(frozen=True)
+class Moment:
+    """A round of the keeper, and when it began."""
+
+    round: int = 0
+    at: float | None = None
+
+
+@dataclass
+class Barrier:
+    moment: Moment
+    # The tables that were wholly described when it was sent, with their shapes' versions.
+    versions: dict[int, int]
+    complete: bool
+    token: str = field(default_factory=lambda: secrets.token_hex(8))
+    sent_at: float = field(default_factory=time.monotonic)
+    reply: Reply | None = None
+    replied_at: float = 0
+    ends: dict[str, int] | None = None
+
+
+@dataclass(frozen=True)
+class Settled:
+    moment: Moment = field(default_factory=Moment)
+    # All of it lies before this offset in the table's topic.
+    offset: int = 0
+
+
+def _halted(entry: Entry, why: str | None) -> str:
+    return f"It stopped: {why}. Fix: mend that in the source, then `cdcctl table resync {entry.place.label}`."
+
+
+class Tracking:
+    def __init__(self, pipeline: Pipeline, ledger: Ledger) -> None:
+        self._pipeline = pipeline
+        self._ledger = ledger
+        self._consumer: Consumer | None = None
+        self._topic_id = ""
+        self._unanswered: list[Barrier] = []
+        self._undelivered: deque[Barrier] = deque()
+        self._answered_round = 0
+        self._blocked: dict[int, float] = {}
+        # Whether the last two barriers found every table at the same place.
+        self.quiet = False
+        self.settled: dict[int, Settled] = {}
+        self.heartbeat = Moment()
+        self.progress: Mapping[int, Progress] = {}
+        self.deliveries: Mapping[str, Delivery] = {}
+
+    @property
+    def owed_for(self) -> float | None:
+        """Seconds since the newest barrier was sent, if it has no reply yet."""
+        return time.monotonic() - self._unanswered[-1].sent_at if self._unanswered else None
+
+    @property
+    def undelivered(self) -> bool:
+        return bool(self._undelivered)
+
+    def barrier(self, moment: Moment, pending: Mapping[int, str], *, complete: bool) -> Command:
+        topic = self._pipeline.topics.barriers
+        topic_id = self._pipeline.kafka.topics([topic])[topic].id
+        if self._consumer is None or topic_id != self._topic_id:
+            kafka = self._pipeline.kafka
+            self._consumer, self._topic_id = kafka.consumer(kafka.ends([topic]), **_PATIENT_FETCHES), topic_id
+        described = (entry for entry in self._ledger.followed if entry.place.id not in pending and not entry.due)
+        barrier = Barrier(moment, {entry.place.id: entry.shape.version for entry in described if entry.shape}, complete)
+        # In a long backlog the first ones matter, since they tell of the copies, and the last.
+        self._unanswered = [*self._unanswered[:_MOST_BARRIERS], barrier]
+        return Command(type="barrier", token=barrier.token)
+
+    def read_replies(self, timeout: float) -> bool:
+        """Waits for a reply, and says whether one came."""
+        if self._consumer is None:
+            time.sleep(timeout)
+            return False
+        answered = False
+        while message := self._consumer.poll(0 if answered else timeout):
+            try:
+                reply = Reply.model_validate_json(b"" if message.error() else message.value() or b"")
+            except ValidationError:
+                timeout = 0
+                continue
+            for place, barrier in enumerate(self._unanswered):
+                if barrier.token == reply.token:
+                    self._unanswered = self._unanswered[place + 1 :]
+                    self._take(barrier, reply)
+                    answered = True
+        return answered
+
+    def _take(self, barrier: Barrier, reply: Reply) -> None:
+        self.quiet, self._answered_round = reply.tables == self.progress, barrier.moment.round
+        barrier.reply, barrier.replied_at, self.progress = reply, time.monotonic(), reply.tables
+        if len(self._undelivered) >= _MOST_BARRIERS:
+            self._undelivered.pop()
+        self._undelivered.append(barrier)
+        for entry in self._current(barrier):
+            self._judge(entry, reply.tables.get(entry.place.id), barrier)
+
+    def _current(self, barrier: Barrier) -> list[Entry]:
+        """The tables that have been told nothing new since the barrier."""
+        return [
+            entry
+            for entry in self._ledger.followed
+            if entry.shape and not entry.due and barrier.versions.get(entry.place.id) == entry.shape.version
+        ]
+
+    def _judge(self, entry: Entry, progress: Progress | None, barrier: Barrier) -> None:
+        table = entry.place.id
+        if progress is None or progress.version < barrier.versions[table]:
+            entry.heal("the connector lost its place in it")
+        elif progress.phase == Phase.LOST:
+            entry.heal(progress.reason or "")
+        elif progress.phase in (Phase.OUTDATED, Phase.INTERRUPTED):
+            entry.due = progress.reason
+        elif progress.phase == Phase.FAILED:
+            entry.halt = _halted(entry, progress.reason)
+        elif progress.phase != Phase.BLOCKED:
+            self._blocked.pop(table, None)
+        elif table not in self._blocked:
+            self._blocked[table] = barrier.replied_at
+        elif barrier.sent_at > self._blocked[table] + 1:
+            # The catalog was read again since, and showed nothing that would explain the stream's columns.
+            del self._blocked[table]
+            entry.due = "its schema changed and changed back"
+
+    def strays(self) -> list[Command]:
+        """Stops for tables that the connector still writes, though they are not followed, or are being purged."""
+        ids = [entry.place.id for entry in self._ledger.entries if entry.status != "followed" or entry.purging]
+        return [
+            Command(type="stop", table=table)
+            for table in ids
+            if table in self.progress and not self.progress[table].phase.ended
+        ]
+
+    def has_stopped(self, entry: Entry, *, since: int) -> bool:
+        """Whether the connector wrote the table no more, at a barrier of that round or a later one."""
+        progress = self.progress.get(entry.place.id)
+        return self._answered_round >= since and (progress is None or progress.phase.ended)
+
+    def check_deliveries(self) -> None:
+        self.deliveries = self._pipeline.warehouse.deliveries()
+        for barrier in list(self._undelivered):
+            behind = [entry for entry in self._current(barrier) if not self._arrived(entry, barrier)]
+            if not behind:
+                self._undelivered.remove(barrier)
+                if barrier.complete and barrier.moment.round > self.heartbeat.round:
+                    self.heartbeat = barrier.moment
+            elif barrier is self._undelivered[0] and time.monotonic() - barrier.replied_at > _SUSPICIOUS_SECONDS:
+                self._look_for_holes(barrier, behind)
+
+    def _arrived(self, entry: Entry, barrier: Barrier) -> bool:
+        assert barrier.reply is not None
+        progress, delivery = barrier.reply.tables[entry.place.id], self.deliveries.get(entry.place.topic)
+        if progress.phase.ended or progress.serial == 0:
+            return True
+        if delivery is None or delivery.topic_id != entry.topic_id:
+            return False
+        if delivery.halt and delivery.generation == progress.generation:
+            entry.halt = _halted(entry, delivery.halt)
+            return False
+        if delivery.fault and delivery.generation == progress.generation:
+            entry.heal(delivery.fault)
+            return False
+        if (delivery.generation, delivery.serial) < (progress.generation, progress.serial):
+            return False
+        if progress.phase in (Phase.LIVE, Phase.HELD) and entry.whole_generation != progress.generation:
+            entry.whole_generation, entry.copies = progress.generation, entry.copies + 1
+        if (
+            progress.phase == Phase.LIVE
+            and barrier.moment.round > self.settled.get(entry.place.id, Settled()).moment.round
+        ):
+            entry.attempts = 0
+            self.settled[entry.place.id] = Settled(barrier.moment, delivery.past_last_record)
+        return True
+
+    def _look_for_holes(self, barrier: Barrier, behind: list[Entry]) -> None:
+        """A reader that has read to the topic's end, and still lacks records, will never get them."""
+        if barrier.ends is None:
+            barrier.ends = self._pipeline.kafka.ends([entry.place.topic for entry in behind])
+        for entry in behind:
+            delivery = self.deliveries.get(entry.place.topic)
+            end = barrier.ends.get(entry.place.topic)
+            if delivery and end is not None and delivery.topic_id == entry.topic_id and delivery.position >= end:
+                entry.heal("its topic lacks records that the warehouse needs")

@@ -1,0 +1,209 @@
+"""The keeper's round: compare what should flow with what does, mend the difference, and send a barrier."""
+
+import time
+
+import psycopg
+
+from cdcctl.clients import postgres
+from cdcctl.errors import Unhealthy
+from cdcctl.folder import disk, mailbox
+from cdcctl.folder.report import PurgeReport, TableReport
+from cdcctl.keeper.barriers import Moment, Settled, Tracking
+from cdcctl.keeper.purger import Purging
+from cdcctl.keeper.reconciler import Following, Outcome
+from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.source import publications, replication
+from cdcctl.source.capture import Capture
+from cdcctl.tables.state import Entry, Repair
+from cdcctl.topics.commands import Command, Phase
+
+_RESEND_SECONDS = 10
+_ANSWER_SECONDS = 20
+
+
+class Rounds:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self._source = postgres.Reconnecting(lambda: pipeline.source_parameters, _ANSWER_SECONDS)
+        self._pending: dict[int, str] = {}
+        self.ledger = pipeline.home.ledger.load()
+        self.capture = Capture(pipeline, self.ledger)
+        self.following = Following(pipeline, self.ledger)
+        self.tracking = Tracking(pipeline, self.ledger)
+        self._purging = Purging(pipeline, self.ledger, self.tracking)
+        self.number = 0
+        self.described_round = 0
+        self.streaming_round = 0
+        self.waiters: dict[str, int] = {}
+
+    def run(self) -> None:
+        self.number += 1
+        moment = Moment(self.number, time.time())
+        waiters = mailbox.waiters(self._pipeline.home)
+        awaited = bool(waiters - self.waiters.keys())
+        self.waiters = {name: self.waiters.get(name, self.number) for name in waiters}
+        try:
+            self._take_requests()
+            self._run(moment, awaited=awaited)
+        except psycopg.Error as error:
+            self._source.close()
+            raise Unhealthy(
+                f"The source failed a statement: {postgres.first_line(error)}.", "See `cdcctl source check`."
+            ) from error
+        finally:
+            self.save()
+            if self.ledger.estranged:
+                self.described_round = self.number
+
+    def save(self) -> None:
+        self._pipeline.home.ledger.save(self.ledger)
+
+    def _run(self, moment: Moment, *, awaited: bool) -> None:
+        self.capture.slot = None
+        self._renew_lease()
+        connection, config = self._source.connection(), self._pipeline.config
+        self.capture.check_source(connection)
+        self._withdraw_unsent(connection)
+        if config.owns_publication:
+            publications.replace_publication(connection, config.publication, self.ledger)
+        publication = self.capture.ensure_publication(connection)
+        snapshot = postgres.value(connection, "SELECT pg_current_snapshot()::text")
+        outcome, followed = self.following.survey(connection)
+        if (full := disk.shortage(self._pipeline)) or config.paused:
+            self.capture.stop_connector()
+            if full:
+                raise full
+            return
+        self.capture.ensure_slot(connection, publication)
+        self.capture.refuse_to_be_synchronous(connection)
+        self.capture.ensure_connector()
+        self.following.describe(
+            connection, followed, outcome, via_root=publication.via_root, described_before=self.capture.described_before
+        )
+        owed_for = self.tracking.owed_for
+        wants_barrier = awaited or owed_for is None or owed_for > _RESEND_SECONDS
+        self._send(connection, outcome, moment, snapshot, wants_barrier=wants_barrier)
+        if all(entry.due for entry in self.ledger.followed if entry.place.id in outcome.pending):
+            self.capture.described_before = int(snapshot.partition(":")[0])
+        if not outcome.incomplete:
+            self.described_round = self.number
+        if self.capture.has_flowed and self.capture.slot and self.capture.slot.active_pid:
+            self.streaming_round = self.number
+        if owed_for is not None:
+            self.capture.restart_if_stalled(connection)
+        self._purging.run(self.number)
+
+    def _send(
+        self, connection: postgres.Connection, outcome: Outcome, moment: Moment, snapshot: str, *, wants_barrier: bool
+    ) -> None:
+        ledger = self.ledger
+        with connection.transaction():
+            # If this keeper hangs, the source itself lets go of the tables, and settles what became of the commands.
+            connection.execute("SET LOCAL idle_in_transaction_session_timeout = '10s'")
+            self.following.lock_altered(connection, outcome)
+            self._pending = outcome.pending
+            repairs = [repair for repair in ledger.repairs if repair.table not in outcome.pending]
+            commands = [*self.tracking.strays(), *outcome.commands, *self._repair_commands(repairs)]
+            if outcome.commands or wants_barrier:
+                barrier = self.tracking.barrier(moment, outcome.pending, complete=not outcome.incomplete)
+                commands.append(barrier.but(snapshot=snapshot, pending=list(outcome.pending)))
+            xid = int(postgres.value(connection, "SELECT pg_current_xact_id()::text")) if commands else 0
+            ledger.command_xid = xid if outcome.commands else None
+            # Saved first: the loader and the next keeper must know of all that the connector may be told.
+            self.save()
+            self._renew_lease()
+            secret = self._pipeline.home.secrets.read().signing
+            replication.emit(connection, (command.signed(ledger.epoch or "", xid, secret) for command in commands))
+        ledger.repairs = [repair for repair in ledger.repairs if repair.table in outcome.pending]
+        self._settle_commands(sent=True)
+
+    def _withdraw_unsent(self, connection: postgres.Connection) -> None:
+        """Finds out what became of the commands of a round that failed, or of a keeper that was killed."""
+        xid = self.ledger.command_xid
+        sent = xid is not None and replication.has_committed(connection, xid)
+        if sent is None:
+            raise Unhealthy("The keeper's last transaction is still open in the source.", "It ends within seconds.")
+        self._settle_commands(sent=sent)
+
+    def _settle_commands(self, *, sent: bool) -> None:
+        for entry in self.ledger.entries:
+            if not sent:
+                entry.withdraw_command()
+            entry.before_command = None
+        self.ledger.command_xid = None
+
+    def _renew_lease(self) -> None:
+        if self._pipeline.lease:
+            self._pipeline.lease.renew()
+
+    def _take_requests(self) -> None:
+        entries = {entry.place.id: entry for entry in self.ledger.entries}
+        with mailbox.received(self._pipeline.home) as requests:
+            for request in requests:
+                if request.type == "repair":
+                    self.ledger.repairs += [Repair(table=table, keys=request.keys) for table in request.tables]
+                elif request.type == "recopy":
+                    for table in request.tables:
+                        entries[table].due = entries[table].due or "a reader needs all of its rows again"
+                elif request.type == "allow":
+                    for table in request.tables:
+                        self.following.hiding.allow(entries[table], request.columns)
+                elif request.type == "purge":
+                    for table in request.tables:
+                        entries[table].begin_purge(None)
+                elif request.type == "forget-healing":
+                    for entry in entries.values():
+                        entry.healed_at = None
+                else:
+                    for table in request.tables:
+                        entries[table].resync("a new copy was asked for")
+                    self.capture.accept_source()
+            if requests:
+                self.save()
+
+    def _repair_commands(self, repairs: list[Repair]) -> list[Command]:
+        shapes = {entry.place.id: entry.shape for entry in self.ledger.followed if not entry.purging}
+        return [
+            Command(type="repair", table=repair.table, shape=shapes[repair.table], keys=repair.keys)
+            for repair in repairs
+            if shapes.get(repair.table)
+        ]
+
+    def tables(self) -> list[TableReport]:
+        listed = (entry for entry in self.ledger.entries if entry.status != "removed")
+        return sorted(map(self._table, listed), key=lambda table: (table.schema_name, table.name))
+
+    def _table(self, entry: Entry) -> TableReport:
+        place, shape = entry.place, entry.shape
+        progress, delivery = self.tracking.progress.get(place.id), self.tracking.deliveries.get(place.topic)
+        progress = progress if progress and shape and progress.generation == shape.generation else None
+        rebuilding = bool(delivery and shape and delivery.generation < shape.generation)
+        live = entry.whole and not rebuilding and not entry.halt and not (progress and progress.phase == Phase.COPYING)
+        followed = entry.status == "followed"
+        settled = self.tracking.settled.get(place.id, Settled()).moment if live else Moment()
+        size = self.following.sizes.get(place.id)
+        in_step = progress and delivery and delivery.generation == progress.generation
+        return TableReport(
+            **place.model_dump(exclude={"id"}),
+            label=place.label,
+            state="stopped"
+            if entry.status == "stopped"
+            else "dropped"
+            if not followed
+            else "live"
+            if live
+            else "copying",
+            reason=entry.reason if not followed else self._pending.get(place.id) or entry.due,
+            copies=entry.copies,
+            columns={column.name: column.target for column in shape.copied} if shape else {},
+            widened=delivery.widened if delivery else [],
+            held_back=self.following.hiding.held_back(entry),
+            purge=PurgeReport(columns=entry.purge.columns, finished_at=None if entry.purging else entry.purge.at)
+            if entry.purge and not entry.purge.whole
+            else None,
+            rows_copied=progress.rows_copied if progress and not live else None,
+            rows_estimated=size.rows if size and not live else None,
+            lag=max(0, progress.serial - delivery.serial) if progress and delivery and in_step else None,
+            settled_round=settled.round,
+            settled_at=settled.at,
+        )

@@ -1,0 +1,1 @@
+"""Builds a pipeline's parts, and plans, starts, stops and removes it."""

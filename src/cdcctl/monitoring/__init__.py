@@ -1,0 +1,1 @@
+"""Status, metrics, alerts and `doctor`."""

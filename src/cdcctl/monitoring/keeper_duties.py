@@ -1,0 +1,100 @@
+"""The keeper's duties of measuring and alerting. Their names are among `monitors.SUBJECTS`."""
+
+import ipaddress
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from prometheus_client import CollectorRegistry, Metric, start_http_server
+from prometheus_client.registry import Collector
+
+from cdcctl.clients.prometheus import Prometheus
+from cdcctl.errors import CdcctlError
+from cdcctl.folder.report import Problem
+from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.monitoring import alert_sender, metrics
+from cdcctl.monitoring.readings import Measuring, Readings
+from cdcctl.monitoring.status import Watching
+from cdcctl.monitoring.trends import Trend
+from cdcctl.runtimes.health import Nursing
+from cdcctl.runtimes.monitors import SCRAPE_SECONDS
+from cdcctl.verify.schedule import VerifySchedule
+
+# What to do, and how many seconds to rest after it.
+Duty = tuple[Callable[[], list[Problem] | None], Callable[[], float]]
+_ALERT_SECONDS = 5
+_HEARTBEAT_SECONDS = 60
+
+
+class _Exporter(Collector):
+    """Measures when it is scraped, so that no figure is older than its scrape."""
+
+    def __init__(self, pipeline: Pipeline, nursing: Nursing) -> None:
+        self._pipeline = pipeline
+        self._nursing = nursing
+        self._measuring = Measuring(pipeline)
+        self._trend = Trend(pipeline.home)
+        self._trend.catch_up()
+        self._lock = threading.Lock()
+        self._measured_at = time.monotonic()
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        address = pipeline.settings.metrics_address
+        everywhere = ipaddress.ip_address(address).is_unspecified
+        self._unbound = [address] if everywhere else list(dict.fromkeys(["127.0.0.1", address]))
+
+    def collect(self) -> Iterator[Metric]:
+        return metrics.families(self._measure(), self._nursing.services, self._pipeline.settings)
+
+    def _measure(self) -> Readings:
+        with self._lock:
+            self._measured_at = time.monotonic()
+            readings = self._measuring.read()
+            self._trend.add(readings)
+            with suppress(OSError):  # The metrics tell of a full disk.
+                self._trend.save()
+            return readings
+
+    def run(self) -> None:
+        # Charts have a past even if nothing scrapes.
+        if time.monotonic() - self._measured_at > 1.5 * SCRAPE_SECONDS:
+            self._measure()
+        while self._unbound:
+            address, port = self._unbound[0], self._pipeline.config.ports["metrics"]
+            try:
+                start_http_server(port, address, self._registry)
+            except OSError as error:
+                raise CdcctlError(
+                    f"The metrics cannot be served on port {port} of {address}: {error.strerror}.",
+                    "Check CDCCTL_METRICS_ADDRESS and CDCCTL_METRICS_PORT, then run `cdcctl down` and `cdcctl up`.",
+                ) from error
+            self._unbound.pop(0)
+
+
+def duties(pipeline: Pipeline, nursing: Nursing) -> dict[str, Duty]:
+    settings, alerts = pipeline.settings, None
+    found: dict[str, Duty] = {"metrics": (_Exporter(pipeline, nursing).run, lambda: SCRAPE_SECONDS)}
+    if settings.verify_hours:
+        found["verify"] = VerifySchedule(pipeline).run, lambda: SCRAPE_SECONDS
+    if settings.alert_webhook_url:
+        watching = Watching(pipeline)
+
+        def problems() -> list[Problem]:
+            status = watching.status(nursing.services)
+            # Not those of delivery itself, which would call for a delivery each.
+            warnings = [warning for warning in status.warnings if warning.subject in ("prometheus", "verify")]
+            return [*status.problems, *warnings]
+
+        rules = Prometheus(pipeline.url("prometheus")).firing if "prometheus" in pipeline.services else None
+        alerts = alert_sender.Alerting(pipeline.home, settings.alert_webhook_url, rules, problems)
+        found["alerts"] = alerts.run, lambda: _ALERT_SECONDS
+    if heartbeat := settings.heartbeat_url:
+
+        def beat() -> None:
+            # Its silence is the one way left to tell that alerts do not get through.
+            if alerts is None or alerts.delivering:
+                alert_sender.call("CDCCTL_HEARTBEAT_URL", heartbeat)
+
+        found["heartbeat-url"] = beat, lambda: _HEARTBEAT_SECONDS
+    return found

@@ -1,0 +1,180 @@
+"""Reads the pipeline's figures from where each is kept. One that cannot be read is None, never its last value."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from cdcctl.clients.connect import ConnectorStatus
+from cdcctl.clients.flink_metrics import FlinkMetrics, JobCounts
+from cdcctl.errors import CdcctlError
+from cdcctl.folder import disk
+from cdcctl.folder.report import Report
+from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.topics import dead_letters
+from cdcctl.verify import verify_record
+from cdcctl.warehouses.base import Delivery, Traffic
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+_PATIENCE_SECONDS = 3.5
+_KEEPER_SILENT_SECONDS = 15
+_MOST_LETTERS_READ = 10_000
+_NEWEST_LETTERS = 5
+
+
+@dataclass(frozen=True)
+class Letter:
+    id: str
+    topic: str
+    cause: str
+    set_aside_at: float
+
+
+@dataclass(frozen=True)
+class DeadLetters:
+    count: int
+    newest: list[Letter]
+
+
+@dataclass(frozen=True)
+class Loaded:
+    deliveries: dict[str, Delivery]
+    traffic: dict[str, Traffic]
+
+
+@dataclass(frozen=True)
+class Readings:
+    at: float
+    report: Report
+    verified: verify_record.Record
+    free_bytes: int
+    # By slot.
+    retained_wal_bytes: dict[str, int]
+    loaded: Loaded | None
+    # By topic.
+    ends: dict[str, int] | None
+    connectors: list[ConnectorStatus] | None
+    flink: dict[str, JobCounts] | None
+    dead_letters: DeadLetters | None
+
+    def age(self, moment: float | None) -> float | None:
+        return None if moment is None else max(0, self.at - moment)
+
+    @property
+    def freshness(self) -> float | None:
+        """All that was committed longer ago than this is in the live tables. Heartbeats keep it true in a lull."""
+        if self.report.heartbeat_at is None:
+            return None
+        settled = (table.settled_at for table in self.report.tables if table.settled_at)
+        return self.age(min([self.report.heartbeat_at, *settled]))
+
+    @property
+    def traffic(self) -> dict[str, Traffic] | None:
+        return self.loaded.traffic if self.loaded else None
+
+    @property
+    def lags(self) -> dict[str, int] | None:
+        """By topic, the records that the warehouse has yet to get."""
+        if self.ends is None or self.loaded is None:
+            return None
+        deliveries = self.loaded.deliveries
+        return {
+            topic: max(0, end - deliveries[topic].position) for topic, end in self.ends.items() if topic in deliveries
+        }
+
+
+class _Probe(Generic[T]):
+    """One call at a time, in the background, so that a frozen service holds up neither the others nor an exit."""
+
+    def __init__(self, read: Callable[[], T]) -> None:
+        self._read = read
+        self._thread: threading.Thread | None = None
+        self._value: T | None = None
+
+    def start(self) -> None:
+        if self._thread is None or not self._thread.is_alive():
+            self._value = None
+            self._thread = threading.Thread(target=self._run, daemon=True)
+            self._thread.start()
+
+    def _run(self) -> None:
+        try:
+            with suppress(CdcctlError):  # Whichever service is down is reported by itself.
+                self._value = self._read()
+        except Exception as error:
+            log.warning("A figure could not be read: %r", error)
+
+    def result(self, deadline: float) -> T | None:
+        thread = self._thread
+        if thread is None:
+            return None
+        thread.join(max(0, deadline - time.monotonic()))
+        return None if thread.is_alive() else self._value
+
+
+class Measuring:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self._flink_metrics = FlinkMetrics(pipeline.flink)
+        self._letters_at: tuple[object, DeadLetters] | None = None
+        self._loaded = _Probe(lambda: Loaded(pipeline.warehouse.deliveries(), pipeline.warehouse.traffic()))
+        self._ends = _Probe(self._read_ends)
+        self._connectors = _Probe(lambda: list(pipeline.connect.statuses().values()))
+        self._flink = _Probe(self._read_flink)
+        self._letters = _Probe(self._read_letters)
+
+    def read(self) -> Readings:
+        pipeline, running = self._pipeline, self._pipeline.is_running()
+        at, report = time.time(), pipeline.home.report.read()
+        for probe in (self._loaded, self._ends, self._connectors, self._flink, self._letters) if running else ():
+            probe.start()
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        return Readings(
+            at=at,
+            report=report,
+            verified=verify_record.read(pipeline.home),
+            free_bytes=disk.free_bytes(pipeline),
+            retained_wal_bytes=self._retained(report) if running else {},
+            loaded=self._loaded.result(deadline) if running else None,
+            ends=self._ends.result(deadline) if running else None,
+            connectors=self._connectors.result(deadline) if running else None,
+            flink=self._flink.result(deadline) if running else None,
+            dead_letters=self._letters.result(deadline) if running else None,
+        )
+
+    def _retained(self, report: Report) -> dict[str, int]:
+        """From the keeper's last round, so that measuring costs the source no connection."""
+        beat = self._pipeline.home.beat
+        silent = not beat.exists() or time.time() - beat.stat().st_mtime > _KEEPER_SILENT_SECONDS
+        if silent or report.retained_wal_bytes is None:
+            return {}
+        of_jobs = {slot.name: slot.retained_bytes for job in report.jobs for slot in job.slots}
+        return {self._pipeline.slot: report.retained_wal_bytes, **of_jobs}
+
+    def _read_ends(self) -> dict[str, int]:
+        home = self._pipeline.home
+        tables = [entry.place.topic for entry in home.ledger.read().followed if entry.topic_id]
+        runs = (job.run for job in home.job_states.read().jobs.values())
+        return self._pipeline.kafka.ends([*tables, *(run.output.topic for run in runs if run and run.output)])
+
+    def _read_flink(self) -> dict[str, JobCounts]:
+        runs = (job.run for job in self._pipeline.home.job_states.read().jobs.values())
+        ids = [run.flink_id for run in runs if run and run.flink_id]
+        return self._flink_metrics.read(ids) if ids else {}
+
+    def _read_letters(self) -> DeadLetters:
+        kafka, topic = self._pipeline.kafka, self._pipeline.topics.dead_letters
+        if not (found := kafka.topics([topic])):
+            return DeadLetters(0, [])
+        start, end = kafka.starts(found)[topic], kafka.ends(found)[topic]
+        if end - start > _MOST_LETTERS_READ:
+            return DeadLetters(end - start, [])
+        if self._letters_at is None or self._letters_at[0] != (found, start, end):
+            letters = dead_letters.letters(self._pipeline)
+            newest = [Letter(one.id, one.topic, one.cause, one.set_aside_at) for one in letters[::-1][:_NEWEST_LETTERS]]
+            self._letters_at = (found, start, end), DeadLetters(len(letters), newest)
+        return self._letters_at[1]

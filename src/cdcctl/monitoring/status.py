@@ -1,0 +1,119 @@
+"""The pipeline's state, from its services and from the keeper's report."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from cdcctl.clients.connect import ConnectorStatus
+from cdcctl.clients.postgres_url import to_url
+from cdcctl.errors import CdcctlError
+from cdcctl.folder import disk
+from cdcctl.folder.report import Problem, Report
+from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.runtimes import monitors
+from cdcctl.runtimes.health import Health, ServiceStatus
+from cdcctl.verify import verify_record
+
+HEARTBEAT_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Status:
+    running: bool
+    paused: bool
+    source: str
+    services: list[ServiceStatus]
+    connectors: list[ConnectorStatus]
+    report: Report
+    # How long ago the newest heartbeat that has reached the warehouse left the source.
+    heartbeat_age: float | None
+    problems: list[Problem]
+    # What is wrong beside the flow of data.
+    warnings: list[Problem]
+
+    @property
+    def healthy(self) -> bool:
+        return not self.problems
+
+
+def _not_running(services: list[ServiceStatus], known: list[Problem]) -> list[Problem]:
+    told = {problem.subject for problem in known}
+    return [
+        Problem(subject=name, message=f"{name} is {service.state}.", fix=f"See `cdcctl logs {name}`.")
+        for service in services
+        if service.state != "running" and (name := service.name) not in told
+    ]
+
+
+class Watching:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self._health = Health(pipeline)
+
+    def status(self, services: list[ServiceStatus] | None = None) -> Status:
+        """`services` spares the probes, for a caller that has just made them."""
+        pipeline, services = self._pipeline, services or self._health.services()
+        report, running, connectors = pipeline.home.report.read(), pipeline.is_running(), []
+        if any(service.name == "connect" and service.state == "running" for service in services):
+            with suppress(CdcctlError):
+                connectors = list(pipeline.connect.statuses().values())
+        age = time.time() - report.heartbeat_at if report.heartbeat_at and running else None
+        problems = (
+            self._problems(services, connectors, report, age)
+            if running
+            else [Problem(subject="pipeline", message="The pipeline is stopped.", fix="Start it with `cdcctl up`.")]
+        )
+        if not running:
+            report = report.but(retained_wal_bytes=None, jobs=[job.but(state="stopped") for job in report.jobs])
+        elif not any(service.name == "keeper" and service.state == "running" for service in services):
+            report = report.but(retained_wal_bytes=None)
+        source = to_url(pipeline.source_parameters, with_password=False) if pipeline.config.ports else ""
+        warnings = self._warnings(services, report) if running else []
+        return Status(running, pipeline.config.paused, source, services, connectors, report, age, problems, warnings)
+
+    def _warnings(self, services: list[ServiceStatus], report: Report) -> list[Problem]:
+        home = self._pipeline.home
+        warnings = [problem for problem in report.problems if problem.subject in monitors.SUBJECTS]
+        warnings += _not_running([s for s in services if s.name in monitors.MONITORS], warnings)
+        for name, why in monitors.record(home).read().missing.items():
+            warnings.append(Problem(subject=name, message=monitors.lacking(name, why), fix=monitors.how_to_get(name)))
+        warnings += [warning for table in report.tables for warning in table.held_back_warnings]
+        verified = verify_record.read(home)
+        if differing := [label for label, result in verified.of_listed(report).items() if result == "different"]:
+            named = ", ".join(differing[:5]) + (f" and {len(differing) - 5} more" if len(differing) > 5 else "")
+            message = f"The last `verify` found differences in {named}."
+            warnings.append(Problem(subject="verify", message=message, fix="Run `cdcctl verify --repair`."))
+        if verified.failure:
+            message = f"The scheduled `verify` could not finish. {verified.failure}"
+            warnings.append(Problem(subject="verify", message=message, fix="Mend that, then run `cdcctl verify`."))
+        return warnings
+
+    def _problems(
+        self, services: list[ServiceStatus], connectors: list[ConnectorStatus], report: Report, age: float | None
+    ) -> list[Problem]:
+        problems = [p for p in report.problems if " is full, " not in p.message and p.subject not in monitors.SUBJECTS]
+        # Several of the keeper's duties may have met the same dead service.
+        problems = list({(p.message.partition(": ")[0], p.fix): p for p in problems}.values())
+        # Asked here too, since on a full disk the keeper can write no report.
+        if full := disk.shortage(self._pipeline):
+            problems.insert(0, Problem(subject="disk", message=full.message, fix=full.fix))
+        problems += _not_running([s for s in services if s.name not in monitors.MONITORS], problems)
+        if self._pipeline.config.paused:
+            problems.append(Problem(subject="pipeline", message="The pipeline is paused.", fix="Run `cdcctl resume`."))
+        for connector in connectors:
+            if not connector.running and not problems:
+                message = f"The connector {connector.name} is not running. {connector.cause or ''}".strip()
+                problems.append(Problem(subject=connector.name, message=message, fix="See `cdcctl connector list`."))
+        if not problems and (age is None or age > HEARTBEAT_SECONDS):
+            since = "yet" if age is None else f"for {age:.0f} s"
+            fix = "It may be working off a backlog. If this lasts, run `cdcctl doctor`."
+            problems.append(
+                Problem(subject="heartbeat", message=f"No heartbeat has reached the warehouse {since}.", fix=fix)
+            )
+        for table in (table for table in report.tables if table.state == "stopped"):
+            cause, _, fix = (table.reason or "").partition(" Fix: ")
+            problems.append(Problem(subject=table.label, message=f"{table.label} is stopped. {cause}", fix=fix))
+        for job in (job for job in report.jobs if job.state in ("failed", "restarting")):
+            message = f"The job {job.name} is {job.state}. {job.reason}"
+            problems.append(Problem(subject=job.name, message=message, fix="See `cdcctl logs flink-jobmanager`."))
+        return problems

@@ -1,0 +1,133 @@
+"""The last quarter of an hour, for charts. The keeper notes it down, so that a chart is full when it opens."""
+
+from dataclasses import dataclass
+
+from cdcctl.folder.files import Document
+from cdcctl.folder.home import Home
+from cdcctl.monitoring.readings import Readings
+from cdcctl.value import Value
+from cdcctl.warehouses.base import LATENCY_BOUNDS, Traffic
+
+SPAN_SECONDS = 900
+# A rate is over at least this long, where the samples reach so far back.
+_WINDOW_SECONDS = 8
+# Samples further apart have a time between them of which nothing is known.
+_GAP_SECONDS = 45
+
+
+class Sample(Value):
+    """Counts are running totals."""
+
+    at: float
+    freshness: float | None = None
+    lag: int | None = None
+    topic_records: int | None = None
+    flink_records: int | None = None
+    applied: Traffic | None = None
+
+
+class Samples(Value):
+    samples: list[Sample] = []
+
+
+@dataclass(frozen=True)
+class Point:
+    at: float
+    freshness: float | None = None
+    lag: int | None = None
+    # Each a second.
+    topic_records: float | None = None
+    flink_records: float | None = None
+    changes: float | None = None
+    # In seconds; None also where no change arrived.
+    latency_mean: float | None = None
+    latency_p95: float | None = None
+
+
+def total(traffic: list[Traffic]) -> Traffic:
+    kinds = {kind for each in traffic for kind in each.operations}
+    return Traffic(
+        operations={kind: sum(each.operations.get(kind, 0) for each in traffic) for kind in kinds},
+        latency_counts=[sum(counts) for counts in zip(*(t.latency_counts for t in [Traffic(), *traffic]), strict=True)],
+        latency_seconds=sum(each.latency_seconds for each in traffic),
+    )
+
+
+def _sample(readings: Readings) -> Sample:
+    ends, lags, traffic = readings.ends, readings.lags, readings.traffic
+    read = [job.records_read for job in (readings.flink or {}).values()]
+    return Sample(
+        at=readings.at,
+        freshness=readings.freshness,
+        lag=None if lags is None else sum(lags.values()),
+        topic_records=None if ends is None else sum(ends.get(table.topic, 0) for table in readings.report.tables),
+        flink_records=sum(filter(None, read)) if read and None not in read else None,
+        applied=None if traffic is None else total(list(traffic.values())),
+    )
+
+
+def _rate(before: float | None, after: float | None, seconds: float) -> float | None:
+    """A total that fell was reset by a restart."""
+    return None if before is None or after is None or after < before else (after - before) / seconds
+
+
+def quantile(share: float, counts: list[int]) -> float:
+    """As Prometheus estimates it, from how many were within each of LATENCY_BOUNDS, and how many in all."""
+    rank, lower, below = share * counts[-1], 0.0, 0
+    for bound, within in zip(LATENCY_BOUNDS, counts, strict=False):
+        if within >= rank:
+            return lower + (bound - lower) * (rank - below) / (within - below)
+        lower, below = bound, within
+    return lower
+
+
+def _point(before: Sample, after: Sample) -> Point:
+    seconds, changes, mean, p95 = after.at - before.at, None, None, None
+    if (old := before.applied) and (new := after.applied):
+        changes = _rate(sum(old.operations.values()), sum(new.operations.values()), seconds)
+        counts = [now - then for then, now in zip(old.latency_counts, new.latency_counts, strict=True)]
+        if counts[-1] > 0 and min(counts) >= 0 and new.latency_seconds >= old.latency_seconds:
+            mean, p95 = (new.latency_seconds - old.latency_seconds) / counts[-1], quantile(0.95, counts)
+    return Point(
+        at=after.at,
+        freshness=after.freshness,
+        lag=after.lag,
+        topic_records=_rate(before.topic_records, after.topic_records, seconds),
+        flink_records=_rate(before.flink_records, after.flink_records, seconds),
+        changes=changes,
+        latency_mean=mean,
+        latency_p95=p95,
+    )
+
+
+def points(samples: list[Sample]) -> list[Point]:
+    found: list[Point] = []
+    start = 0
+    for place, sample in enumerate(samples):
+        if place and sample.at - samples[place - 1].at > _GAP_SECONDS:
+            found.append(Point(samples[place - 1].at + _WINDOW_SECONDS))
+            start = place
+        while start < place - 1 and sample.at - samples[start + 1].at >= _WINDOW_SECONDS:
+            start += 1
+        found.append(
+            _point(samples[start], sample) if start < place else Point(sample.at, sample.freshness, sample.lag)
+        )
+    return found
+
+
+class Trend:
+    def __init__(self, home: Home) -> None:
+        self._document = Document(home.run / "trend.json", Samples, durable=False)
+        self.samples: list[Sample] = []
+
+    def catch_up(self) -> None:
+        """Takes what the keeper has noted since the last sample here."""
+        newest = self.samples[-1].at if self.samples else 0
+        self.samples += [sample for sample in self._document.read().samples if sample.at > newest]
+
+    def add(self, readings: Readings) -> None:
+        kept = [sample for sample in self.samples if 0 < readings.at - sample.at <= SPAN_SECONDS]
+        self.samples = [*kept, _sample(readings)]
+
+    def save(self) -> None:
+        self._document.save(Samples(samples=self.samples))

@@ -1,1 +1,0 @@
-"""What commands and daemons do. Operations return values and never print."""

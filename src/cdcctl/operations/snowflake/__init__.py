@@ -1,1 +1,0 @@
-"""What commands and the keeper do in Snowflake."""

@@ -1,1 +1,0 @@
-"""The pipeline's folder, its services, and the ways to run them."""

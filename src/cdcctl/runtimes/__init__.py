@@ -1,0 +1,1 @@
+"""Where the services run. Each runtime is whole in its own folder."""

@@ -1,0 +1,1 @@
+"""The services in containers, under Docker Compose."""

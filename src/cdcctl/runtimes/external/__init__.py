@@ -1,0 +1,1 @@
+"""A team's own Kafka, registry, Connect and Flink."""

@@ -1,0 +1,173 @@
+"""Runs processes on this machine, under supervisord."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import time
+import xmlrpc.client
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
+
+from cdcctl.clients.http import HttpService
+from cdcctl.errors import CdcctlError
+from cdcctl.folder.files import write_if_changed
+from cdcctl.folder.home import Home
+from cdcctl.runtimes.downloads import digest
+from cdcctl.runtimes.services import ENVIRONMENT, KINDS, Launch
+from cdcctl.templates import render
+
+_STATES = {"RUNNING": "running", "STARTING": "running", "BACKOFF": "crashing", "FATAL": "failed", "EXITED": "crashing"}
+# Settings and passwords reach services through the folder alone.
+_NOT_INHERITED = (
+    "CDCCTL_",
+    "PG",
+    "JAVA_TOOL_OPTIONS",
+    "_JAVA_OPTIONS",
+    "JDK_JAVA_OPTIONS",
+    "CLASSPATH",
+    "FLINK_",
+    "QUARKUS_",
+)
+
+
+@dataclass(frozen=True)
+class Process:
+    """`state` is running, stopped, crashing (it is being retried) or failed (retries ran out)."""
+
+    state: str
+    pid: int | None = None
+    started_at: float = 0
+
+
+class Supervisor:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._client: HttpService | None = None
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        url = f"http://127.0.0.1:{self._home.config.read().ports['supervisor']}"
+        if self._client is None or self._client.url != url:
+            self._client = HttpService(
+                "supervisor", url, login=self._home.secrets.read().logins.of_service("supervisor")
+            )
+        body = xmlrpc.client.dumps(arguments, f"supervisor.{method}")
+        return xmlrpc.client.loads(self._client.request("POST", "/RPC2", content=body).text)[0][0]
+
+    def _recorded(self, name: str) -> psutil.Process | None:
+        """The process that was started under this name, if it still lives."""
+        with suppress(OSError, ValueError, psutil.Error):
+            pid, born, folder = json.loads((self._home.run / f"{name}.pid").read_text())
+            process = psutil.Process(pid)
+            # The system's idea of a start time moves a little when its clock is set.
+            same = abs(process.create_time() - born) < 2 or Path(process.cwd()).is_relative_to(
+                self._home.path.resolve() / "conf"
+            )
+            if same and folder == self._home.run.stat().st_ino and process.status() != psutil.STATUS_ZOMBIE:
+                return process
+        return None
+
+    def has(self, name: str) -> bool:
+        return self._recorded(name) is not None
+
+    def is_running(self) -> bool:
+        return self.has("supervisor")
+
+    def open(self) -> None:
+        """Starts the supervisor, with no service yet."""
+        if self.is_running():
+            return
+        self.end_strays()
+        signals = {name: kind.stop_signal for name, kind in KINDS.items()}
+        port, password = self._home.config.read().ports["supervisor"], self._home.secrets.read().api
+        config = render("stack/templates/supervisord.conf", programs=signals, port=port, password=password)
+        launcher = [sys.executable, "-P", str(Path(__file__).with_name("launch.py"))]
+        command = [sys.executable, "-P", "-m", "supervisor.supervisord", "-n", "-c", "supervisord.conf"]
+        self.define("supervisor", Launch(command, {"supervisord.conf": config}))
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
+        subprocess.Popen(
+            [*launcher, "supervisor"],
+            cwd=self._home.run,
+            env=inherited | ENVIRONMENT | {"LAUNCH": shlex.join(launcher)},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            # It tells there of a log that it cannot write, and would die if that failed too, as on a full disk.
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        patiently = Retrying(
+            retry=retry_if_exception_type(CdcctlError), wait=wait_fixed(0.05), stop=stop_after_delay(20), reraise=True
+        )
+        patiently(self._call, "getState")
+
+    def define(self, name: str, launch: Launch, user: tuple[int, int] | None = None) -> bool:
+        """Writes what a process is started from, and says whether that changed."""
+        changed = write_files(self._home.conf(name), launch)
+        fields = {key: value for key, value in vars(launch).items() if key != "files"}
+        folder = "/" if user else str(self._home.conf(name))
+        text = json.dumps({**fields, "files": digest(launch.files), "folder": folder, "user": user})
+        return write_if_changed(self._home.run / f"{name}.json", text) or changed
+
+    def processes(self) -> dict[str, Process]:
+        if not self.is_running():
+            return {}
+        return {
+            info["name"]: Process(_STATES.get(info["statename"], "stopped"), info["pid"] or None, info["start"])
+            for info in self._call("getAllProcessInfo")
+        }
+
+    def start(self, names: Iterable[str]) -> None:
+        for name in names:
+            with suppress(xmlrpc.client.Fault):  # It runs already.
+                self._call("startProcess", name, False)
+
+    def stop(self, names: Collection[str]) -> None:
+        """Stops them side by side, and returns when they are gone."""
+        if self.is_running():
+            for name in names:
+                with suppress(xmlrpc.client.Fault):  # It is stopped already.
+                    self._call("stopProcess", name, False)
+        else:
+            for name in names:
+                self.signal(name, KINDS[name].stop_signal)
+        self._see_off(names)
+        # The supervisor starts nothing that it has yet to notice the end of.
+        while any(process.pid and name in names for name, process in self.processes().items()):
+            time.sleep(0.05)
+
+    def _see_off(self, names: Collection[str]) -> None:
+        for name in names:
+            self.signal(name, "CONT")  # A frozen process cannot heed the request.
+        deadline = time.monotonic() + 30
+        while any(map(self._recorded, names)):
+            if time.monotonic() > deadline:
+                for name in names:
+                    self.signal(name, "KILL")
+            time.sleep(0.05)
+
+    def signal(self, name: str, signal_name: str) -> None:
+        if process := self._recorded(name):
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(signal.Signals[f"SIG{signal_name}"])
+
+    def end_strays(self) -> None:
+        """Stops what outlived a supervisor that was killed."""
+        self.stop(list(KINDS))
+
+    def close(self) -> None:
+        self.signal("supervisor", "TERM")
+        self._see_off(["supervisor"])
+        self.end_strays()
+
+
+def write_files(folder: Path, launch: Launch) -> bool:
+    folder.mkdir(parents=True, exist_ok=True)
+    return any([write_if_changed(folder / name, text) for name, text in launch.files.items()])  # noqa: C419

@@ -1,0 +1,1 @@
+"""The source: its catalog, the publication, the slot and the connector."""

@@ -1,0 +1,207 @@
+"""Keeps the way out of the source open: the publication, the slot and the connector."""
+
+import logging
+import secrets
+import time
+
+import psycopg
+
+from cdcctl.clients.postgres import Connection
+from cdcctl.errors import CdcctlError, Unhealthy
+from cdcctl.folder.home import LastSeen
+from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.runtimes.downloads import digest
+from cdcctl.source import preflight, replication, source_connector
+from cdcctl.tables.state import Ledger, SourceState, may_be_restored, why_not_the_same
+
+log = logging.getLogger(__name__)
+_SHORT_LIVED = {"retention.ms": "3600000", "segment.ms": "600000"}
+# They are written with every transaction, and read whole at each start.
+_OFFSETS = {"cleanup.policy": "compact", "segment.bytes": str(50 << 20)}
+_FIRST_STALL_SECONDS = 25
+_MOST_RESTART_PAUSE = 20
+_UNSENDABLE = "Postgres cannot send a change"
+
+
+def give_up_slot(ledger: Ledger, why: str, *, fault: bool) -> None:
+    """Without its slot the stream has a gap, so every table is to be copied again."""
+    ledger.epoch = None
+    for entry in ledger.entries:
+        if fault:
+            entry.heal(why)
+        else:
+            entry.due = entry.due or why
+
+
+class Capture:
+    def __init__(self, pipeline: Pipeline, ledger: Ledger) -> None:
+        self._pipeline = pipeline
+        self._ledger = ledger
+        self.slot: replication.Slot | None = None
+        self.described_before = pipeline.home.last_seen.read().described_before
+        # Whether the connector has been seen to write anything.
+        self.has_flowed = False
+        self._restarts = 0
+        self._restart_after = 0.0
+        self._stall_seconds = _FIRST_STALL_SECONDS
+        self._last_motion = (-1, time.monotonic())
+
+    def check_source(self, connection: Connection) -> None:
+        """Raises while the source is not the one that the warehouse is a copy of."""
+        ledger, name = self._ledger, self._pipeline.slot
+        now = replication.source_state(connection, name)
+        self.slot = replication.slot(connection, name)
+        before = self._pipeline.home.last_seen.read().source
+        if before and not ledger.estranged:
+            ledger.estranged = why_not_the_same(before, now)
+            if ledger.epoch and self.slot is None and may_be_restored(before, now):
+                ledger.estranged = ledger.estranged or "the source restarted without its slot, as after a restore"
+            if ledger.estranged:
+                self._keep_old_tables(ledger.estranged)
+        if ledger.estranged:
+            self.stop_connector()
+            replication.drop_slot(connection, name)  # It is of no more use, and would hold WAL.
+            raise Unhealthy(
+                f"Nothing is read, since {ledger.estranged}. The warehouse may hold the only copy of some rows.",
+                "Save them (from DuckDB, with `cdcctl export`), then run `cdcctl table resync '*'`.",
+            )
+        self._saw(now)
+
+    def accept_source(self) -> None:
+        """Takes whatever database is there now for the source."""
+        if self._ledger.estranged:
+            self.described_before = None
+            self._saw(None)
+            self._ledger.estranged = None
+
+    def _saw(self, source: SourceState | None) -> None:
+        self._pipeline.home.last_seen.save(LastSeen(source=source, described_before=self.described_before))
+
+    def _keep_old_tables(self, why: str) -> None:
+        log.warning("Keeping the old tables: %s", why)
+        give_up_slot(self._ledger, why, fault=False)
+        for entry in self._ledger.entries:
+            # A table that was dropped or removed may come back, and its rows here are as much the only copy.
+            entry.halt = (
+                f"Its old rows are kept, since {why}. Fix: export what you need, "
+                f"then `cdcctl table resync {entry.place.label}`."
+            )
+            if entry.status in ("followed", "stopped"):
+                entry.status, entry.reason = "stopped", entry.halt
+        self._pipeline.home.ledger.save(self._ledger)
+
+    def ensure_slot(self, connection: Connection, publication: replication.Publication) -> None:
+        ledger = self._ledger
+        # The slot reads the catalog as it was, so it cannot get past a time without its publication.
+        why = (
+            "its publication was dropped"
+            if publication.oid != ledger.publication_oid
+            else "the replication slot was dropped"
+            if self.slot is None
+            else "the source invalidated the replication slot"
+            if self.slot.lost
+            else None
+        )
+        if ledger.epoch and why:
+            log.warning("Starting from a new slot: %s", why)
+            give_up_slot(ledger, why, fault=True)
+            self._pipeline.home.ledger.save(ledger)
+        if ledger.epoch is None:
+            self.stop_connector()
+            replication.drop_slot(connection, self._pipeline.slot)
+            try:
+                replication.create_slot(connection, self._pipeline.slot)
+            except psycopg.errors.LockNotAvailable as error:
+                raise CdcctlError(
+                    "The replication slot cannot be made while an old transaction is open in the source.",
+                    "It is tried again by itself. To hurry it, end the oldest transactions in pg_stat_activity.",
+                ) from error
+            ledger.epoch, ledger.publication_oid = secrets.token_hex(4), publication.oid
+            self._saw(replication.source_state(connection, self._pipeline.slot))
+            self._pipeline.home.ledger.save(ledger)
+
+    def ensure_publication(self, connection: Connection) -> replication.Publication:
+        name, owned = self._pipeline.config.publication, self._pipeline.config.owns_publication
+        if owned and replication.publication(connection, name) is None:
+            replication.create_publication(connection, name)
+        elif owned:
+            replication.reset_publication(connection, name)
+        found = replication.publication(connection, name)
+        if found is None or not found.all_operations:
+            raise Unhealthy(
+                f"The publication {name} is missing, or leaves out some operations.",
+                "Have it publish 'insert, update, delete, truncate'; the tables are then copied again.",
+            )
+        return found
+
+    def refuse_to_be_synchronous(self, connection: Connection) -> None:
+        if replication.would_be_synchronous(connection):
+            self.stop_connector()
+            raise Unhealthy(f"Nothing is read. {preflight.SYNCHRONOUS}", preflight.NAME_THE_STANDBYS)
+
+    def stop_connector(self) -> None:
+        status = self._pipeline.connect.statuses().get(source_connector.NAME)
+        if status and status.state != "STOPPED":
+            self._pipeline.connect.stop(source_connector.NAME)
+
+    def _own_topics(self) -> dict[str, dict[str, str]]:
+        topics = self._pipeline.topics
+        if not self._pipeline.clusters:
+            return dict.fromkeys((topics.barriers, topics.heartbeat), _SHORT_LIVED)
+        # Hosted brokers refuse small segments.
+        short_lived = _SHORT_LIVED | {"segment.ms": "14400000"}
+        return {topics.barriers: short_lived, topics.heartbeat: short_lived, topics.offsets: _OFFSETS}
+
+    def ensure_connector(self) -> None:
+        connect, name = self._pipeline.connect, source_connector.NAME
+        self._pipeline.kafka.ensure_topics(self._own_topics())
+        wanted = source_connector.config(self._pipeline, self._ledger.epoch or "")
+        status = connect.statuses().get(name)
+        # A change by hand stays, for `doctor` to tell of, until cdcctl's own config changes.
+        if status is None or self._ledger.applied_connectors.get(name) != digest(wanted):
+            connect.apply(name, wanted)
+            self._ledger.applied_connectors[name] = digest(wanted)
+            self._moved()
+        elif status.state in ("STOPPED", "PAUSED"):
+            connect.resume(name)
+            self._moved()
+        elif status.failed and _UNSENDABLE in (status.cause or ""):
+            # Nothing says which table it is, and the slot cannot get past it. The table's own copy then stops it.
+            log.warning("Starting from a new slot: %s", status.cause)
+            give_up_slot(self._ledger, "the source could not send a change", fault=True)
+            raise Unhealthy(f"{status.cause}.", "The tables are copied again, from a new slot.")
+        elif status.failed:
+            if time.monotonic() >= self._restart_after:
+                log.warning("Restarting the connector, which failed: %s", status.cause)
+                self._restarts += 1
+                self._restart_after = time.monotonic() + min(2**self._restarts, _MOST_RESTART_PAUSE)
+                connect.restart(name)
+            raise Unhealthy(
+                f"The connector failed: {status.cause}", f"It is restarted. See `cdcctl connector show {name}`."
+            )
+
+    def replied(self) -> None:
+        self._restarts, self._stall_seconds = 0, _FIRST_STALL_SECONDS
+        self.has_flowed = True
+        self._moved()
+
+    def _moved(self, offset: int = -1) -> None:
+        self._last_motion = offset, time.monotonic()
+
+    def restart_if_stalled(self, connection: Connection) -> None:
+        """For a connector that says RUNNING, and has owed a reply for long without writing anything."""
+        heartbeat = self._pipeline.topics.heartbeat
+        end = self._pipeline.kafka.ends([heartbeat])[heartbeat]
+        if end != self._last_motion[0]:
+            self.has_flowed |= self._last_motion[0] >= 0
+            self._moved(end)
+        elif time.monotonic() - self._last_motion[1] > self._stall_seconds:
+            # Postgres is silent while it decodes a huge transaction, and would have to begin it again.
+            if replication.sender_is_decoding(connection, self._pipeline.slot):
+                return
+            log.warning("Restarting the connector, which has written nothing for %s s", self._stall_seconds)
+            # In case it was only slow, each try gives it twice as long.
+            self._stall_seconds *= 2
+            self._moved(end)
+            replication.end_sender(connection, self._pipeline.slot)
+            self._pipeline.connect.restart(source_connector.NAME)

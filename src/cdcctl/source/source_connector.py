@@ -1,0 +1,100 @@
+"""The Debezium connector's config, and the files that keep secrets out of it."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from cdcctl.clients import postgres
+from cdcctl.errors import UsageError
+from cdcctl.folder.files import write_if_changed
+from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.runtimes import service_secrets
+from cdcctl.tables.schema import keyed_hash
+from cdcctl.templates import java_properties, render
+
+NAME = "postgres-source"
+CONNECTOR_CLASS = "cdcctl.connect.DebeziumPostgresConnector"
+_PASSWORDS = "source.properties"
+_FILES = (_PASSWORDS, "kafka.properties", "registry.properties", "sslcert", "sslkey", "sslrootcert")
+_LIBPQ_FILES = {"sslrootcert": "root.crt", "sslcert": "postgresql.crt", "sslkey": "postgresql.key"}
+
+
+def _tls_files(source: postgres.Parameters) -> dict[str, Path]:
+    """The files that libpq would use, named or in their usual place."""
+    paths = {
+        name: Path(source.get(name) or Path.home() / ".postgresql" / usual) for name, usual in _LIBPQ_FILES.items()
+    }
+    return {name: path for name, path in paths.items() if path.is_file() and source.get("sslmode") != "disable"}
+
+
+def _for_java(name: str, path: Path, password: str | None) -> bytes:
+    if name != "sslkey":
+        return path.read_bytes()
+    from cryptography.hazmat.primitives import serialization as pem
+
+    content = path.read_bytes()
+    load = pem.load_pem_private_key if b"-----" in content else pem.load_der_private_key
+    try:
+        key = load(content, password.encode() if password else None)
+    except (ValueError, TypeError) as error:
+        raise UsageError(
+            f"Cannot read the key in {path}: {error}", "Check sslkey and sslpassword in --source."
+        ) from error
+    return key.private_bytes(pem.Encoding.DER, pem.PrivateFormat.PKCS8, pem.NoEncryption())
+
+
+def secret_files(pipeline: Pipeline) -> dict[str, bytes]:
+    """Connect reads these when the connector starts."""
+    secrets, source = pipeline.secrets, pipeline.source_parameters
+    values = {"source": source.get("password", ""), "signing": secrets.signing, "hashing": secrets.hashing}
+    paths = {} if pipeline.config.demo else _tls_files(source)
+    tls = {name: _for_java(name, path, source.get("sslpassword")) for name, path in paths.items()}
+    return {_PASSWORDS: java_properties(values).encode(), **tls, **service_secrets.connect_files(pipeline)}
+
+
+def write_secrets(pipeline: Pipeline) -> None:
+    folder, files = pipeline.home.conf("connect") / "secrets", secret_files(pipeline)
+    for name in _FILES:
+        if name in files:
+            write_if_changed(folder / name, files[name])
+        else:
+            (folder / name).unlink(missing_ok=True)
+
+
+def config(pipeline: Pipeline, epoch: str, files: Mapping[str, bytes] | None = None) -> dict[str, str]:
+    """For these files of secrets, or else for those that `up` wrote."""
+    source, folder = pipeline.source_parameters, pipeline.home.conf("connect") / "secrets"
+    files = files or {name: (folder / name).read_bytes() for name in _FILES if (folder / name).exists()}
+    host, port = pipeline.runtime.site.source_address(source["host"], source["port"])
+    database = {"hostname": f"[{host}]" if ":" in host else host, "port": port, "user": source["user"]}
+    database |= {"dbname": source["dbname"], "sslmode": source.get("sslmode", "prefer")}
+    database |= {name: service_secrets.connect_path(pipeline, name) for name in _LIBPQ_FILES if name in files}
+    if source.get("sslrootcert") == "system":
+        database |= {"sslmode": "verify-full", "sslfactory": "org.postgresql.ssl.DefaultJavaSSLFactory"}
+    elif database["sslmode"] == "require" and "sslrootcert" in database:
+        database["sslmode"] = "verify-ca"  # As libpq takes it.
+    if "channel_binding" in source:
+        database["channelBinding"] = source["channel_binding"]
+    options = [source.get("options", ""), *(f"-c {name}={value}" for name, value in postgres.SESSION.items())]
+    credentials = repr([files[name] for name in _FILES if name in files])
+    text = render(
+        "connectors/postgres-source.json",
+        database=database,
+        secret=lambda key: service_secrets.connect_reference(pipeline, _PASSWORDS, key),
+        session_options=" ".join(options).strip(),
+        session_settings=json.dumps(postgres.SESSION | postgres.NEWER_SETTINGS),
+        truncate_events=pipeline.settings.truncate_events,
+        slot=pipeline.slot,
+        publication=pipeline.config.publication,
+        prefix=pipeline.settings.topic_prefix,
+        topics=pipeline.topics,
+        epoch=epoch,
+        # Makes a new password a new config, which restarts the task.
+        credentials_version=keyed_hash(pipeline.secrets.signing, credentials)[:12],
+        max_change_bytes=pipeline.max_change_bytes,
+        max_record_bytes=pipeline.max_record_bytes,
+        copy_rows_per_second=pipeline.settings.copy_rows_per_second,
+    )
+    # In a topic of its own, its offsets fall under the pipeline's ACLs, and go when the pipeline does.
+    offsets = {"offsets.storage.topic": pipeline.topics.offsets, "consumer.override.allow.auto.create.topics": "false"}
+    return dict(json.loads(text)) | (offsets if pipeline.clusters else {}) | service_secrets.connector_login(pipeline)

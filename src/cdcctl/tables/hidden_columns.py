@@ -1,0 +1,231 @@
+"""Which columns are hidden: those that the settings name, and those that may hold the same values.
+
+The second kind is *held back*: it is excluded until the user allows it. A missing column is mended in a minute, and a
+leak never.
+"""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from cdcctl.tables.known_tables import KnownTable
+from cdcctl.tables.patterns import exactly
+from cdcctl.tables.schema import Shape
+from cdcctl.tables.selection import Selection, Treatment, is_stricter, strictest
+from cdcctl.tables.source_table import SourceColumn, SourceTable
+from cdcctl.tables.state import Entry, Ledger
+
+
+@dataclass(frozen=True)
+class _Origin:
+    """A table as it was before a look, from which another may have its rows."""
+
+    table: KnownTable
+    hidden: set[str]
+    visible: set[str]
+
+    @property
+    def label(self) -> str:
+        return exactly(self.table.schema_name, self.table.name)
+
+
+class _Origins:
+    def __init__(self, by_oid: dict[int, _Origin]) -> None:
+        self.by_oid = by_oid
+        self.by_name = {(origin.table.schema_name, origin.table.name): origin for origin in by_oid.values()}
+        self.hiding = [origin for origin in by_oid.values() if origin.hidden]
+
+
+class Hiding:
+    def __init__(self, ledger: Ledger, selection: Selection) -> None:
+        self._ledger = ledger
+        self._selection = selection
+        # By oid: each table as it was last given, and as it was handed back.
+        self._looked_at: dict[int, tuple[SourceTable, SourceTable]] = {}
+        self._treatments: dict[int, dict[int, Treatment]] = {}
+        self._hidden_names: set[str] = set()
+        self._may_hide_more = True
+
+    @property
+    def _known(self) -> dict[int, KnownTable]:
+        if self._ledger.known_tables is None:
+            described = (entry.seen for entry in self._ledger.entries if entry.seen)
+            self._ledger.known_tables = {table.oid: KnownTable.of(table) for table in described}
+        return self._ledger.known_tables
+
+    def look(self, tables: Collection[SourceTable]) -> list[SourceTable]:
+        """Decides on all that is new in the tables. Returns them without the defaults of hidden columns."""
+        is_first = self._ledger.known_tables is None and not self._ledger.entries
+        known = self._known
+        if changed := [table for table in tables if self._looked_at.get(table.oid, [None])[0] is not table]:
+            if is_first:
+                known |= {table.oid: KnownTable.of(table) for table in tables}
+            self._decide(changed, tables)
+        return [self._looked_at[table.oid][1] for table in tables]
+
+    def _decide(self, changed: list[SourceTable], tables: Collection[SourceTable]) -> None:
+        known, former_names = self._known, self._hidden_names
+        origins, self._may_hide_more = _Origins({oid: self._as_origin(oid) for oid in known}), True
+        # Those that were known come first, since a new table may be made from their new columns.
+        for batch in ([t for t in changed if t.oid in known], [t for t in changed if t.oid not in known]):
+            for table in batch:
+                known[table.oid] = KnownTable.of(table, known.get(table.oid))
+                self._note_names(table)
+            self._find_hidden_names()
+            for table in batch:
+                self._hold_new_columns(table, origins)
+        self._find_hidden_names()
+        for table in changed if self._hidden_names == former_names else tables:
+            self._hold_what_contains_hidden(table)
+            self._looked_at[table.oid] = table, self.without_defaults(table)
+        self._forget_replaced(tables)
+
+    def _note_names(self, table: SourceTable) -> None:
+        self._treatments.pop(table.oid, None)
+        for column in table.columns:
+            identity, name = f"{table.oid}/{column.number}", (table.schema_name, table.name, column.name)
+            names = self._ledger.hidden_as.get(identity, [])
+            if name not in names and self._selection.treatment(*name) != "keep":
+                self._ledger.hidden_as[identity] = [*names, name]
+
+    def _find_hidden_names(self) -> None:
+        # A composite is told by its fields, and its own name, such as `row`, says nothing.
+        self._hidden_names = {
+            column.name.lower()
+            for oid, table in self._known.items()
+            for number, column in table.columns.items()
+            if self.treatments(oid)[number] != "keep" and not (column.held_back and column.composite)
+        }
+
+    def _is_hidden_name(self, name: str) -> bool:
+        return name.lower() in self._hidden_names or self._selection.hides_namesake(name)
+
+    def _as_origin(self, oid: int) -> _Origin:
+        table, treatments = self._known[oid], self.treatments(oid)
+        visible = {column.name for number, column in table.columns.items() if treatments[number] == "keep"}
+        return _Origin(table, set(table.column_names) - visible, visible)
+
+    def _hold_new_columns(self, table: SourceTable, origins: _Origins) -> None:
+        record, own = self._known[table.oid], origins.by_oid.get(table.oid)
+        if own and own.table == record:
+            return
+        # Rows move between tables as partitions.
+        gained = set(record.relations) - set(own.table.relations if own else ())
+        sharing = [other for other in origins.hiding if other is not own and gained & set(other.table.relations)]
+        made_from = [] if own else sharing + [other for other in origins.hiding if _starts_alike(record, other.table)]
+        replaced = None if own else origins.by_name.get((table.schema_name, table.name))
+        before = own or replaced
+        hides_some = any(self._by_settings(table.oid, column.number) != "keep" for column in table.columns)
+        for column in table.columns:
+            if source := next((other for other in sharing if column.name in other.hidden), None):
+                self._hold(table, column, f"it has rows from {source.label}, where it is hidden")
+            elif own and column.number in own.table.columns:
+                continue
+            elif replaced and column.name in replaced.visible:
+                record.columns[column.number].allowed = column.name in replaced.table.allowed
+            elif self._is_hidden_name(column.name):
+                self._hold(table, column, "it has the name of a hidden column")
+            elif before and (before.hidden or hides_some):
+                self._hold(table, column, "it was added to a table that has hidden columns")
+            elif source := next((other for other in made_from if column.name not in other.visible), None):
+                self._hold(table, column, f"its table may be made from {source.label}, which has hidden columns")
+
+    def _hold_what_contains_hidden(self, table: SourceTable) -> None:
+        for column in table.columns:
+            if field := next(filter(self._is_hidden_name, column.fields), None):
+                self._hold(table, column, f"its field {exactly(field)} has the name of a hidden column")
+        # After those, since a generated column may be made from a composite.
+        for column in table.columns:
+            if any(self.treatments(table.oid).get(number, "keep") != "keep" for number in column.inputs):
+                self._hold(table, column, "it is generated from a hidden column")
+
+    def _hold(self, table: SourceTable, column: SourceColumn, why: str) -> None:
+        known = self._known[table.oid].columns[column.number]
+        if not known.allowed and self.treatments(table.oid)[column.number] == "keep":
+            known.held_back = why
+            del self._treatments[table.oid]
+
+    def _forget_replaced(self, tables: Collection[SourceTable]) -> None:
+        """A table that is made anew each night would leave a record each night."""
+        present = {(table.schema_name, table.name): table.oid for table in tables}
+        for oid, table in list(self._known.items()):
+            if present.get((table.schema_name, table.name), oid) != oid and not self._as_origin(oid).hidden:
+                del self._known[oid]
+                self._looked_at.pop(oid, None)
+                self._treatments.pop(oid, None)
+
+    def _by_settings(self, oid: int, number: int) -> Treatment:
+        table = self._known[oid]
+        names = [(table.schema_name, table.name, table.columns[number].name)]
+        names += self._ledger.hidden_as.get(f"{oid}/{number}", [])
+        return strictest(self._selection.treatment(*name) for name in names)
+
+    def treatments(self, oid: int) -> dict[int, Treatment]:
+        """By column number, for a table that has been looked at."""
+        if oid not in self._treatments:
+            self._treatments[oid] = {
+                number: "exclude" if (asked := self._by_settings(oid, number)) == "keep" and column.held_back else asked
+                for number, column in self._known[oid].columns.items()
+            }
+        return self._treatments[oid]
+
+    def without_defaults(self, table: SourceTable) -> SourceTable:
+        """A default is a value of the older rows, and the description is stored."""
+        treatments = self.treatments(table.oid)
+        hidden = {column.name for column in table.columns if treatments.get(column.number) != "keep"}
+        if not any(hidden & part.missing.keys() for part in table.parts):
+            return table
+        kept = [{name: text for name, text in part.missing.items() if name not in hidden} for part in table.parts]
+        return table.but(parts=[part.but(missing=missing) for part, missing in zip(table.parts, kept, strict=True)])
+
+    def held_back(self, entry: Entry) -> dict[str, str]:
+        """By column, why."""
+        if entry.status not in ("followed", "stopped") or entry.oid not in (self._ledger.known_tables or {}):
+            return {}
+        return {
+            column.name: column.held_back
+            for number, column in self._known[entry.oid].columns.items()
+            if column.held_back and self._by_settings(entry.oid, number) == "keep"
+        }
+
+    def allow(self, entry: Entry, names: Collection[str]) -> None:
+        if table := self._known.get(entry.oid):
+            for column in (column for column in table.columns.values() if column.name in names):
+                column.held_back, column.allowed = None, True
+            self._treatments.pop(entry.oid, None)
+            self._looked_at.pop(entry.oid, None)
+
+    def newly_hidden(self) -> list[tuple[Entry, list[int]]]:
+        """The columns whose values were written to a topic more plainly than they now may be."""
+        entries, self._may_hide_more = self._ledger.entries if self._may_hide_more else [], False
+        return [
+            (entry, numbers) for entry in entries if entry.shape and (numbers := self._written_plainly(entry.shape))
+        ]
+
+    def _written_plainly(self, shape: Shape) -> list[int]:
+        now = self.treatments(shape.oid) if shape.oid in self._known else {}
+        return [
+            column.number
+            for column in shape.copied
+            if is_stricter(now.get(column.number, "keep"), column.treatment)
+            or is_stricter(self._selection.treatment(shape.schema_name, shape.name, column.name), column.treatment)
+        ]
+
+    def exposed_by(self, selection: Selection, columns: Iterable[tuple[str, ...]]) -> dict[str, Treatment]:
+        """What other settings would show more plainly, and how: of the known columns, and of these in the source."""
+        after, exposed = Hiding(self._ledger, selection), {}
+        for name in (name for name in columns if selection.follows(*name[:2])):
+            if is_stricter(self._selection.treatment(*name), now := selection.treatment(*name)):
+                exposed[exactly(*name)] = now
+        for entry in (entry for entry in self._ledger.entries if entry.status != "dropped"):
+            oid = entry.oid or (entry.seen.oid if entry.seen else 0)
+            for number, known in self._known[oid].columns.items() if oid in self._known else ():
+                label = exactly(entry.place.schema_name, entry.place.name, known.name)
+                exposed.pop(label, None)
+                if is_stricter(self._by_settings(oid, number), now := after.treatments(oid)[number]):
+                    exposed[label] = now
+        return exposed
+
+
+def _starts_alike(table: KnownTable, other: KnownTable) -> bool:
+    """As one that is made by LIKE, INHERITS or SELECT * does."""
+    return table.column_names[: len(other.columns)] == other.column_names

@@ -1,0 +1,177 @@
+"""A shape is all that the connector and the readers know of a table. It travels in markers."""
+
+import hashlib
+import hmac
+from collections.abc import Collection, Mapping
+from typing import Any, Literal, Self
+
+from pydantic import model_validator
+
+from cdcctl.tables import names
+from cdcctl.tables.patterns import exactly, quote
+from cdcctl.tables.selection import Treatment
+from cdcctl.tables.source_table import SourceColumn, SourceTable
+from cdcctl.tables.types import TEXT, ColumnType, Wire
+from cdcctl.value import Value
+
+_COMPARED_AS = {1042: "bpchar", 1700: "numeric"}
+
+
+class Column(Value):
+    number: int
+    name: str
+    field: str
+    target: str
+    type: ColumnType
+    wire: Wire
+    treatment: Treatment
+    type_oid: int
+    type_modifier: int
+    sql_type: str
+    collation: str | None
+    expression: str | None
+    reproducible: bool = False
+    labels: dict[str, int | None] | None = None
+    # What rows older than the column hold.
+    missing: str | None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_first_released(cls, fields: Any) -> Any:
+        """The first markers did not say how such text compares."""
+        stored = fields.get("type") if isinstance(fields, dict) else None
+        if isinstance(stored, dict) and "compared_as" not in stored and fields.get("treatment") == "keep":
+            compared_as = _COMPARED_AS.get(fields.get("type_oid", 0)) if stored.get("kind") == "text" else None
+            return fields | {"type": stored | {"compared_as": compared_as}}
+        return fields
+
+
+class Part(Value):
+    oid: int
+    sql_name: str
+    # The table's columns by number, as this relation orders them.
+    order: list[int] | None = None
+
+
+class Place(Value):
+    """Where a source name's rows go. It is chosen once and kept for good."""
+
+    id: int
+    schema_name: str
+    name: str
+    topic: str
+    target_schema: str
+    target_name: str
+
+    @property
+    def label(self) -> str:
+        return exactly(self.schema_name, self.name)
+
+
+class Shape(Place):
+    # Of the topic: its markers, and the records that follow them.
+    format: Literal[1, 2] = 2
+    version: int
+    generation: int
+    oid: int
+    columns: list[Column]
+    key: list[int]
+    # Its index gives no order, so the table cannot be read by ranges.
+    unordered_key: bool = False
+    identity_is_key: bool = False
+    parts: list[Part]
+    search_path: str
+    # Counts the value schemas. A registry would file a return to an earlier one under its old version.
+    schema_version: int = 1
+    key_schema_id: int = 0
+    marker_key_schema_id: int = 0
+    value_schema_id: int = 0
+
+    @property
+    def copied(self) -> list[Column]:
+        return [column for column in self.columns if column.treatment != "exclude"]
+
+    @property
+    def key_columns(self) -> list[Column]:
+        by_number = {column.number: column for column in self.columns}
+        return [by_number[number] for number in self.key]
+
+    def without(self, gone: Collection[Column]) -> Self:
+        """As the warehouse has the table once these are purged."""
+        columns = [c.but(treatment="exclude", missing=None, labels=None) if c in gone else c for c in self.columns]
+        return self.but(columns=columns, key=[] if any(column in gone for column in self.key_columns) else self.key)
+
+    @property
+    def relation(self) -> str:
+        """SQL for the table's rows in the source: its partitions', but not those of tables that inherit from it."""
+        only = "ONLY " if [part.oid for part in self.parts] == [self.oid] else ""
+        return only + quote(self.schema_name, self.name)
+
+    @property
+    def repairable(self) -> bool:
+        """Whether a row can be fetched again by the key that readers know it by."""
+        return bool(self.key) and all(column.treatment == "keep" for column in self.key_columns)
+
+
+class ColumnNames(Value):
+    field: str
+    target: str
+
+
+def name_columns(table: SourceTable, known: Mapping[str, ColumnNames]) -> dict[str, ColumnNames]:
+    """Adds names for new columns. Old ones stay, even when dropped, so that no name changes its meaning."""
+    named = dict(known)
+    for column in table.columns:
+        if column.name not in named:
+            named[column.name] = ColumnNames(
+                field=names.avro_name(column.name, (other.field for other in named.values())),
+                target=names.warehouse_column(column.name, (other.target for other in named.values())),
+            )
+    return named
+
+
+def keyed_hash(key: str, text: str) -> str:
+    return hmac.new(key.encode(), text.encode(), hashlib.sha256).hexdigest()
+
+
+def describe(
+    place: Place,
+    table: SourceTable,
+    column_names: Mapping[str, ColumnNames],
+    treatments: Mapping[int, Treatment],
+    *,
+    version: int,
+    generation: int,
+) -> Shape:
+    def column(source: SourceColumn) -> Column:
+        treatment = treatments[source.number]
+        type_ = source.type if treatment == "keep" else TEXT
+        missing = table.parts[0].missing.get(source.name) if table.parts and treatment == "keep" else None
+        return Column(
+            **source.model_dump(include=set(Column.model_fields) - {"type", "labels"}),
+            **column_names[source.name].model_dump(),
+            type=type_,
+            wire=type_.wire,
+            treatment=treatment,
+            labels=None if treatment == "exclude" else source.labels,
+            missing=missing,
+        )
+
+    # An extension's key type is compared by operators in the extension's schema.
+    schemas = sorted({schema for source in table.key for schema in source.operator_schemas})
+    numbers = {source.name: source.number for source in table.columns}
+    return Shape(
+        **place.model_dump(include=set(Place.model_fields)),
+        version=version,
+        generation=generation,
+        oid=table.oid,
+        columns=[column(source) for source in table.columns],
+        key=[source.number for source in table.key],
+        unordered_key=any(part.unordered_key for part in table.parts),
+        identity_is_key=table.identity_is_key,
+        parts=[
+            Part(oid=part.oid, sql_name=part.sql_name, order=[numbers[name] for name in part.altered_in])
+            for part in table.parts
+        ],
+        search_path=", ".join(["pg_catalog", *schemas]),
+    )

@@ -1,0 +1,1 @@
+"""The format of the topics, and reading them."""

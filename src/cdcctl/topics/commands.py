@@ -1,0 +1,84 @@
+"""What the keeper tells the connector through the source's log, and what comes back."""
+
+from enum import StrEnum
+from typing import Literal, Self
+
+from cdcctl.tables.schema import Shape, keyed_hash
+from cdcctl.value import Value
+
+MESSAGE_PREFIX = "cdcctl"
+MARKER_HEADER = "cdcctl.marker"
+# Before a marker's JSON, from format 2. Connect would parse bare JSON into a map, which sinks cannot handle.
+MARKER_PREFIX = b"json:"
+MAX_CHANGE_BYTES = 64 << 20
+MAX_RECORD_BYTES = MAX_CHANGE_BYTES + (1 << 20)
+
+
+class Command(Value):
+    type: Literal["barrier", "copy", "alter", "repair", "stop"]
+    epoch: str = ""
+    # The transaction that it is written in. Written again in another, by anyone, it does not count.
+    xid: int = 0
+    table: int = 0
+    shape: Shape | None = None
+    # With an alter: the partitions to read; the columns that the stream may confuse with dropped ones, and those
+    # whose streamed text may be outdated; and the transaction in which the stream must have shown a truncate.
+    fill: list[int] = []
+    ambiguous: list[int] = []
+    reread: list[int] = []
+    truncated_in: int | None = None
+    keys: list[list[str]] = []
+    # With a barrier: a snapshot from before the round's look, and the tables that the round has not described.
+    token: str = ""
+    snapshot: str = ""
+    pending: list[int] = []
+
+    def signed(self, epoch: str, xid: int, secret: str) -> str:
+        # The stream has only the low 32 bits.
+        body = self.but(epoch=epoch, xid=xid % 2**32).model_dump_json()
+        return keyed_hash(secret, body) + body
+
+
+class Phase(StrEnum):
+    """Progress.java says what each means."""
+
+    LIVE = "LIVE"
+    COPYING = "COPYING"
+    HELD = "HELD"
+    BLOCKED = "BLOCKED"
+    OUTDATED = "OUTDATED"
+    INTERRUPTED = "INTERRUPTED"
+    LOST = "LOST"
+    FAILED = "FAILED"
+
+    @property
+    def ended(self) -> bool:
+        return self in (Phase.OUTDATED, Phase.INTERRUPTED, Phase.LOST, Phase.FAILED)
+
+
+class Progress(Value):
+    """A table in the connector, at a barrier. Its topic then ends with this generation and serial."""
+
+    version: int
+    generation: int
+    serial: int
+    phase: Phase
+    reason: str | None = None
+    rows_copied: int = 0
+
+
+class Reply(Value):
+    token: str
+    tables: dict[int, Progress]
+
+
+class Marker(Value):
+    """In a header on a table's topic: a copy begins or ends here, or the shape changes."""
+
+    type: Literal["begin", "end", "alter"]
+    serial: int
+    shape: Shape
+
+    @classmethod
+    def of_header(cls, header: bytes) -> Self:
+        return cls.model_validate_json(header.removeprefix(MARKER_PREFIX))

@@ -1,1 +1,0 @@
-"""`cdcctl dashboard`: a live page, and what serves it."""

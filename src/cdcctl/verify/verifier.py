@@ -1,0 +1,153 @@
+"""`verify`: compares tables and job outputs with the source, and mends what differs."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import psycopg
+
+from cdcctl.clients import postgres
+from cdcctl.errors import CdcctlError, Unhealthy, Unreachable
+from cdcctl.folder import mailbox, waiting
+from cdcctl.folder.report import JobReport
+from cdcctl.jobs import job_builder
+from cdcctl.jobs.dialect import dialects
+from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.progress import Progress
+from cdcctl.source import catalog
+from cdcctl.source.giving_way import PoliteReader
+from cdcctl.tables.names import JOBS_SCHEMA
+from cdcctl.tables.patterns import exactly
+from cdcctl.tables.schema import Shape
+from cdcctl.tables.state import Entry
+from cdcctl.verify import source_digest, verify_record
+from cdcctl.verify.comparison import MOST_DIFFERENCES, Comparison, Difference, Side, compare
+from cdcctl.warehouses.base import Incomparable
+from cdcctl.warehouses.digests import Digest
+
+
+@dataclass(frozen=True)
+class Verdict:
+    table: str
+    state: Literal["equal", "different", "repaired", "stopped", "skipped"]
+    rows: int = 0
+    differences: list[Difference] = field(default_factory=list)
+    changing: int = 0
+    reason: str | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.state not in ("different", "stopped")
+
+
+class Verifying:
+    def __init__(self, pipeline: Pipeline, timeout: float | None, progress: Progress) -> None:
+        self._pipeline = pipeline
+        self._timeout = timeout
+        self._progress = progress
+        self._hex_floats = pipeline.warehouse.spells_floats_in_hex
+
+    def run(self, patterns: list[str], *, repair: bool) -> list[Verdict]:
+        with self._progress.step("Waiting for the warehouse to catch up"):
+            caught_up = waiting.wait(self._pipeline, self._timeout, patterns)
+        verdicts = []
+        with self._pipeline.source() as source, self._pipeline.source() as observer:
+            self._source = PoliteReader(source, observer)
+            # With the usual work_mem, the sums of the ranges would spill to disk.
+            source.execute("SET lock_timeout = '30s'; SET default_transaction_read_only = on; SET work_mem = '32MB'")
+            self._foreign_cast = catalog.cast_by_other_role(source)
+            if self._pipeline.settings.hash_columns:
+                for name, text in source_digest.hash_key_settings(self._pipeline.home.secrets.read().hashing).items():
+                    source.execute("SELECT set_config(%s, %s, false)", [name, text])
+            for table in caught_up.tables:
+                with self._progress.step(f"Comparing {table.label}"):
+                    verdicts.append(self._table(table.label, repair=repair))
+            for job in caught_up.jobs:
+                with self._progress.step(f"Comparing {JOBS_SCHEMA}.{job.name}"):
+                    verdicts.append(self._job(job, repair=repair))
+        verify_record.note(self._pipeline.home, {each.table: each.state for each in verdicts}, whole=not patterns)
+        return verdicts
+
+    def _entry(self, label: str) -> Entry:
+        return next(entry for entry in self._pipeline.home.ledger.read().entries if entry.place.label == label)
+
+    def _catch_up(self, label: str) -> None:
+        waiting.wait(self._pipeline, self._timeout, [label])
+
+    def _table(self, label: str, *, repair: bool) -> Verdict:
+        entry = self._entry(label)
+        if entry.status != "followed" or entry.shape is None:
+            return Verdict(label, "stopped" if entry.status == "stopped" else "skipped", reason=entry.reason)
+        try:
+            copy = self._pipeline.warehouse.digest(entry.shape)
+            digest = source_digest.of_table(entry.shape, hex_floats=self._hex_floats, by_value=copy.by_value)
+            verdict = _verdict(label, self._compare(label, digest, copy))
+        except (Unreachable, Unhealthy):
+            raise
+        except psycopg.OperationalError as error:
+            raise Unreachable(
+                f"The source failed while {label} was read: {postgres.first_line(error)}.", "Run it again."
+            ) from error
+        except (CdcctlError, psycopg.Error) as error:
+            verdict = Verdict(label, "different", reason=f"It could not be compared: {postgres.first_line(error)}.")
+        if verdict.state == "equal":
+            return verdict
+        self._catch_up(label)
+        if (self._entry(label).shape, self._entry(label).status) != (entry.shape, entry.status):
+            return self._table(label, repair=repair)  # Its schema changed meanwhile.
+        return self._repair(entry.shape, verdict) if repair else verdict
+
+    def _repair(self, shape: Shape, verdict: Verdict) -> Verdict:
+        """Sends the differing rows through the topic again; where that is not enough, the whole table."""
+        keys = [[text or "" for text in difference.key.values()] for difference in verdict.differences]
+        by_key = shape.repairable and 0 < len(keys) < MOST_DIFFERENCES and all(map(all, keys))
+        requests = [mailbox.Request(type="repair", tables=[shape.id], keys=keys)] if by_key else []
+        for request in [*requests, mailbox.Request(type="recopy", tables=[shape.id])]:
+            mailbox.send(self._pipeline.home, request)
+            self._catch_up(verdict.table)
+            if (again := self._table(verdict.table, repair=False)).state == "equal":
+                return Verdict(verdict.table, "repaired", again.rows, verdict.differences)
+        return again
+
+    def _job(self, job: JobReport, *, repair: bool) -> Verdict:
+        label, run = exactly(JOBS_SCHEMA, job.name), self._pipeline.home.job_states.read().jobs[job.name].run
+        if job.state in ("failed", "stopped"):
+            return Verdict(
+                label, "stopped" if job.state == "failed" else "skipped", reason=job.reason or "The job is stopped."
+            )
+        if run is None or run.output is None:
+            return Verdict(label, "skipped", reason="The job writes no table.")
+        wanted = self._pipeline.config.jobs[job.name]
+        inputs = job_builder.inputs(self._pipeline, wanted)
+        if any(column.treatment == "hash" for table in inputs for column in table.columns):
+            return Verdict(label, "skipped", reason="The job reads hashed columns.")
+        if self._foreign_cast:
+            reason = (
+                f"Its query could run the cast {self._foreign_cast}, with more rights than that function's owner has."
+            )
+            return Verdict(label, "skipped", reason=reason)
+        columns = [(column.name, dialects.postgres_type(column.type), column.type) for column in run.output.columns]
+        digest = source_digest.of_query(
+            dialects.for_postgres(wanted.sql, inputs), columns, run.output.key, hex_floats=self._hex_floats
+        )
+        try:
+            verdict = _verdict(label, self._compare(label, digest, self._pipeline.warehouse.digest(run.output)))
+        except (psycopg.ProgrammingError, psycopg.DataError, psycopg.NotSupportedError) as error:
+            return Verdict(label, "skipped", reason=f"Postgres cannot run its query: {postgres.first_line(error)}.")
+        except Incomparable as error:
+            verdict = Verdict(label, "different", reason=f"It could not be compared: {error.message}.")
+        if verdict.state == "equal" or not repair:
+            return verdict
+        # A job whose topic is gone is rebuilt.
+        self._pipeline.kafka.delete_topics([run.output.topic])
+        self._catch_up(label)
+        again = self._job(job, repair=False)
+        return Verdict(label, "repaired", again.rows, verdict.differences) if again.state == "equal" else again
+
+    def _compare(self, label: str, source: Digest, copy: Digest) -> Comparison:
+        warehouse = Side(copy, lambda sql: self._pipeline.warehouse.query(sql).rows)
+        return compare(Side(source, self._source.rows), warehouse, lambda: self._catch_up(label))
+
+
+def _verdict(label: str, comparison: Comparison) -> Verdict:
+    state: Literal["different", "equal"] = "different" if comparison.differences else "equal"
+    return Verdict(label, state, comparison.rows, comparison.differences, comparison.changing)

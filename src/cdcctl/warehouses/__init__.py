@@ -1,0 +1,1 @@
+"""Where the copy lives. Each warehouse is whole in its own folder."""

@@ -1,0 +1,1 @@
+"""A DuckDB file in the pipeline's folder, which the loader writes."""

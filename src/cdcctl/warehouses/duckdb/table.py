@@ -1,0 +1,242 @@
+"""Changes one DuckDB table: its rows, and its columns."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from cdcctl.tables.patterns import literal, quote
+from cdcctl.tables.schema import Column, Shape
+from cdcctl.tables.types import TEXT, ColumnType
+from cdcctl.warehouses.duckdb import numerics, types
+from cdcctl.warehouses.duckdb.database import Connection
+
+
+class Diverged(Exception):
+    """The table cannot be brought to equal its source from the topic."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """A table, and for each column of a frame (c0, c1, ...) where it goes and how it is read."""
+
+    name: str
+    columns: list[str]
+    values: list[str]
+    key: list[int]
+
+
+def upsert(connection: Connection, target: Target, rows: pl.DataFrame) -> None:
+    """Applies rows by key; the last of each counts, and one with `gone` set is a delete."""
+    latest = (
+        rows.unique([f"c{index}" for index in target.key], keep="last", maintain_order=True)
+        if target.key
+        else rows[-1:]
+    )
+    connection.register("_cdc_batch", latest.to_arrow())
+    keys = "".join(f", {target.values[index]} AS k{index}" for index in target.key)
+    # Plain equality lets DuckDB skip the row groups that cannot hold the keys.
+    equals = "IS NOT DISTINCT FROM" if any(latest[f"c{index}"].has_nulls() for index in target.key) else "="
+    same = " AND ".join(f"t.{target.columns[index]} {equals} b.k{index}" for index in target.key) or "true"
+    connection.execute(
+        f"DELETE FROM {target.name} AS t USING (SELECT 1{keys} FROM _cdc_batch) AS b WHERE {same};"
+        f"INSERT INTO {target.name} ({', '.join(target.columns)}) "
+        f"SELECT {', '.join(target.values)} FROM _cdc_batch WHERE NOT gone"
+    )
+
+
+def _ordinary(values: pl.Series, type_: ColumnType) -> bool:
+    pattern = types.ordinary(type_)
+    return pattern is not None and values.str.contains(pattern).all()
+
+
+def _has_own_scale(column: Column) -> bool:
+    return column.type.compared_as == "numeric"
+
+
+def _unpadded(text: str, type_: ColumnType) -> str:
+    """Postgres's text without what its own comparisons pass over."""
+    if type_.compared_as == "numeric":
+        return numerics.trimmed(text)
+    return f"rtrim({text}, ' ')" if type_.compared_as == "bpchar" else text
+
+
+class Table:
+    """A source table's copy, or the next generation of it."""
+
+    def __init__(
+        self, connection: Connection, name: str, shape: Shape, widened: Collection[int], scales: Mapping[int, int]
+    ) -> None:
+        self._connection = connection
+        self._name = quote(shape.target_schema, name)
+        self._shape = shape
+        self._columns = shape.copied
+        self.widened = set(widened)
+        self.scales = dict(scales)
+
+    def _type(self, column: Column) -> ColumnType:
+        if column.number in self.widened:
+            return TEXT
+        return numerics.decimal(self.scales.get(column.number, 0)) if _has_own_scale(column) else column.type
+
+    def create(self) -> None:
+        columns = ", ".join(f"{quote(column.target)} {types.sql_type(self._type(column))}" for column in self._columns)
+        self._connection.execute(f"CREATE SCHEMA IF NOT EXISTS {quote(self._shape.target_schema)}")
+        self._connection.execute(f"CREATE OR REPLACE TABLE {self._name} ({columns})")
+
+    def truncate(self) -> None:
+        self._connection.execute(f"DELETE FROM {self._name}")
+
+    def rows(self, changes: pl.DataFrame) -> pl.DataFrame:
+        """The rows that changes put in or take out, in order."""
+        deleted = pl.col("op") == "d"
+        if self._shape.key:
+            row = pl.when(deleted).then("before").otherwise("after").alias("row")
+            return changes.select(row, gone=deleted).unnest("row")
+        gone = changes.filter(pl.col("op").is_in(["u", "d"])).select(row="before", gone=True)
+        return pl.concat([gone, changes.filter(~deleted).select(row="after", gone=False)]).unnest("row")
+
+    def misfits(self, rows: pl.DataFrame) -> list[Column]:
+        """The columns whose type cannot hold one of these rows' values."""
+        checks, found = [], []
+        for index, column in enumerate(self._columns):
+            values, type_ = rows[f"c{index}"], self._type(column)
+            if _has_own_scale(column):
+                found += [] if type_ == TEXT or numerics.all_fit(values, type_.scale) else [column]
+            elif (check := types.fits(f"c{index}", type_)) and not _ordinary(values, type_):
+                checks.append((column, check))
+        if not checks:
+            return found
+        self._connection.register("_cdc_batch", rows.to_arrow())
+        picks = ", ".join(f"bool_and({check})" for _, check in checks)
+        fitting = self._connection.execute(f"SELECT {picks} FROM _cdc_batch").fetchall()[0]
+        return found + [column for (column, _), fits in zip(checks, fitting, strict=True) if fits is False]
+
+    def widen(self, column: Column, rows: pl.DataFrame) -> None:
+        """Gives the column a type that holds these rows' values too: a larger scale, or else text."""
+        stored = types.render(quote(column.target), self._type(column))
+        if _has_own_scale(column):
+            self._connection.register("_cdc_batch", rows.to_arrow())
+            arriving = f"SELECT c{self._columns.index(column)} FROM _cdc_batch"
+            self._choose_scale(column, f"SELECT {stored} AS text FROM {self._name} UNION ALL {arriving}")
+        else:
+            self.widened.add(column.number)
+        self._convert(column, stored)
+
+    def _choose_scale(self, column: Column, texts: str) -> None:
+        (scale,) = self._connection.execute(numerics.best_scale(texts)).fetchall()[0]
+        if scale is None:
+            self.widened.add(column.number)
+        else:
+            self.widened.discard(column.number)
+            self.scales[column.number] = scale
+
+    def _convert(self, column: Column, text: str) -> None:
+        """Gives the column its present type, with the value of this text in each row."""
+        type_ = self._type(column)
+        using = types.parse(f"({_unpadded(text, column.type)})", type_)
+        self._connection.execute(
+            f"ALTER TABLE {self._name} ALTER {quote(column.target)} TYPE {types.sql_type(type_)} USING {using}"
+        )
+
+    def apply(self, rows: pl.DataFrame) -> None:
+        numbers = [column.number for column in self._columns]
+        # Before rows are matched with each other, as the stored ones are matched with them.
+        rows = rows.with_columns(
+            numerics.trim(pl.col(f"c{index}"))
+            if _has_own_scale(column)
+            else pl.col(f"c{index}").str.strip_chars_end(" ")
+            for index, column in enumerate(self._columns)
+            if column.type.compared_as
+        )
+        target = Target(
+            self._name,
+            [quote(column.target) for column in self._columns],
+            [types.from_topic(f"c{index}", self._type(column)) for index, column in enumerate(self._columns)],
+            [numbers.index(number) for number in self._shape.key],
+        )
+        if target.key:
+            upsert(self._connection, target, rows)
+        else:
+            self._apply_counts(target, rows)
+
+    def _apply_counts(self, target: Target, rows: pl.DataFrame) -> None:
+        """Without a key, a table is a bag: each distinct row is there some number of times."""
+        self._connection.register("_cdc_batch", rows.to_arrow())
+        exact = [index for index, column in enumerate(self._columns) if types.has_equal_spellings(self._type(column))]
+        places = range(len(self._columns))
+        values = ", ".join(f"{value} AS v{index}" for index, value in enumerate(target.values))
+        columns = ", ".join(f"v{index}" for index in places)
+        # Counted as they are on the topic, since grouping takes -0 for 0, in lists too. Floats go by their text.
+        floats = [index for index in places if self._columns[index].wire in ("float", "double")]
+        groups = ", ".join(f"c{index}::VARCHAR" if index in floats else f"c{index}" for index in places)
+        picks = ", ".join(f"first(c{index}) AS c{index}" if index in floats else f"c{index}" for index in places)
+        counted = (
+            f"(SELECT {values}, n FROM (SELECT {picks}, sum(CASE WHEN gone THEN -1 ELSE 1 END)::BIGINT AS n "
+            f"FROM _cdc_batch GROUP BY {groups}))"
+        )
+        if rows["gone"].any():
+            self._delete_counts(target.columns, counted, exact)
+        self._connection.execute(
+            f"INSERT INTO {self._name} ({', '.join(target.columns)}) "
+            f"SELECT {columns} FROM (SELECT *, unnest(range(n)) FROM {counted} WHERE n > 0)"
+        )
+
+    def _delete_counts(self, columns: Sequence[str], counted: str, exact: Collection[int]) -> None:
+        same = " AND ".join(
+            f"t.{column}{cast} IS NOT DISTINCT FROM b.v{index}{cast}"
+            for index, column in enumerate(columns)
+            for cast in ["::VARCHAR" if index in exact else ""]
+        )
+        (wanted,) = self._connection.execute(f"SELECT coalesce(-sum(n), 0) FROM {counted} WHERE n < 0").fetchall()[0]
+        (deleted,) = self._connection.execute(
+            f"DELETE FROM {self._name} WHERE rowid IN (SELECT t.rowid FROM {self._name} AS t "
+            f"JOIN (SELECT *, row_number() OVER () AS id FROM {counted} WHERE n < 0) AS b ON {same} "
+            "QUALIFY row_number() OVER (PARTITION BY b.id) <= -b.n)"
+        ).fetchall()[0]
+        if deleted != wanted:
+            raise Diverged("a row that the source deleted was not in the warehouse")
+
+    def alter(self, shape: Shape) -> None:
+        """Columns are matched by their numbers in the source, so a rename keeps its values."""
+        old = {column.number: column for column in self._columns}
+        new = {column.number: column for column in shape.copied}
+        for column in (column for number, column in new.items() if number not in old):
+            self._add(column)
+        for number, column in old.items():
+            name = quote(column.target)
+            if number not in new:
+                self._connection.execute(f"ALTER TABLE {self._name} DROP COLUMN {name}")
+                self.widened.discard(number)
+                continue
+            if new[number].type != column.type:
+                self._change_type(column, new[number].but(target=column.target))
+            if new[number].target != column.target:
+                self._connection.execute(f"ALTER TABLE {self._name} RENAME {name} TO {quote(new[number].target)}")
+
+    def convert_text(self) -> None:
+        """For a table of format 1, which held these as Postgres's text."""
+        for column in self._columns:
+            if column.type.compared_as:
+                self._change_type(column.but(type=TEXT), column)
+
+    def _change_type(self, old: Column, new: Column) -> None:
+        stored = types.render(quote(old.target), self._type(old))
+        if _has_own_scale(new):
+            self._choose_scale(new, f"SELECT {stored} AS text FROM {self._name}")
+        elif new.type == TEXT:
+            self.widened.discard(new.number)
+        self._convert(new, stored)
+
+    def _add(self, column: Column) -> None:
+        missing = "NULL::VARCHAR" if column.missing is None else literal(column.missing)
+        check = types.fits(missing, column.type)
+        if _has_own_scale(column):
+            self._choose_scale(column, f"SELECT {missing} AS text")
+        elif check and not self._connection.execute(f"SELECT {check}").fetchall()[0][0]:
+            self.widened.add(column.number)
+        type_ = types.sql_type(self._type(column))
+        self._connection.execute(f"ALTER TABLE {self._name} ADD COLUMN {quote(column.target)} {type_}")
+        if column.missing is not None:
+            # Unlike an UPDATE, this leaves the table free for more ALTERs in the transaction.
+            self._convert(column, missing)

@@ -1,0 +1,148 @@
+"""The DuckDB warehouse as commands see it: through the loader, or straight from the file while that is down."""
+
+import itertools
+import json
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import httpx
+from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
+
+from cdcctl.clients.http import HttpService, Refused
+from cdcctl.errors import CdcctlError, Unreachable
+from cdcctl.folder.jobs import Output
+from cdcctl.tables.names import JOBS_SCHEMA
+from cdcctl.tables.patterns import quote
+from cdcctl.tables.schema import Shape
+from cdcctl.warehouses.base import Delivery, Result, Traffic, Warehouse
+from cdcctl.warehouses.digests import Digest, without_negative_zero
+from cdcctl.warehouses.duckdb import types
+
+if TYPE_CHECKING:
+    from cdcctl.warehouses.duckdb.database import Connection
+
+T = TypeVar("T")
+_MAKE_ROOM = "It is tried again. It needs as much free disk as the warehouse takes."
+_NUMBER = "('0x' || left({}, 15))::BIGINT"
+
+
+class DuckDB(Warehouse):
+    def __init__(self, folder: Path, loader: HttpService, loader_runs: Callable[[], bool], memory_mb: int) -> None:
+        self._folder = folder
+        self._loader = loader
+        self._loader_runs = loader_runs
+        self._memory_mb = memory_mb
+
+    def deliveries(self) -> dict[str, Delivery]:
+        return {topic: Delivery(**fields) for topic, fields in self._loader.get("/deliveries", timeout=3).items()}
+
+    def purged(self) -> set[str]:
+        try:
+            answer = self._loader.get("/purged", timeout=3)
+        except Unreachable:
+            return set()  # It starts again after each purge.
+        if answer["failure"]:
+            raise CdcctlError(f"The warehouse could not be purged: {answer['failure']}", _MAKE_ROOM)
+        return set(answer["ids"])
+
+    def traffic(self) -> dict[str, Traffic]:
+        return {topic: Traffic(**fields) for topic, fields in self._loader.get("/traffic", timeout=3).items()}
+
+    def query(self, sql: str) -> Result:
+        def through_loader() -> Result:
+            lines = self._post("/query", sql)
+            head = next(lines)
+            return Result(
+                head["columns"], head["numeric"], itertools.chain.from_iterable(line["rows"] for line in lines)
+            )
+
+        def from_file() -> Result:
+            from cdcctl.warehouses.duckdb import database
+
+            return database.query(self._open(), sql)
+
+        return self._either(through_loader, from_file)
+
+    def export(self, path: Path) -> int:
+        def through_loader() -> tuple[Path, int]:
+            (answer,) = self._post("/export", "")
+            return Path(answer["path"]), answer["tables"]
+
+        def from_file() -> tuple[Path, int]:
+            from cdcctl.warehouses.duckdb import database
+
+            with self._open() as connection:
+                return database.export(connection, self._folder)
+
+        made, tables = self._either(through_loader, from_file)
+        # Across disks a move is a copy, which must not leave half a file under the wanted name.
+        arriving = path.with_name(f".{made.name}")
+        try:
+            shutil.move(made, arriving)
+            arriving.replace(path)
+        finally:
+            made.unlink(missing_ok=True)
+            arriving.unlink(missing_ok=True)
+        return tables
+
+    def _either(self, through_loader: Callable[[], T], from_file: Callable[[], T]) -> T:
+        """Rides out the moments in which the loader has the file and does not answer yet."""
+        patiently = Retrying(
+            retry=retry_if_exception_type(_Busy), wait=wait_fixed(0.2), stop=stop_after_delay(30), reraise=True
+        )
+        return patiently(lambda: through_loader() if self._loader_runs() else from_file())
+
+    def _post(self, path: str, body: str) -> Iterator[dict[str, Any]]:
+        answered = False
+        try:
+            # The answer starts at once, however long the query takes, unless the loader is frozen.
+            self._loader.http.get("/alive", timeout=3)
+            with self._loader.http.stream("POST", path, content=body, timeout=None) as response:
+                if response.is_error:
+                    response.read()
+                    raise Refused(self._loader.name, response)
+                for line in map(json.loads, response.iter_lines()):
+                    if "error" in line:
+                        raise CdcctlError(line["error"], line["fix"])
+                    answered = True
+                    yield line
+        except httpx.TransportError as error:
+            failure = self._loader.unreachable(error)
+            raise (failure if answered else _Busy(failure.message, failure.fix)) from error
+
+    def _open(self) -> "Connection":
+        import duckdb
+
+        from cdcctl.warehouses.duckdb import database
+
+        if not (self._folder / database.FILE_NAME).exists():
+            raise Unreachable("There is no warehouse yet.", "Run `cdcctl up`.")
+        try:
+            return database.open_file(self._folder, self._memory_mb, read_only=True)
+        except duckdb.IOException as error:
+            raise _Busy(f"Cannot open the warehouse. {error}", "Close the program that has it open.") from error
+
+    def digest(self, table: Shape | Output) -> Digest:
+        if isinstance(table, Output):
+            cells = {
+                column.name: types.cell(
+                    without_negative_zero(quote(column.name), column.type), column.type, widened=False
+                )
+                for column in table.columns
+            }
+            return Digest(quote(JOBS_SCHEMA, table.name), cells, table.key, _NUMBER)
+        relation = quote(table.target_schema, table.target_name)
+        stored = {row[0]: row[1] for row in self.query(f"DESCRIBE {relation}").rows}
+        cells, by_value = {}, set()
+        for column in table.copied:
+            value, widened = quote(column.target), stored.get(column.target) == "VARCHAR"
+            if spelt := types.cell_by_value(value, column.type, widened=widened):
+                by_value.add(column.name)
+            cells[column.name] = spelt or types.cell(value, column.type, widened=widened)
+        return Digest(relation, cells, [column.name for column in table.key_columns], _NUMBER, by_value=by_value)
+
+
+class _Busy(Unreachable):
+    pass

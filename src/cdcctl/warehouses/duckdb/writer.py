@@ -1,0 +1,197 @@
+"""Applies batches of records to DuckDB. Rows and offsets commit together, so each record counts once."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+
+import duckdb
+import polars as pl
+from confluent_kafka import Message
+
+from cdcctl.folder.jobs import Output
+from cdcctl.tables.names import JOBS_SCHEMA
+from cdcctl.tables.patterns import literal, quote
+from cdcctl.warehouses.base import Delivery
+from cdcctl.warehouses.duckdb.database import FORMAT, Connection
+from cdcctl.warehouses.duckdb.output_writer import OutputReader
+from cdcctl.warehouses.duckdb.table import Diverged
+from cdcctl.warehouses.duckdb.table_writer import Layout, Reader, TableReader
+
+log = logging.getLogger(__name__)
+_STATE_TABLES = {"_cdc.positions": "state", "_cdc.layouts": "layout"}
+# The machine's faults, not a table's: the batch is tried again.
+_PASSING = (duckdb.IOException, duckdb.OutOfMemoryException, duckdb.FatalException, duckdb.TransactionException)
+
+
+class Loading:
+    def __init__(
+        self,
+        connection: Connection,
+        set_aside: Callable[[Sequence[tuple[Message, str]]], None],
+        observe: Callable[[str, pl.DataFrame], None] = lambda _topic, _changes: None,
+    ) -> None:
+        self.connection = connection
+        self._send_dead_letters = set_aside
+        self._observe = observe
+        self._unreadable: list[tuple[Message, str]] = []
+        self._applied: list[tuple[str, pl.DataFrame]] = []
+        self._readers: dict[str, Reader] = {}
+        stored = connection.execute("SELECT topic, state, layout FROM _cdc.positions JOIN _cdc.layouts USING (topic)")
+        self._saved = {
+            topic: (Delivery.model_validate_json(state), Layout.model_validate_json(layout))
+            for topic, state, layout in stored.fetchall()
+        }
+        # Replaced whole after each commit, so other threads may read it.
+        self.deliveries: dict[str, Delivery] = {}
+
+    def follow(self, tables: Mapping[str, str], outputs: Sequence[Output], kept_outputs: Collection[str]) -> None:
+        """Reads these from now on. `tables` gives the id of each topic: a topic made anew is read from its start."""
+        with self._undone_on_failure():
+            self._follow(tables, outputs, kept_outputs)
+
+    @contextmanager
+    def _undone_on_failure(self) -> Iterator[None]:
+        """So that the caller may try again."""
+        try:
+            yield
+        except _PASSING:
+            self._roll_back()
+            raise
+
+    def _follow(self, tables: Mapping[str, str], outputs: Sequence[Output], kept_outputs: Collection[str]) -> None:
+        self._readers = {}
+        self.connection.begin()
+        for topic, topic_id in tables.items():
+            delivery, layout = self._saved.get(topic, (Delivery(), Layout()))
+            if delivery.topic_id != topic_id:
+                delivery = delivery.but(topic_id=topic_id, position=0, past_last_record=0)
+            self._readers[topic] = TableReader(self, topic, delivery, layout)
+        for output in outputs:
+            delivery, layout = self._saved.get(output.topic, (Delivery(), Layout()))
+            self._readers[output.topic] = reader = OutputReader(self, output.topic, delivery, layout)
+            reader.output = output
+            if delivery.topic_id != output.topic_id:
+                reader.delivery, reader.layout = Delivery(topic_id=output.topic_id), Layout(output=output.name)
+                reader.create()
+        for topic, (_, layout) in list(self._saved.items()):
+            if layout.output and layout.output not in kept_outputs:
+                self._forget(topic, layout.output)
+        self._save()
+
+    def migrate(self) -> None:
+        """Brings each table that an earlier release made to the present format, in a transaction of its own."""
+        for reader in self._readers.values():
+            if isinstance(reader, TableReader) and reader.layout.shape and reader.layout.format < FORMAT:
+                self.connection.begin()
+                try:
+                    reader.migrate()
+                except duckdb.CatalogException as error:  # It was dropped or altered by hand.
+                    self._roll_back()
+                    self.fail(reader.topic, str(error).splitlines()[0])
+                else:
+                    self._save()
+
+    def forget(self, topic: str, jobs: Collection[str]) -> None:
+        """Drops the state of a table's topic, which is no longer followed, and these jobs' results."""
+        for name, (_, layout) in list(self._saved.items()):
+            if name == topic or layout.output in jobs:
+                self._forget(name, layout.output)
+
+    def _forget(self, topic: str, output: str | None) -> None:
+        if output:
+            self.connection.execute(f"DROP TABLE IF EXISTS {quote(JOBS_SCHEMA, output)}")
+        for table in _STATE_TABLES:
+            self.connection.execute(f"DELETE FROM {table} WHERE topic = ?", [topic])
+        del self._saved[topic]
+
+    def load(self, messages: Sequence[Message], ends: Mapping[str, int]) -> None:
+        """`ends` are offsets at which topics were found to end, past their transactions' own records."""
+        by_topic: dict[str | None, list[Message]] = defaultdict(list)
+        for message in messages:
+            by_topic[message.topic()].append(message)
+        with self._undone_on_failure():
+            while by_topic and not self._try(by_topic):
+                pass
+        for topic, end in ends.items():
+            reader = self._readers[topic]
+            reader.delivery = reader.delivery.but(position=max(end, reader.delivery.position))
+        self._publish()
+
+    def _try(self, by_topic: Mapping[str | None, Sequence[Message]]) -> bool:
+        """False if a table failed: it is then left as it was, and the others are to be tried again."""
+        self.connection.begin()
+        for topic, messages in by_topic.items():
+            reader = self._readers[topic or ""]
+            position = reader.delivery.position
+            unread = (
+                messages
+                if (messages[0].offset() or 0) >= position
+                else [m for m in messages if (m.offset() or 0) >= position]
+            )
+            try:
+                if unread:
+                    reader.read(unread)
+            except _PASSING:
+                raise
+            except (Diverged, duckdb.Error) as error:
+                self._roll_back()
+                if reader.delivery.fault or isinstance(reader, OutputReader):
+                    reader.passed(unread[-1])
+                self.fail(reader.topic, str(error).splitlines()[0])
+                return False
+        self._save()
+        return True
+
+    def _roll_back(self) -> None:
+        with suppress(duckdb.TransactionException):  # A commit that failed has ended it.
+            self.connection.rollback()
+        self._applied.clear()
+        for topic in self._readers.keys() & self._saved.keys():
+            self._readers[topic].delivery, self._readers[topic].layout = self._saved[topic]
+
+    def fail(self, topic: str, why: str, *, rewind: bool = False) -> None:
+        """Leaves the table as it is until its next copy begins."""
+        log.warning("%s: %s", topic, why)
+        reader = self._readers[topic]
+        reader.delivery = reader.delivery.but(fault=why, **({"position": 0} if rewind else {}))
+        self.connection.begin()
+        self._save()
+
+    def commit(self) -> None:
+        self._save()
+        self.connection.begin()
+
+    def set_aside(self, message: Message, why: str) -> None:
+        self._unreadable.append((message, why))
+
+    def committed_at(self, topic: str, changes: pl.DataFrame) -> None:
+        self._applied.append((topic, changes))
+
+    def _save(self) -> None:
+        if self._unreadable:
+            self._send_dead_letters(self._unreadable)
+            self._unreadable = []
+        now = {topic: (reader.delivery, reader.layout) for topic, reader in self._readers.items()}
+        for part, (table, column) in enumerate(_STATE_TABLES.items()):
+            changed = {
+                topic: literal(state[part].model_dump_json())
+                for topic, state in now.items()
+                if topic not in self._saved or self._saved[topic][part] is not state[part]
+            }
+            if new := [f"({literal(topic)})" for topic in changed if topic not in self._saved]:
+                self.connection.execute(f"INSERT INTO {table} (topic) VALUES {', '.join(new)}")
+            if changed:
+                cases = " ".join(f"WHEN {literal(topic)} THEN {text}" for topic, text in changed.items())
+                self.connection.execute(
+                    f"UPDATE {table} SET {column} = CASE topic {cases} END "
+                    f"WHERE topic IN ({', '.join(map(literal, changed))})"
+                )
+        self.connection.commit()
+        self._saved |= now
+        self._publish()
+        while self._applied:
+            self._observe(*self._applied.pop())
+
+    def _publish(self) -> None:
+        self.deliveries = {topic: reader.delivery for topic, reader in self._readers.items()}

@@ -1,0 +1,1 @@
+"""Raw tables that Snowflake's connector fills, and typed views over them."""

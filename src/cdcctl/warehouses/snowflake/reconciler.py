@@ -1,0 +1,253 @@
+"""The keeper's work in Snowflake: a raw table, a sink and a view for each topic. A usual turn wakes no warehouse."""
+
+import logging
+import time
+from collections.abc import Iterable
+
+from cdcctl.errors import CdcctlError
+from cdcctl.folder import mailbox
+from cdcctl.folder.jobs import Output
+from cdcctl.folder.report import Problem
+from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.runtimes.downloads import digest
+from cdcctl.tables.purge import Purge
+from cdcctl.tables.state import Entry
+from cdcctl.topics import dead_letters
+from cdcctl.warehouses.base import Delivery, Traffic
+from cdcctl.warehouses.duckdb import rewrite as duckdb_purging
+from cdcctl.warehouses.snowflake import landing_updates, objects, views
+from cdcctl.warehouses.snowflake.account import column_name, raw_name, view_name
+from cdcctl.warehouses.snowflake.landings import Landing, Landings
+from cdcctl.warehouses.snowflake.sessions import Session, StatementFailed
+from cdcctl.warehouses.snowflake.sink import SINKS, Registering, SinkFailed
+from cdcctl.warehouses.snowflake.sink_offsets import Stretch, Trailing
+
+log = logging.getLogger(__name__)
+_RETRY_SECONDS = 15
+# As JSON, a change of this size may pass Snowflake's limit for a value, so it is looked for at once.
+_RISKY_BYTES = 8 << 20
+
+
+class SnowflakeKeeping:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self._access = pipeline.snowflake
+        self._names = self._access.objects
+        self._state = self._access.landings.load()
+        if self._state.destination != self._access.destination:
+            self._state = Landings(
+                destination=self._access.destination, raws_made=self._state.raws_made, audited_at=time.time()
+            )
+        self._sinks = {sink.alias: Registering(pipeline, sink) for sink in SINKS}
+        self._trailing = Trailing(pipeline)
+        self._session: Session | None = None
+        self._login_failure: tuple[float, CdcctlError] | None = None
+        self._refused: dict[str, tuple[float, Problem]] = {}
+        self._made = {landing.raw for landing in self._state.topics.values() if landing.attached}
+        self._current: dict[str, object] = {}
+        self._survey_at: float | None = 0
+
+    def run(self) -> list[Problem]:
+        try:
+            if self._survey_at is not None and time.monotonic() >= self._survey_at:
+                self._survey()
+            self._purge()
+            self._place()
+            problems = self._register()
+            self._follow()
+            self._audit()
+        finally:
+            self._save()
+            if self._session:
+                self._session.close()
+                self._session = None
+        return problems + [problem for _, problem in self._refused.values()] + self._rejected_results()
+
+    def _save(self) -> None:
+        self._access.landings.save(self._state)
+
+    def _owner(self) -> Session:
+        """Logs in when a turn first needs to, and does not hammer an account that refuses."""
+        if self._login_failure and time.monotonic() < self._login_failure[0]:
+            raise self._login_failure[1].with_traceback(None)
+        try:
+            self._session = self._session or self._access.owner()
+        except CdcctlError as error:
+            self._login_failure = time.monotonic() + _RETRY_SECONDS, error
+            raise
+        return self._session
+
+    def _execute(self, statements: Iterable[str]) -> None:
+        for statement in statements:
+            self._owner().run(statement)
+
+    def _survey(self) -> None:
+        """Finds what was dropped by hand or by a teardown."""
+        if self._state.topics:
+            raws, views = (
+                objects.names_in(self._owner(), self._names, schema)
+                for schema in (self._names.raw_schema, self._names.schema)
+            )
+            for landing in list(self._state.topics.values()):
+                if landing.attached and landing.raw not in raws:
+                    log.warning("The raw table %s is gone", landing.raw)
+                    landing.delivery, landing.shown, landing.attached = Delivery(), None, False
+                elif landing.view not in views:
+                    landing.applied = ""
+        if self._survey_at:  # A sink has failed, perhaps for want of a grant.
+            self._made.clear()
+        self._current.clear()
+        self._survey_at = None
+
+    def _purge(self) -> None:
+        pipeline, state = self._pipeline, self._state
+        entries = pipeline.home.ledger.read().to_purge_from_warehouse(state.purged)
+        for entry in entries:
+            assert entry.purge is not None
+            for landing in list(state.topics.values()):
+                if landing.topic == entry.place.topic:
+                    self._purge_table(landing, entry.purge)
+                elif landing.output and landing.output.name in entry.purge.jobs:
+                    self._drop(landing)
+        if entries:
+            duckdb_purging.purge_at_rest(pipeline.home.warehouse, pipeline.settings.loader_memory_mb, entries)
+            state.purged += [entry.purge.id for entry in entries if entry.purge]
+
+    def _purge_table(self, landing: Landing, purge: Purge) -> None:
+        shown = [column.name for column in views.columns(landing)] or landing.kept or []
+        if not (kept := [name for name in shown if name in map(column_name, purge.kept)]):
+            return self._drop(landing)
+        table = raw_name(landing.view, f"{self._pipeline.config.id}_{purge.id}")
+        self._execute(objects.keep_only(landing, kept, table, self._names))
+        self._state.topics[landing.topic] = Landing(
+            topic=landing.topic, view=landing.view, raw=table, delivery=Delivery(), traffic=landing.traffic, kept=kept
+        )
+        return None
+
+    def _drop(self, landing: Landing) -> None:
+        self._execute(objects.drop(landing, self._names))
+        del self._state.topics[landing.topic]
+        self._refused.pop(landing.topic, None)
+
+    def _place(self) -> None:
+        home, landings = self._pipeline.home, self._state.topics
+        for entry in home.ledger.read().followed:
+            former = landings.get(entry.place.topic)
+            if entry.topic_id and (former is None or former.delivery.topic_id != entry.topic_id):
+                self._place_table(entry, former)
+        jobs = home.job_states.read().jobs
+        for output in (job.run.output for job in jobs.values() if job.run and job.run.output):
+            former = landings.get(output.topic)
+            if former is None or former.delivery.topic_id != output.topic_id:
+                self._land(output.topic, Delivery(topic_id=output.topic_id), None, output.name, output)
+        for landing in list(landings.values()):
+            if landing.output and landing.output.name not in jobs:
+                self._drop(landing)
+            elif landing.raw not in self._made and not landing.lost:
+                self._save()  # First, so that no table is made that the next keeper would not know of.
+                self._execute(objects.make_raw(landing, self._names))
+                self._made.add(landing.raw)
+
+    def _place_table(self, entry: Entry, former: Landing | None) -> None:
+        place, start = entry.place, 0
+        # After a purge, the topic is new, and starts with a copy.
+        if entry.whole_generation and (former is None or former.lost) and not entry.awaits_copy_after_purge:
+            # Its topic's history may be trimmed, or hold columns that have been excluded since.
+            start = self._pipeline.kafka.ends([place.topic])[place.topic]
+            mailbox.send(self._pipeline.home, mailbox.Request(type="recopy", tables=[place.id]))
+        self._land(place.topic, Delivery(topic_id=entry.topic_id or "", position=start), place.schema_name, place.name)
+
+    def _land(self, topic: str, start: Delivery, schema: str | None, name: str, output: Output | None = None) -> None:
+        """Always in a new raw table: Snowflake remembers a table's offsets, and would skip a new topic's records."""
+        state, former = self._state, self._state.topics.get(topic)
+        view = former.view if former else view_name(schema, name, [other.view for other in state.topics.values()])
+        state.raws_made += 1
+        state.topics[topic] = Landing(
+            topic=topic,
+            view=view,
+            raw=raw_name(view, f"{self._pipeline.config.id}_{state.raws_made}"),
+            delivery=start,
+            traffic=former.traffic if former else Traffic(),
+            output=output,
+            shown=former.shown if former else None,
+            kept=former.kept if former else None,
+            former_raws=[*former.former_raws, former.raw] if former else [],
+        )
+
+    def _register(self) -> list[Problem]:
+        problems = []
+        for alias, registering in self._sinks.items():
+            try:
+                registering.run(self._state)
+            except SinkFailed as error:
+                problems.append(Problem(subject=alias, message=error.message, fix=error.fix))
+                self._survey_at = self._survey_at or time.monotonic() + _RETRY_SECONDS
+        self._save()
+        return problems
+
+    def _follow(self) -> None:
+        now = time.monotonic()
+        attached = {
+            topic: landing
+            for topic, landing in self._state.topics.items()
+            if landing.attached and now >= self._refused.get(topic, (0,))[0]
+        }
+        # A job's topic may have been made anew since its landing was.
+        topics = self._pipeline.kafka.topics(attached)
+        landings = {name: attached[name] for name, t in topics.items() if t.id == attached[name].delivery.topic_id}
+        stretches = self._trailing.read(self._state, landings) if landings else {}
+        for topic, landing in landings.items():
+            try:
+                if topic in stretches or self._current.get(topic) != landing.raw:
+                    self._state.topics[topic] = self._advanced(landing, stretches.get(topic, Stretch()))
+                    self._current[topic] = landing.raw
+                elif self._trailing.is_stalled(landing):
+                    self._trailing.landed[landing.raw] = objects.landed_before(self._owner(), landing, self._names)
+                self._refused.pop(topic, None)
+            except StatementFailed as error:
+                problem = Problem(subject=landing.view, message=f"{landing.view}: {error.message}", fix=error.fix)
+                self._refused[topic] = now + _RETRY_SECONDS, problem
+
+    def _advanced(self, before: Landing, stretch: Stretch) -> Landing:
+        """Records count as delivered only once the view shows them, so nothing is kept of a failed attempt."""
+        landing = before.model_copy(deep=True)
+        if unreadable := landing_updates.read(landing, stretch.messages):
+            dead_letters.set_aside(self._pipeline, unreadable, {landing.topic: landing.delivery.topic_id})
+        landing.delivery = landing.delivery.but(position=max(landing.delivery.position, stretch.following))
+        statements = objects.make_view(landing, self._names, self._access.settings.snowflake_dynamic_minutes)
+        if statements and landing.applied != digest(statements):
+            self._execute(statements)
+            landing.applied = digest(statements)
+        if landing.shows_raw and landing.former_raws:
+            self._execute(objects.drop_raws(landing.former_raws, self._names))
+            landing.former_raws = []
+        if any(len(message) > _RISKY_BYTES for message in stretch.messages):
+            self._look_for_rejected(landing)
+        return landing
+
+    def _audit(self) -> None:
+        asked, state = self._access.audit_request.exists(), self._state
+        if asked or time.time() - state.audited_at > self._access.settings.snowflake_audit_hours * 3600:
+            # Before it can fail, so that a failing look does not keep the warehouse awake.
+            self._access.audit_request.unlink(missing_ok=True)
+            state.audited_at = time.time()
+            for landing in state.topics.values():
+                if landing.attached and (asked or landing.audited != landing.delivery.position):
+                    self._look_for_rejected(landing)
+
+    def _look_for_rejected(self, landing: Landing) -> None:
+        count = objects.newly_rejected(self._owner(), landing, self._names)
+        landing.rejected, landing.audited = landing.rejected + count, landing.delivery.position
+        if count > 0:
+            landing.delivery = landing.delivery.but(halt=objects.why_rejected(count, landing, self._names))
+
+    def _rejected_results(self) -> list[Problem]:
+        return [
+            Problem(
+                subject=landing.view,
+                message=f"The result of the job {landing.output.name} is not whole: {landing.delivery.halt}.",
+                fix="Change the job's query, or rebuild its result with `cdcctl verify --repair`.",
+            )
+            for landing in self._state.topics.values()
+            if landing.output and landing.delivery.halt
+        ]

@@ -1,0 +1,167 @@
+"""Snowflake's Kafka connector: its config, its key, and keeping it registered.
+
+A connector has one converter, so there are two of them: one for the tables' Avro, and one for the jobs' JSON.
+"""
+
+import base64
+import json
+import logging
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from cdcctl.errors import Unhealthy
+from cdcctl.folder.files import write_if_changed
+from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.runtimes import service_secrets
+from cdcctl.runtimes.downloads import digest
+from cdcctl.runtimes.ports import USUAL
+from cdcctl.templates import render
+from cdcctl.warehouses.snowflake import sessions
+from cdcctl.warehouses.snowflake.access import Access
+from cdcctl.warehouses.snowflake.landings import Landing, Landings
+from cdcctl.warehouses.snowflake.plugin import AVRO_CONVERTER, CONNECTOR_CLASS
+
+log = logging.getLogger(__name__)
+_RESTART_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Sink:
+    alias: str
+    for_jobs: bool
+
+    def name(self, pipeline: Pipeline) -> str:
+        """Snowflake keeps offsets by connector name, so no two pipelines may share one."""
+        return f"{self.alias.replace('-', '_')}_{pipeline.config.id}"
+
+    def group(self, pipeline: Pipeline) -> str:
+        return f"connect-{pipeline.scope}{self.name(pipeline)}"
+
+    def landings(self, state: Landings) -> list[Landing]:
+        return [each for each in state.topics.values() if bool(each.output) == self.for_jobs and not each.lost]
+
+
+SINKS = (Sink("snowflake-sink", for_jobs=False), Sink("snowflake-jobs", for_jobs=True))
+
+
+def real_name(pipeline: Pipeline, name: str) -> str:
+    return next((sink.name(pipeline) for sink in SINKS if sink.alias == name), name)
+
+
+def _key_file(access: Access) -> str:
+    """Named after the key, so that a new key is a new config, which restarts the task."""
+    path = access.keys.path("sink")
+    return f"key-{digest(path.read_text(errors='replace') if path.exists() else '')}.properties"
+
+
+def key_reference(pipeline: Pipeline, access: Access) -> str:
+    return service_secrets.connect_reference(pipeline, _key_file(access), "key")
+
+
+def key_files(access: Access) -> dict[str, bytes]:
+    return {_key_file(access): b"key=" + base64.b64encode(access.keys.of("sink").private) + b"\n"}
+
+
+def write_key(access: Access) -> None:
+    for name, content in key_files(access).items():
+        write_if_changed(access.home.conf("connect") / "secrets" / name, content)
+
+
+def remove_old_keys(access: Access) -> None:
+    for path in (access.home.conf("connect") / "secrets").glob("key-*.properties"):
+        if path.name != _key_file(access):
+            path.unlink()
+
+
+def config(pipeline: Pipeline, access: Access, sink: Sink, landings: Iterable[Landing]) -> dict[str, str]:
+    site = pipeline.runtime.site
+    usual = f"http://{site.host('registry')}:{USUAL['registry']}/apis/ccompat/v7"
+    text = render(
+        "connectors/snowflake-sink.json",
+        connector_class=CONNECTOR_CLASS,
+        avro_converter=AVRO_CONVERTER,
+        for_jobs=sink.for_jobs,
+        raws={landing.topic: landing.raw for landing in landings},
+        url=access.account.url,
+        names=access.objects,
+        key_reference=key_reference(pipeline, access),
+        registry_url=pipeline.registry_url_for_services() if site.ports or pipeline.clusters else usual,
+        dead_letters=pipeline.topics.dead_letters,
+        max_record_bytes=pipeline.max_record_bytes,
+    )
+    converter = {} if sink.for_jobs else service_secrets.converter_login(pipeline)
+    return dict(json.loads(text)) | converter | service_secrets.connector_login(pipeline)
+
+
+def wanted_configs(pipeline: Pipeline) -> dict[str, dict[str, str]]:
+    access = pipeline.snowflake
+    state = access.landings.read()
+    attached = {sink: [landing for landing in sink.landings(state) if landing.attached] for sink in SINKS}
+    return {sink.name(pipeline): config(pipeline, access, sink, found) for sink, found in attached.items() if found}
+
+
+def preview(alias: str) -> dict[str, str] | None:
+    """A sink's config by the present settings, with or without a pipeline. None for another connector's name."""
+    if (sink := next((sink for sink in SINKS if sink.alias == alias), None)) is None:
+        return None
+    access = Access.here()
+    return config(Pipeline(access.home), access, sink, sink.landings(access.landings.read()))
+
+
+def unregister(pipeline: Pipeline) -> None:
+    for name in pipeline.connect.statuses().keys() & {sink.name(pipeline) for sink in SINKS}:
+        pipeline.connect.delete(name)
+
+
+class Registering:
+    def __init__(self, pipeline: Pipeline, sink: Sink) -> None:
+        self._pipeline = pipeline
+        self._sink = sink
+        self._restart_after = 0.0
+
+    def run(self, state: Landings) -> None:
+        """Raises while the connector is failing."""
+        pipeline, access, landings = self._pipeline, self._pipeline.snowflake, self._sink.landings(state)
+        connect, name = pipeline.connect, self._sink.name(pipeline)
+        status = connect.statuses().get(name)
+        if not landings:
+            if status:
+                connect.delete(name)
+            return
+        if new := [landing for landing in landings if not landing.attached]:
+            # A topic's offset in the group may come from an earlier raw table, and only an idle group can be reset.
+            if status and (status.state != "STOPPED" or status.tasks):
+                connect.stop(name)
+                return
+            present = pipeline.kafka.topics([landing.topic for landing in new])
+            starts = {landing.topic: landing.delivery.position for landing in new if landing.topic in present}
+            if starts and not pipeline.kafka.set_group_offsets(self._sink.group(pipeline), starts):
+                return
+        wanted = config(pipeline, access, self._sink, landings)
+        if status is None or state.connectors.get(name) != digest(wanted):
+            write_key(access)
+            pipeline.kafka.ensure_topics({pipeline.topics.dead_letters: {}})
+            connect.apply(name, wanted)
+            state.connectors[name] = digest(wanted)
+        elif status.failed:
+            self._restart(name, status.cause or "")
+        for landing in new:
+            landing.attached = True
+        if status and status.state in ("STOPPED", "PAUSED"):
+            connect.resume(name)
+
+    def _restart(self, name: str, cause: str) -> None:
+        if time.monotonic() >= self._restart_after:
+            log.warning("Restarting %s, which failed: %s", self._sink.alias, cause)
+            self._restart_after = time.monotonic() + _RESTART_SECONDS
+            self._pipeline.connect.restart(name)
+        known = sessions.explain(cause)
+        raise SinkFailed(
+            f"The connector {self._sink.alias} failed. {known.message if known else cause}",
+            known.fix if known else "It is restarted. Run `cdcctl snowflake check`, and see `cdcctl logs connect`.",
+        )
+
+
+class SinkFailed(Unhealthy):
+    pass
