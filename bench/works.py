@@ -91,14 +91,14 @@ def _loader_alone(contestant: Ours, table: str, size: Size, work: str) -> Sample
     """The changes wait in Kafka while the loader is frozen, so that it then has the machine to itself."""
     runtime, topic = contestant.pipeline.runtime, contestant.cdcctl.table("public", table).topic
     runtime.stop(["watchdog", "keeper"])
-    serial = contestant.pipeline.warehouse.deliveries()[topic].serial + size.changes
+    serial = contestant.pipeline.warehouse.positions()[topic].serial + size.changes
     runtime.signal("loader", "STOP")
     data.write_backlog(contestant.source, table, size.changes)
     ((end,),) = contestant.source.sql("SELECT pg_current_wal_lsn()")
     eventually(lambda: contestant.source.sql(f"SELECT 1 FROM pg_stat_replication WHERE flush_lsn >= '{end}'"), 600)
     with metered({"loader": _services(contestant)["loader"]}) as usage:
         runtime.signal("loader", "CONT")
-        eventually(lambda: contestant.pipeline.warehouse.deliveries()[topic].serial >= serial, 600)
+        eventually(lambda: contestant.pipeline.warehouse.positions()[topic].serial >= serial, 600)
     runtime.start(["keeper", "watchdog"])
     yield f"{work} a CPU-second", size.changes / usage.cpu_seconds["loader"]
     yield f"{work} a second", size.changes / usage.seconds

@@ -22,3 +22,12 @@ class Unhealthy(CdcctlError):
     """Also for a copy that differs, and for a wait that timed out."""
 
     exit_code = 4
+
+
+class Fenced(CdcctlError):
+    def __init__(self, place: str) -> None:
+        self.place = place
+        super().__init__(
+            f"This pipeline is run from {place}, so this folder is fenced off.",
+            "To run it from here instead, run `cdcctl up --take-over`, which stops it there.",
+        )

@@ -1,5 +1,7 @@
 """The base of values that are stored or sent as JSON."""
 
+import hashlib
+import json
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
@@ -10,3 +12,7 @@ class Value(BaseModel):
 
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:12]

@@ -65,9 +65,9 @@ def lost_and_doubled(cdcctl):
     # A time in the workers' own zone would not fit its type.
     assert not cdcctl.table("public", "keyed").widened
     pipeline, once = cdcctl.pipeline, Counter(number for (number,) in cdcctl.sql("SELECT id FROM keyed"))
-    shape = pipeline.entries(["keyless"])[0].shape
+    shape = pipeline.home.ledger.read().find(["keyless"])[0].shape
     reader = envelope.Reader(envelope.value_schema(shape))
-    changes = [reader.read(message.value()) for message in pipeline.kafka.read(shape.topic) if message.value()]
+    changes = [reader.read(message.value()) for message in pipeline.runtime.kafka.read(shape.topic) if message.value()]
     found = [Counter(int(n) for (n,) in cdcctl.rows(f"SELECT id FROM public.{name}")) for name in ("keyed", "keyless")]
     found.append(Counter(change["after"]["id"] for change in changes if change["after"]))
     return sum((once - each).total() for each in found), sum((each - once).total() for each in found)
@@ -139,7 +139,13 @@ def test_no_secret_shows(shop, cluster):
     files = [pipeline.home.config.path, *cluster.folder.glob("*.log")]
     files += [path for path in (shop.folder / "bundle").glob("*/*") if path.is_file()]
     shown += [path.read_text(errors="replace") for path in files]
-    for secret in (PASSWORD[:5] + ' "', "$x;=#", HTTP_PASSWORD, postgres.PASSWORD, pipeline.secrets.signing):
+    for secret in (
+        PASSWORD[:5] + ' "',
+        "$x;=#",
+        HTTP_PASSWORD,
+        postgres.PASSWORD,
+        pipeline.home.secrets.read().signing,
+    ):
         assert not [text for text in map(str, shown) if secret in text]
 
 
@@ -197,7 +203,7 @@ def test_killing_the_task_manager_that_runs_the_job(shop, cluster):
         return cluster.get("jobmanager", f"{job}/vertices/{vertex}")["subtasks"][0]["taskmanager-id"]
 
     with killed(shop, cluster, task_manager):
-        assert shop.pipeline.flink.last_checkpoint(job_run(shop).flink_id, "restored")
+        assert shop.pipeline.runtime.flink.last_checkpoint(job_run(shop).flink_id, "restored")
     assert_whole(shop)
 
 
@@ -244,13 +250,13 @@ def test_as_the_unit_runs_it(other, cluster):
 
 
 def test_the_keeper_serves_metrics_and_leaves_the_lease_at_rest(other):
-    pipeline, lease = other.pipeline, other.pipeline.topics.lease
-    before = pipeline.kafka.ends([lease])[lease]
+    pipeline, lease = other.pipeline, other.pipeline.home.topics.lease
+    before = pipeline.runtime.kafka.ends([lease])[lease]
     for _ in range(5):
         other.wait(PATIENCE)
     # The job's progress is noted now and then, but no round as such is.
-    assert pipeline.kafka.ends([lease])[lease] < before + 5
-    assert 'table="public.keyless"' in httpx.get(pipeline.url("keeper") + "/metrics", trust_env=False).text
+    assert pipeline.runtime.kafka.ends([lease])[lease] < before + 5
+    assert 'table="public.keyless"' in httpx.get(pipeline.runtime.url("keeper") + "/metrics", trust_env=False).text
 
 
 def test_a_script_and_the_shell_log_in_as_the_pipeline(shop):
@@ -259,7 +265,7 @@ def test_a_script_and_the_shell_log_in_as_the_pipeline(shop):
     assert "does not start with shop-" in shop.fails("flink", "submit", file, code=2)
     file.write_text(SCRIPT.format(topic="${prefix}-notes"))
     shop.run("flink", "submit", file)
-    assert eventually(lambda: next(shop.pipeline.kafka.read("shop-notes"), None)).key() == b'{"id":1}'
+    assert eventually(lambda: next(shop.pipeline.runtime.kafka.read("shop-notes"), None)).key() == b'{"id":1}'
     shop.run("flink", "remove", "notes", "--yes")
     file.write_text("SHOW VIEWS;")
     assert "keyless" in shop.run("flink", "shell", "--file", file).stdout
@@ -317,6 +323,6 @@ def test_an_old_backup_takes_over_elsewhere_and_destroys_only_its_own(shop, othe
         moved.run("destroy", "--yes", "--force")
     eventually(lambda: names_on(cluster) <= kept, 20)
     assert names_on(cluster) == kept
-    assert source.sql("SELECT slot_name FROM pg_replication_slots") == [(other.pipeline.slot,)]
+    assert source.sql("SELECT slot_name FROM pg_replication_slots") == [(other.pipeline.home.slot,)]
     assert_whole(other)
     assert job_run(other).flink_id == flink_id

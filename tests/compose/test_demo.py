@@ -60,7 +60,7 @@ def assert_monitored(cdcctl):
         assert warning["message"].startswith("The pipeline runs without Grafana. Could not pull")
         return
     admin = "admin", (cdcctl.home / "conf/grafana/admin-password").read_text()
-    api = cdcctl.pipeline.url("grafana") + "/api"
+    api = cdcctl.pipeline.runtime.url("grafana") + "/api"
     assert (
         monitoring.get(f"{api}/dashboards/uid/cdcctl", auth=admin).json()["dashboard"]["title"] == "CDC Pipeline Health"
     )

@@ -94,14 +94,17 @@ def test_a_restored_folder_has_the_state_and_not_the_lease(cdcctl, settings, ser
     assert "does not open" in elsewhere.fails("restore", backup, code=2, CDCCTL_BACKUP_PASSPHRASE="a guess")
     assert [path.name for path in elsewhere.folder.iterdir()] == ["cut.zip"]
     elsewhere.run("restore", backup, **PASSPHRASE)
-    assert (elsewhere.pipeline.secrets, elsewhere.pipeline.slot) == (pipeline.secrets, pipeline.slot)
+    assert (elsewhere.pipeline.home.secrets.read(), elsewhere.pipeline.home.slot) == (
+        pipeline.home.secrets.read(),
+        pipeline.home.slot,
+    )
     assert (elsewhere.home / "warehouse/cdcctl.duckdb").read_bytes() == b"rows of the shop"
     assert stat.S_IMODE(elsewhere.home.stat().st_mode) == 0o700
 
-    server.sql(f"SELECT pg_create_logical_replication_slot('{pipeline.slot}', 'pgoutput')")
+    server.sql(f"SELECT pg_create_logical_replication_slot('{pipeline.home.slot}', 'pgoutput')")
     assert "--take-over" in elsewhere.fails("destroy", "--yes", code=1)
     assert "and nothing else" in elsewhere.run("destroy", "--yes", "--force").stdout
-    assert server.sql("SELECT slot_name FROM pg_replication_slots") == [(pipeline.slot,)]
+    assert server.sql("SELECT slot_name FROM pg_replication_slots") == [(pipeline.home.slot,)]
 
 
 def test_a_backup_that_the_last_release_wrote_restores(cdcctl, settings, tmp_path_factory):
@@ -115,5 +118,5 @@ def test_a_backup_that_the_last_release_wrote_restores(cdcctl, settings, tmp_pat
     subprocess.run([sys.executable, "-c", remember], cwd=folder, env=environment, check=True)
     (released.home / "warehouse/cdcctl.duckdb").write_bytes(b"rows")
     cdcctl.run("restore", released.json("backup", "shop.zip")["file"])
-    assert cdcctl.pipeline.secrets.hashing == released.pipeline.secrets.hashing
+    assert cdcctl.pipeline.home.secrets.read().hashing == released.pipeline.home.secrets.read().hashing
     assert (cdcctl.home / "warehouse/cdcctl.duckdb").read_bytes() == b"rows"

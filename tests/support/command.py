@@ -64,7 +64,7 @@ class Cdcctl:
         return Pipeline.at(self.home)
 
     def wait(self, timeout=180):
-        return waiting.wait(self.pipeline, timeout)
+        return waiting.wait(self.pipeline.home, timeout)
 
     def rows(self, sql):
         return list(self.pipeline.warehouse.query(sql).rows)
@@ -76,7 +76,7 @@ class Cdcctl:
         return self.pipeline.runtime.processes()[service].pid
 
     def source(self):
-        return psycopg.connect(**self.pipeline.source_parameters, autocommit=True, client_encoding="UTF8")
+        return psycopg.connect(**self.pipeline.home.source_parameters, autocommit=True, client_encoding="UTF8")
 
     def sql(self, script):
         with self.source() as connection:

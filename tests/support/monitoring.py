@@ -21,7 +21,7 @@ def get(url, **options):
 
 def scrape(cdcctl):
     """The keeper's metrics, by `name` or `name{value,value}`, with the values in the order of their labels' names."""
-    families = text_string_to_metric_families(get(cdcctl.pipeline.url("keeper") + "/metrics").text)
+    families = text_string_to_metric_families(get(cdcctl.pipeline.runtime.url("keeper") + "/metrics").text)
     return {
         sample.name
         + (f"{{{','.join(v for _, v in sorted(sample.labels.items()))}}}" if sample.labels else ""): sample.value
@@ -32,13 +32,13 @@ def scrape(cdcctl):
 
 def query(cdcctl, expression):
     """The values that the pipeline's Prometheus gives now."""
-    answer = get(cdcctl.pipeline.url("prometheus") + "/api/v1/query", params={"query": expression}).json()
+    answer = get(cdcctl.pipeline.runtime.url("prometheus") + "/api/v1/query", params={"query": expression}).json()
     assert answer["status"] == "success", answer
     return [float(series["value"][1]) for series in answer["data"]["result"]]
 
 
 def targets(cdcctl):
-    found = get(cdcctl.pipeline.url("prometheus") + "/api/v1/targets").json()["data"]["activeTargets"]
+    found = get(cdcctl.pipeline.runtime.url("prometheus") + "/api/v1/targets").json()["data"]["activeTargets"]
     return {target["labels"]["instance"]: target["health"] for target in found}
 
 

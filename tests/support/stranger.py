@@ -99,7 +99,7 @@ def admitted_at(addresses):
 
 
 def assert_refused(cdcctl, addresses):
-    ports = cdcctl.pipeline.config.ports
+    ports = cdcctl.pipeline.home.config.read().ports
     assert {ports[name] for name in ("kafka", "registry", "connect", "flink", "flink_rpc")} <= {p for _, p in addresses}
     admitted, metrics = admitted_at(addresses), [ports[name] for name in METRICS]
     # That the metrics answer shows that the knocking works.

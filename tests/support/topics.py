@@ -6,10 +6,10 @@ from cdcctl.tables import schema
 from cdcctl.tables.source_table import SourceColumn, SourcePart, SourceTable
 from cdcctl.tables.types import ColumnType
 from cdcctl.topics import envelope
-from cdcctl.topics.commands import MARKER_HEADER, MARKER_PREFIX, Marker
-from cdcctl.topics.traffic import Counting
+from cdcctl.topics.counting import Counting
+from cdcctl.topics.markers import MARKER_HEADER, MARKER_PREFIX, Marker
 from cdcctl.warehouses.duckdb import database
-from cdcctl.warehouses.duckdb.writer import Loading
+from cdcctl.warehouses.duckdb.batch_writer import BatchWriter
 
 TOPIC = "cdc.public.t"
 
@@ -85,7 +85,7 @@ class Warehouse:
 
     def load(self, messages):
         """As a loader that has just started."""
-        loading = Loading(
+        loading = BatchWriter(
             self.connection.cursor(),
             lambda found: self.set_aside.extend(m.offset() for m, _ in found),
             self.counting.add,

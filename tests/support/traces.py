@@ -8,7 +8,7 @@ from cdcctl.tables.patterns import quote
 
 
 def _in_topics(cdcctl, needle):
-    kafka = cdcctl.pipeline.kafka
+    kafka = cdcctl.pipeline.runtime.kafka
     topics = sorted(name for name in kafka.topic_names() if not name.startswith("__"))
 
     def holds_it(topic):

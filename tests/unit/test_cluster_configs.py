@@ -5,12 +5,12 @@ import subprocess
 import javaproperties
 import pytest
 
-from cdcctl.folder.home import Config, Home, Secrets
+from cdcctl.folder.config import Config, Secrets
+from cdcctl.folder.home import Home
 from cdcctl.folder.logins import Clusters, HttpLogin, KafkaLogin, Login
 from cdcctl.jobs import job_builder, job_topics
 from cdcctl.jobs.dialect import job_files, script_names
 from cdcctl.lifecycle import bundles
-from cdcctl.lifecycle.pipeline import PlannedPipeline
 from cdcctl.runtimes import service_secrets
 from cdcctl.runtimes.external import connect_checks
 from cdcctl.source import source_connector
@@ -51,7 +51,7 @@ def assert_refers_to(config, files, folder):
 
 def test_connectors_and_jobs_hold_only_references(pipeline):
     files = connect_checks.secret_files(pipeline)
-    source = source_connector.config(pipeline, "", files)
+    source = source_connector.config(pipeline.home, pipeline.runtime, "", files)
     assert_refers_to(source, files, "connect")
     assert source["connector.class"] == source_connector.CONNECTOR_CLASS
     assert (source["database.hostname"], source["database.port"]) == ("inner.test", "6432")
@@ -64,7 +64,9 @@ def test_connectors_and_jobs_hold_only_references(pipeline):
     assert to_snowflake["value.converter.schema.registry.url"] == "https://a.test"
     assert to_snowflake["value.converter.basic.auth.credentials.source"] == "USER_INFO"
 
-    assert_refers_to(job_builder.kafka_properties(pipeline), service_secrets.flink_files(pipeline.clusters), "flink")
+    assert_refers_to(
+        job_builder.kafka_properties(pipeline.runtime), service_secrets.flink_files(pipeline.clusters), "flink"
+    )
 
 
 def test_a_script_gets_the_login_only_for_the_pipelines_kafka():
@@ -95,13 +97,13 @@ def test_a_script_gets_the_login_only_for_the_pipelines_registry():
 
 
 def test_a_jobs_topic_must_carry_the_prefix(pipeline):
-    assert job_topics.obstacle(pipeline, "job", "shop-out") is None
-    assert "does not start with shop-" in job_topics.obstacle(pipeline, "job", "out")
-    assert "keeps for itself" in job_topics.obstacle(pipeline, "job", "shop-lease")
+    assert job_topics.obstacle(pipeline.home, pipeline.runtime, "job", "shop-out") is None
+    assert "does not start with shop-" in job_topics.obstacle(pipeline.home, pipeline.runtime, "job", "out")
+    assert "keeps for itself" in job_topics.obstacle(pipeline.home, pipeline.runtime, "job", "shop-lease")
 
 
 def test_the_bundles_texts(pipeline, tmp_path):
-    texts = bundles.texts(pipeline.settings, pipeline.clusters.kafka, pipeline.home)
+    texts = bundles.texts(pipeline.home.settings, pipeline.clusters.kafka, pipeline.home)
     assert "hunter2" not in str(texts)
     worker = javaproperties.loads(texts["connect/worker.properties"])
     assert (worker["exactly.once.source.support"], worker["bootstrap.servers"]) == ("enabled", "k.test:9096")

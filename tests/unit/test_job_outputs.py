@@ -7,8 +7,7 @@ import duckdb
 
 from cdcctl.folder.jobs import Output
 from cdcctl.jobs.dialect.flink_sql import output_column
-from cdcctl.warehouses.base import Delivery
-from cdcctl.warehouses.duckdb.output_writer import OutputReader
+from cdcctl.topics.delivery import Delivery
 from cdcctl.warehouses.duckdb.table_writer import Layout
 
 COLUMNS = {"d": "DECIMAL(38, 10)", "f": "FLOAT", "b": "BYTES", "day": "DATE", "items": "ARRAY<DECIMAL(30, 20)>"}

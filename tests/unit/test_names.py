@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from cdcctl.errors import UsageError
 from cdcctl.tables import names
 from cdcctl.tables.patterns import exactly, matches
-from cdcctl.templates import java_property
 
 NAME = st.one_of(st.text("aA_.2 ", min_size=1, max_size=3), st.text(min_size=1, max_size=63))
 

@@ -1,6 +1,6 @@
 import pytest
 
-from cdcctl.tables.state import SourceState, may_be_restored, why_not_the_same
+from cdcctl.tables.source_state import SourceState, may_be_restored, why_not_the_same
 
 BEFORE = SourceState(system_id="1", database_oid=5, timeline=1, started_at="monday", lsn=1000, slot_restart_lsn=900)
 RESTARTED = BEFORE.but(started_at="tuesday", lsn=2000)

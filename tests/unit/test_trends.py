@@ -2,7 +2,7 @@ import pytest
 
 from cdcctl.cli.screens import sparklines
 from cdcctl.monitoring.trends import Point, Sample, points, quantile
-from cdcctl.warehouses.base import LATENCY_BOUNDS, Traffic
+from cdcctl.topics.traffic import LATENCY_BOUNDS, Traffic
 
 
 def sample(at, *latencies):

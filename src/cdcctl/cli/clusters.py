@@ -81,7 +81,7 @@ def restore(
     from cdcctl.lifecycle import backups
 
     pipeline = backups.restore(file, Home(settings.load().home), lambda: _passphrase(new=False))
-    prefix, home = pipeline.settings.topic_prefix, pipeline.home.path
+    prefix, home = pipeline.home.settings.topic_prefix, pipeline.home.path
     if as_json:
         return emit({"home": home, "prefix": prefix})
     return say(f"Restored the pipeline {prefix} in {home}. `cdcctl up --take-over` runs it from here.")

@@ -39,7 +39,7 @@ def compose(
 
     passed_on = context.meta.get(_PASSED_ON)
     if passed_on is not None and not (action or as_json):
-        command = composing.project(options.pipeline()).command()
+        command = composing.project(options.pipeline().runtime).command()
         os.execv(command[0], [*command, *passed_on])
     if passed_on is not None or action != ["config"]:
         raise UsageError(
@@ -48,5 +48,5 @@ def compose(
         )
     import yaml
 
-    text = composing.project(options.pipeline()).file.read_text(encoding="utf-8")
+    text = composing.project(options.pipeline().runtime).file.read_text(encoding="utf-8")
     emit(yaml.safe_load(text)) if as_json else print(text, end="")

@@ -7,6 +7,7 @@ import typer
 from cdcctl.cli import options
 from cdcctl.cli.options import DryRun, Json, examples
 from cdcctl.cli.screens.console import emit, say, show, table
+from cdcctl.cli.snowflake import sink_preview
 
 app = options.group("See and change Kafka Connect's connectors.")
 Name = Annotated[str, typer.Argument(metavar="[NAME]", help="The connector.")]
@@ -16,7 +17,7 @@ _SOURCE = "postgres-source"
 @app.command("list")
 def list_connectors(as_json: Json = False) -> None:
     """Show each connector's state, and a failed task's cause."""
-    found = list(options.running().connect.statuses().values())
+    found = list(options.running().runtime.connect.statuses().values())
     rows = [(item.name, item.state, " ".join(item.tasks), item.cause) for item in found]
     emit({"connectors": found}) if as_json else show(table(["CONNECTOR", "STATE", "TASKS", ""], rows, state=1))
 
@@ -31,14 +32,17 @@ def show_connector(
 ) -> None:
     """Show a connector's state and config, with secrets masked."""
     from cdcctl.monitoring import connectors
-    from cdcctl.warehouses.snowflake import sink
 
     if dry_run:
-        state, config = {}, sink.preview(name) or connectors.wanted_config(options.pipeline(), name)
+        pipeline = options.pipeline()
+        state, config = (
+            {},
+            sink_preview(name) or connectors.wanted_config(pipeline.home, pipeline.runtime, pipeline.warehouse, name),
+        )
     else:
         pipeline = options.running()
-        found = connectors.find(pipeline, name)
-        state, config = vars(found), pipeline.connect.config(found.name) or {}
+        found = connectors.find(pipeline.runtime, pipeline.warehouse, name)
+        state, config = vars(found), pipeline.runtime.connect.config(found.name) or {}
     if as_json:
         return emit({"name": name, **state, "config": connectors.masked(config)})
     if state:
@@ -59,9 +63,9 @@ def apply(
     from cdcctl.monitoring import connectors
 
     pipeline = options.running()
-    configs = connectors.to_apply(pipeline, what)
+    configs = connectors.to_apply(pipeline.home, pipeline.runtime, pipeline.warehouse, what)
     if not dry_run:
-        connectors.apply(pipeline, configs)
+        connectors.apply(pipeline.home, pipeline.runtime.connect, configs)
     if as_json:
         emit(
             {
@@ -80,5 +84,5 @@ def restart(name: Name = _SOURCE, as_json: Json = False) -> None:
     from cdcctl.monitoring import connectors
 
     pipeline = options.running()
-    pipeline.connect.restart(connectors.find(pipeline, name).name)
+    pipeline.runtime.connect.restart(connectors.find(pipeline.runtime, pipeline.warehouse, name).name)
     emit({"restarted": name}) if as_json else say(f"Restarted {name}.")

@@ -9,8 +9,9 @@ import typer
 
 from cdcctl.cli import options
 from cdcctl.cli.options import Json, Timeout, Yes, examples
-from cdcctl.cli.screens.console import counted, emit, say, to_json
+from cdcctl.cli.screens.console import counted, emit, say
 from cdcctl.errors import UsageError
+from cdcctl.json_text import to_json
 
 app = typer.Typer()
 
@@ -64,7 +65,9 @@ def verify(
 
     pipeline = options.running()
     with progress.shown(log_steps=False) as shown:
-        verdicts = Verifying(pipeline, timeout, shown).run(tables or [], repair=repair)
+        verdicts = Verifying(pipeline.home, pipeline.runtime.kafka, pipeline.warehouse, timeout, shown).run(
+            tables or [], repair=repair
+        )
     passed = all(verdict.passed for verdict in verdicts)
     emit({"equal": passed, "tables": verdicts}) if as_json else data.show_verdicts(verdicts)
     options.finish(passed=passed)
@@ -81,7 +84,15 @@ def tail(
     from cdcctl.cli.screens import data
     from cdcctl.topics import tail
 
-    events = tail.tail(options.running(), table, from_beginning=from_beginning, follow=follow)
+    pipeline = options.running()
+    events = tail.tail(
+        pipeline.home,
+        pipeline.runtime.kafka,
+        pipeline.runtime.registry,
+        table,
+        from_beginning=from_beginning,
+        follow=follow,
+    )
     with suppress(KeyboardInterrupt):
         for event in events:
             print(to_json(event), flush=True) if as_json else data.show_event(event)

@@ -23,7 +23,7 @@ def load(
     from cdcctl.demo import shop
 
     pipeline = options.pipeline()
-    pipeline.require_demo("`load`")
+    pipeline.home.require_demo("`load`")
     with screens.telling(rate, quiet=as_json) as tell:
         traffic = shop.load(pipeline, rate, duration, seed, options.stop_event(), tell)
     emit(screens.document(traffic)) if as_json else say(screens.summary(traffic))

@@ -28,7 +28,8 @@ def list_letters(as_json: Json = False) -> None:
     """Show each dead letter, with its origin and cause."""
     from cdcctl.topics import dead_letters
 
-    records = list(map(_summary, dead_letters.letters(options.running())))
+    pipeline = options.running()
+    records = list(map(_summary, dead_letters.letters(pipeline.home, pipeline.runtime.kafka)))
     if as_json:
         emit({"records": records})
     elif records:
@@ -50,7 +51,8 @@ def show_letter(
     """Show one dead letter, with its bytes."""
     from cdcctl.topics import dead_letters
 
-    (letter,) = dead_letters.choose(options.running(), [letter_id])
+    pipeline = options.running()
+    (letter,) = dead_letters.choose(pipeline.home, pipeline.runtime.kafka, [letter_id])
     content = {"key": letter.key, "value": letter.value}
     if as_json:
         encoded = {
@@ -72,11 +74,11 @@ def replay(ids: Ids = None, as_json: Json = False) -> None:
     from cdcctl.topics import dead_letters
 
     pipeline = options.running()
-    chosen = dead_letters.choose(pipeline, ids or [])
-    replayed = dead_letters.replay(pipeline, chosen)
+    chosen = dead_letters.choose(pipeline.home, pipeline.runtime.kafka, ids or [])
+    replayed = dead_letters.replay(pipeline.home, chosen)
     if replayed:
-        waiting.wait(pipeline, 300)
-        dead_letters.remove(pipeline, replayed)
+        waiting.wait(pipeline.home, 300)
+        dead_letters.remove(pipeline.home, pipeline.runtime.kafka, replayed)
     left = [letter.id for letter in chosen if letter not in replayed]
     if as_json:
         return emit({"replayed": [letter.id for letter in replayed], "unreadable": left})
@@ -90,8 +92,8 @@ def purge(ids: Ids = None, yes: Yes = False, as_json: Json = False) -> None:
     from cdcctl.topics import dead_letters
 
     pipeline = options.running()
-    chosen = dead_letters.choose(pipeline, ids or [])
+    chosen = dead_letters.choose(pipeline.home, pipeline.runtime.kafka, ids or [])
     if chosen:
         options.confirm(f"Delete {counted(len(chosen), 'dead letter')}?", yes=yes)
-    dead_letters.remove(pipeline, chosen)
+    dead_letters.remove(pipeline.home, pipeline.runtime.kafka, chosen)
     emit({"purged": len(chosen)}) if as_json else say(f"Purged {counted(len(chosen), 'dead letter')}.")

@@ -22,7 +22,7 @@ def _show(pipeline: "Pipeline", names: list[str] | None, *, as_json: bool) -> No
     from cdcctl.cli.screens import jobs
     from cdcctl.jobs import job_control
 
-    listed = job_control.listed(pipeline, names)
+    listed = job_control.listed(pipeline.home, names)
     if as_json:
         emit({"jobs": listed})
     elif listed:
@@ -36,8 +36,8 @@ def _submit(pipeline: "Pipeline", drafts: "list[Draft]", *, as_json: bool) -> No
     from cdcctl.jobs import job_control
 
     with progress.shown() as shown:
-        built = job_control.submit(pipeline, drafts, shown)
-    listed = job_control.listed(pipeline, list(built))
+        built = job_control.submit(pipeline.home, pipeline.runtime, pipeline.warehouse, drafts, shown)
+    listed = job_control.listed(pipeline.home, list(built))
     if as_json:
         emit({"jobs": [vars(job) | {"built": built[job.name]} for job in listed]})
     else:
@@ -47,7 +47,7 @@ def _submit(pipeline: "Pipeline", drafts: "list[Draft]", *, as_json: bool) -> No
 def _known(pipeline: "Pipeline", names: list[str]) -> list[str]:
     from cdcctl.jobs import job_control
 
-    return list(dict.fromkeys(job_control.find(pipeline, name).name for name in names))
+    return list(dict.fromkeys(job_control.find(pipeline.home, name).name for name in names))
 
 
 def _set_running(names: list[str], *, running: bool, as_json: bool) -> None:
@@ -57,7 +57,7 @@ def _set_running(names: list[str], *, running: bool, as_json: bool) -> None:
     pipeline = options.running()
     names = _known(pipeline, names)
     with progress.shown(log_steps=False) as shown, shown.step("Starting" if running else "Stopping"):
-        job_control.set_running(pipeline, names, running=running)
+        job_control.set_running(pipeline.home, names, running=running)
     _show(pipeline, names, as_json=as_json)
 
 
@@ -103,7 +103,7 @@ def remove(names: Names, yes: Yes = False, as_json: Json = False) -> None:
     pipeline = options.running()
     names = _known(pipeline, names)
     options.confirm(f"Remove {', '.join(names)}, with the topics and tables made for them?", yes=yes)
-    job_control.remove(pipeline, names)
+    job_control.remove(pipeline.home, pipeline.runtime, pipeline.warehouse, names)
     emit({"removed": names}) if as_json else say(f"Removed {', '.join(names)}.")
 
 
@@ -117,9 +117,9 @@ def explain(
 
     drafts = job_control.read([Path(what)]) if Path(what).is_file() or what.lower().endswith(".sql") else []
     pipeline = options.running()
-    job = drafts[0].job if drafts else job_control.find(pipeline, what)
+    job = drafts[0].job if drafts else job_control.find(pipeline.home, what)
     with progress.shown(log_steps=False) as shown, shown.step(f"Checking {job.file}"):
-        explanation = job_control.explain(pipeline, job, shown)
+        explanation = job_control.explain(pipeline.home, pipeline.runtime, job, shown)
     emit(jobs.explanation_document(explanation)) if as_json else say(jobs.explanation_text(explanation))
 
 
@@ -149,7 +149,7 @@ def example(
 def page(port: pages.Port = None, open_browser: pages.Open = True, as_json: Json = False) -> None:
     """Serve Flink's own page, read-only, until Ctrl-C. Its address holds a token."""
     pipeline = options.running()
-    if not pipeline.config.jobs:
+    if not pipeline.home.config.read().jobs:
         raise Unreachable("Flink runs only while there is a job.", "Start one with `cdcctl flink submit FILE`.")
     pages.serve(pipeline, "Flink's page", "flink/", port, open_browser=open_browser, as_json=as_json)
 
@@ -167,12 +167,12 @@ def shell(
     pipeline = options.running()
     with ExitStack() as held:
         # Only starting Flink must not meet another command.
-        alone = nullcontext() if pipeline.config.jobs else pipeline.home.exclusively("flink shell")
+        alone = nullcontext() if pipeline.home.config.read().jobs else pipeline.home.exclusively("flink shell")
         with alone, progress.shown() as shown:
-            held.enter_context(flink_services.running(pipeline, shown))
-        for label in flink_shell.trimmed_tables(pipeline):
+            held.enter_context(flink_services.running(pipeline.home, pipeline.runtime, shown))
+        for label in flink_shell.trimmed_tables(pipeline.home, pipeline.runtime.kafka, pipeline.runtime.registry):
             say(f"{label} reads as empty until `cdcctl table resync {label}`: its topic was trimmed.", stderr=True)
         with progress.shown() as shown:
-            flink_shell.fetch_client(pipeline, shown)
-        code = flink_shell.run(pipeline, file)
+            pipeline.runtime.fetch(["flink-gateway"], shown)
+        code = flink_shell.run(pipeline.home, pipeline.runtime, file)
     raise typer.Exit(1 if code else 0)

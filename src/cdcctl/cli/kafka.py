@@ -25,7 +25,9 @@ def config(
     """
     from cdcctl.runtimes import consumer_access
 
-    found = (consumer_access.for_java if java else consumer_access.for_librdkafka)(options.pipeline(), admin=admin)
+    found = (consumer_access.for_java if java else consumer_access.for_librdkafka)(
+        options.pipeline().runtime, admin=admin
+    )
     if as_json:
         return emit(found)
     for name, value in (found.kafka | (found.registry if java else {})).items():

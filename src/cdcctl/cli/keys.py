@@ -68,6 +68,7 @@ def show_keys(as_json: Json = False) -> None:
 def rotate(connection: Connection = None, dry_run: DryRun = False, as_json: Json = False) -> None:
     """Replace both keys without a gap. If it is interrupted, run it again."""
     from cdcctl.cli.screens import progress
+    from cdcctl.lifecycle.pipeline import Pipeline
     from cdcctl.warehouses.snowflake import key_rotation
 
     access = access_here(connection)
@@ -75,5 +76,5 @@ def rotate(connection: Connection = None, dry_run: DryRun = False, as_json: Json
         steps = key_rotation.steps(access)
         return emit({"would": steps}) if as_json else say("This would:\n" + "\n".join(f"- {step}" for step in steps))
     with progress.shown(log_steps=False) as shown:
-        key_rotation.rotate(access, shown)
+        key_rotation.rotate(access, Pipeline(access.home).runtime, shown)
     return _show_keys(access, "The old keys are retired.", as_json=as_json)

@@ -9,6 +9,7 @@ from cdcctl.cli import options
 from cdcctl.cli.options import DryRun, Exclude, Json, Publication, Source, Tables, Yes, examples
 from cdcctl.cli.screens.console import counted, emit, say, size
 from cdcctl.errors import CdcctlError
+from cdcctl.kinds import RUNTIMES, WAREHOUSES
 
 if TYPE_CHECKING:
     from cdcctl.lifecycle.pipeline import Pipeline
@@ -19,10 +20,8 @@ app = typer.Typer()
 
 @app.command(epilog=examples("up", "up --source postgresql://me@localhost/app --table 'sales.*'", "up --dry-run"))
 def up(
-    runtime: Annotated[
-        str | None, typer.Option(metavar="local|compose|external", help="Where the services run.")
-    ] = None,
-    warehouse: Annotated[str | None, typer.Option(metavar="duckdb|snowflake", help="Where the copy lives.")] = None,
+    runtime: Annotated[str | None, typer.Option(metavar="|".join(RUNTIMES), help="Where the services run.")] = None,
+    warehouse: Annotated[str | None, typer.Option(metavar="|".join(WAREHOUSES), help="Where the copy lives.")] = None,
     source: Source = None,
     tables: Tables = None,
     exclude: Exclude = None,
@@ -47,14 +46,11 @@ def up(
     flags = {"runtime": runtime, "warehouse": warehouse, "source": source, "tables": tables, "exclude": exclude}
     plan = plans.make(settings.load(flags | {"publication": publication, "allow_unlimited_wal": allow_unlimited_wal}))
     plan.require_sound_source()
-    if plan.settings.runtime == "external":
-        if dry_run:
-            return _show_cluster_plan(plan, take_over=take_over, as_json=as_json)
-        _check_clusters(plan, take_over=take_over)
-        if take_over:
-            plans.compare_hiding_with_holder(plan)
     if dry_run:
-        return emit(screens.plan_document(plan)) if as_json else screens.show_plan(plan, stderr=False)
+        return _show_plan(plan, take_over=take_over, as_json=as_json)
+    _check_services(plan, take_over=take_over)
+    if take_over:
+        plans.compare_hiding_with_holder(plan)
     if plan.first:
         screens.show_plan(plan, stderr=True)
     else:
@@ -71,29 +67,29 @@ def up(
     return _stay(pipeline, stop) if stop else None
 
 
-def _check_clusters(plan: "Plan", *, take_over: bool) -> None:
+def _check_services(plan: "Plan", *, take_over: bool) -> None:
     from cdcctl.cli.screens import clusters, progress
-    from cdcctl.runtimes.external import cluster_checks
 
-    with progress.shown() as shown, shown.step("Checking the clusters"):
-        findings = cluster_checks.run(plan, probing=True, take_over=take_over)
-    findings.require_sound()
-    clusters.show_warnings(findings)
+    if not plan.pipeline().runtime.owns_services:
+        with progress.shown() as shown, shown.step("Checking the clusters"):
+            findings = plan.check_services(probing=True, take_over=take_over)
+        findings.require_sound()
+        clusters.show_warnings(findings)
 
 
-def _show_cluster_plan(plan: "Plan", *, take_over: bool, as_json: bool) -> None:
-    """What is needed is shown even where it is missing, since that is when it is asked for."""
+def _show_plan(plan: "Plan", *, take_over: bool, as_json: bool) -> None:
+    """What is needed of a team's clusters is shown even where it is missing, since that is when it is asked for."""
     from cdcctl.cli.screens import clusters, source
-    from cdcctl.runtimes.external import cluster_checks
 
-    findings, needs = cluster_checks.run(plan, probing=False, take_over=take_over), cluster_checks.needs(plan)
+    findings, needs = plan.check_services(probing=False, take_over=take_over), plan.needs()
     if as_json:
-        emit(source.plan_document(plan) | {"needs": needs, "cluster_checks": findings.checks})
+        emit(source.plan_document(plan) | ({"needs": needs, "cluster_checks": findings.checks} if needs else {}))
         raise typer.Exit(failure.exit_code if (failure := findings.failure()) else 0)
     source.show_plan(plan, stderr=False)
-    clusters.show_needs(needs)
-    clusters.show_findings(findings)
-    return findings.require_sound()
+    if needs:
+        clusters.show_needs(needs)
+        clusters.show_findings(findings)
+    findings.require_sound()
 
 
 def _show_started(pipeline: "Pipeline", *, as_json: bool) -> None:
@@ -101,11 +97,11 @@ def _show_started(pipeline: "Pipeline", *, as_json: bool) -> None:
     from cdcctl.monitoring.status import Watching
 
     if as_json:
-        return emit(screens.document(Watching(pipeline).status()))
+        return emit(screens.document(Watching(pipeline.home, pipeline.runtime).status()))
     tables = [table for table in pipeline.home.report.read().tables if table.state != "dropped"]
     stopped = [table for table in tables if table.state == "stopped"]
     say(
-        f"The pipeline is running{', and paused' if pipeline.config.paused else ''}, "
+        f"The pipeline is running{', and paused' if pipeline.home.config.read().paused else ''}, "
         f"with {counted(len(tables) - len(stopped), 'table')}."
     )
     for table in stopped:
@@ -115,7 +111,7 @@ def _show_started(pipeline: "Pipeline", *, as_json: bool) -> None:
         "status",
         "dashboard",
         "verify",
-        *(["load --rate 2", "tail orders"] if pipeline.config.demo else []),
+        *(["load --rate 2", "tail orders"] if pipeline.home.config.read().demo else []),
     ]
     return say(f"Next: {', '.join(f'`cdcctl {hint}`' for hint in hints)}.", stderr=True)
 
@@ -125,10 +121,10 @@ def _stay(pipeline: "Pipeline", stop: threading.Event) -> None:
     from cdcctl.lifecycle import shutdown
 
     while not stop.wait(1):
-        if not pipeline.is_running():
+        if not pipeline.home.is_running():
             if pipeline.home.fenced.exists():
-                pipeline.require_running()
-            if pipeline.runtime.supervisor.has("keeper"):
+                pipeline.home.require_running()
+            if pipeline.home.runs("keeper"):
                 shutdown.stop_services(pipeline)
                 raise CdcctlError("The pipeline's supervisor died.", "Run `cdcctl up` again.")
             return
@@ -151,7 +147,7 @@ def down(
 
     pipeline = options.pipeline()
     if dry_run:
-        would = "stop the services" + (f", and drop the slot {pipeline.slot}" if release_slot else "")
+        would = "stop the services" + (f", and drop the slot {pipeline.home.slot}" if release_slot else "")
         return emit({"would": would}) if as_json else say(f"This would {would}.")
     if release_slot:
         options.confirm("Drop the slot, and copy every table again at the next `up`?", yes=yes, only_on_terminal=True)
@@ -168,7 +164,7 @@ def down(
         say(f"The slot {stopped.slot} holds {size(stopped.retained_wal_bytes)} of WAL.")
     for slot in stopped.job_slots:
         say(f"A job's slot, {slot.name}, holds {size(slot.retained_bytes)} of WAL.")
-    if not pipeline.config.demo and pipeline.home.ledger.read().epoch:
+    if not pipeline.home.config.read().demo and pipeline.home.ledger.read().epoch:
         limit = f"up to {stopped.wal_limit}" if stopped.wal_limit else "without limit"
         say(f"Until the next `cdcctl up`, all new WAL is kept, {limit}. `cdcctl down --release-slot` lets it go.")
     return None
@@ -187,14 +183,14 @@ def destroy(
     from cdcctl import settings
     from cdcctl.cli.screens import progress
     from cdcctl.folder.home import Home
-    from cdcctl.lifecycle import shutdown
+    from cdcctl.lifecycle import removal
 
     home = Home(settings.load().home)
-    things, left = shutdown.to_destroy(home), []
+    things, left = removal.to_destroy(home), []
     if things and not dry_run:
         options.confirm(f"Remove {'; '.join(things)}?", yes=yes)
         with progress.shown(log_steps=False) as shown:
-            left = shutdown.destroy(home, shown, force=force)
+            left = removal.destroy(home, shown, force=force)
     if as_json:
         emit({"would_remove" if dry_run else "removed": things, "left_to_run": left})
     elif left:
@@ -213,7 +209,8 @@ def destroy(
 def _set_paused(message: str, *, paused: bool, as_json: bool) -> None:
     from cdcctl.keeper import control
 
-    control.set_paused(options.running(), paused=paused)
+    pipeline = options.running()
+    control.set_paused(pipeline.home, pipeline.runtime.connect, paused=paused)
     emit({"paused": paused}) if as_json else say(message)
 
 

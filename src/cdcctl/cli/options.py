@@ -34,15 +34,19 @@ def examples(*commands: str) -> str:
     return "\b\nExamples:\n" + "\n".join(f"  cdcctl {command}" for command in commands)
 
 
-def pipeline() -> "Pipeline":
+def pipeline(*, even_if_failed: bool = False) -> "Pipeline":
+    """This folder's. With `even_if_failed`, also one whose first `up` failed."""
+    from cdcctl import settings
+    from cdcctl.folder.home import Home
     from cdcctl.lifecycle.pipeline import Pipeline
 
-    return Pipeline.here()
+    home = Home(settings.load().home)
+    return Pipeline(home) if even_if_failed and home.exists() else Pipeline.at(home.path)
 
 
 def running() -> "Pipeline":
     found = pipeline()
-    found.require_running()
+    found.home.require_running()
     return found
 
 

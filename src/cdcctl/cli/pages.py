@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cdcctl.cli.screens.console import console, to_json
+from cdcctl.cli.screens.console import console
+from cdcctl.json_text import to_json
 
 if TYPE_CHECKING:
     from cdcctl.lifecycle.pipeline import Pipeline
@@ -31,7 +32,7 @@ def serve(pipeline: "Pipeline", title: str, path: str, port: int | None, *, open
         print(to_json({"url": url}) if as_json else f"{title} is at {url} until Ctrl-C.", flush=True)
         if open_browser and console().is_terminal:
             _open(pipeline, url)
-        server.serve(listener, token, Viewing(pipeline).view, charts, pipeline.flink)
+        server.serve(listener, token, Viewing(pipeline.rebuilt).view, charts, pipeline.runtime.flink)
 
 
 def _open(pipeline: "Pipeline", url: str) -> None:

@@ -15,7 +15,7 @@ Subject = Annotated[str, typer.Argument(metavar="SUBJECT", help="A subject, a to
 @app.command("list")
 def list_subjects(as_json: Json = False) -> None:
     """Show each subject and its versions."""
-    registry = options.running().registry
+    registry = options.running().runtime.registry
     found = {subject: registry.versions(subject) for subject in registry.subjects()}
     if as_json:
         emit({"subjects": [{"subject": subject, "versions": versions} for subject, versions in found.items()]})
@@ -38,7 +38,9 @@ def show_schema(
     from cdcctl.topics import subjects
 
     pipeline = options.running()
-    found = subjects.version(pipeline, subjects.subject_for(pipeline, subject), version)
+    found = subjects.version(
+        pipeline.runtime.registry, subjects.subject_for(pipeline.home, pipeline.runtime.registry, subject), version
+    )
     if as_json:
         return emit(found)
     say(f"{found.subject}, version {found.version}, id {found.id}\n")
@@ -57,5 +59,7 @@ def diff(
     from cdcctl.topics import subjects
 
     pipeline = options.running()
-    found = subjects.diff(pipeline, subjects.subject_for(pipeline, subject), older, newer)
+    found = subjects.diff(
+        pipeline.runtime.registry, subjects.subject_for(pipeline.home, pipeline.runtime.registry, subject), older, newer
+    )
     emit(found) if as_json else say("\n".join(found.lines()))

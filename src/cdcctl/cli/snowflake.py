@@ -23,6 +23,17 @@ def access_here(connection: str | None = None) -> "Access":
     return Access.here({"snowflake_connection": connection})
 
 
+def sink_preview(name: str) -> dict[str, str] | None:
+    """None for the name of another connector."""
+    from cdcctl.lifecycle.pipeline import Pipeline
+    from cdcctl.warehouses.snowflake import sink
+
+    if name not in (each.alias for each in sink.SINKS):
+        return None
+    access = access_here()
+    return sink.preview(Pipeline(access.home).runtime, access, name)
+
+
 def _script(statements: list[str]) -> str:
     return "\n".join(f"{statement};" for statement in statements)
 
@@ -68,8 +79,10 @@ def check(as_json: Json = False) -> None:
 def compact(yes: Yes = False, dry_run: DryRun = False, as_json: Json = False) -> None:
     """Delete the raw events that no view needs. No view's result changes."""
     from cdcctl.warehouses.snowflake import upkeep
+    from cdcctl.warehouses.snowflake.access import Access
 
-    access = options.pipeline().snowflake
+    home = options.pipeline().home
+    access = Access(home, home.settings)
     if not dry_run:
         options.confirm(f"Delete the history of changes in {access.objects.raw_schema}?", yes=yes)
     counts = upkeep.compact(access, dry_run=dry_run)

@@ -23,9 +23,9 @@ def check(
     """Check that a source is ready, and print the SQL that fixes what is not."""
     from cdcctl import settings
     from cdcctl.cli.screens import source as screens
-    from cdcctl.lifecycle import source_commands as operation
+    from cdcctl.lifecycle import source_check
 
-    checks = operation.check(
+    checks = source_check.check(
         settings.load({"source": source, "tables": tables, "exclude": exclude, "publication": publication})
     )
     passed = all(found.status != "problem" for found in checks)
@@ -38,7 +38,7 @@ def url(as_json: Json = False) -> None:
     """Print the source's URL, with its password."""
     from cdcctl.clients.postgres_url import to_url
 
-    text = to_url(options.pipeline().source_parameters, with_password=True)
+    text = to_url(options.pipeline().home.source_parameters, with_password=True)
     emit({"url": text}) if as_json else print(text)
 
 
@@ -49,7 +49,7 @@ def shell(
     arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARG]...", help="Passed on to psql.")] = None,
 ) -> None:
     """Open psql on the source."""
-    from cdcctl.lifecycle import source_commands as operation
+    from cdcctl.source.shell import psql_command
 
-    command, environment = operation.shell(options.pipeline())
+    command, environment = psql_command(options.pipeline().home)
     os.execve(command[0], [*command, *(arguments or [])], environment)

@@ -42,13 +42,15 @@ def add(patterns: Patterns, yes: Yes = False, dry_run: DryRun = False, as_json: 
     from cdcctl.keeper import control
 
     pipeline = options.running()
-    labels = control.source_tables(pipeline, patterns)
+    labels = control.source_tables(pipeline.home, patterns)
     if dry_run:
         return _preview("add", labels, as_json=as_json)
     options.confirm(
-        f"Publish and copy {', '.join(labels)}?", yes=yes or bool(pipeline.config.demo), only_on_terminal=True
+        f"Publish and copy {', '.join(labels)}?",
+        yes=yes or bool(pipeline.home.config.read().demo),
+        only_on_terminal=True,
     )
-    tables = control.follow(pipeline, patterns, wanted=True)
+    tables = control.follow(pipeline.home, patterns, wanted=True)
     return _show([table for table in tables if table.label in labels], as_json=as_json)
 
 
@@ -58,11 +60,11 @@ def remove(patterns: Patterns, yes: Yes = False, dry_run: DryRun = False, as_jso
     from cdcctl.keeper import control
 
     pipeline = options.running()
-    labels = control.known_tables(pipeline, patterns)
+    labels = control.known_tables(pipeline.home, patterns)
     if dry_run:
         return _preview("remove", labels, as_json=as_json)
     options.confirm(f"Stop following {', '.join(labels)}?", yes=yes, only_on_terminal=True)
-    control.follow(pipeline, patterns, wanted=False)
+    control.follow(pipeline.home, patterns, wanted=False)
     return (
         emit({"removed": labels})
         if as_json
@@ -76,12 +78,15 @@ def resync(patterns: Patterns, yes: Yes = False, dry_run: DryRun = False, as_jso
     from cdcctl.keeper import control
 
     pipeline = options.running()
-    entries = pipeline.entries(patterns)
+    entries = pipeline.home.ledger.read().find(patterns)
     labels = [entry.place.label for entry in entries]
     if dry_run:
         return _preview("resync", labels, as_json=as_json)
     options.confirm(f"Replace {', '.join(labels)} with a new copy from the source?", yes=yes, only_on_terminal=True)
-    return _show([table for table in control.resync(pipeline, entries) if table.label in labels], as_json=as_json)
+    return _show(
+        [table for table in control.resync(pipeline.home, pipeline.runtime.kafka, entries) if table.label in labels],
+        as_json=as_json,
+    )
 
 
 @app.command(epilog=examples("table allow people.nickname", "table allow 'people_2024.*' --yes"))
@@ -96,13 +101,15 @@ def allow(
     from cdcctl.tables.patterns import exactly
 
     pipeline = options.running()
-    columns = control.held_back(pipeline, patterns)
+    columns = control.held_back(pipeline.home, patterns)
     labels = [exactly(*column) for column in columns]
     if dry_run:
         return _preview("allow", labels, as_json=as_json)
     options.confirm(f"Copy {', '.join(labels)} in the clear, to the topics and the warehouse?", yes=yes)
     names = {column[:2] for column in columns}
-    return _show([t for t in control.allow(pipeline, columns) if (t.schema_name, t.name) in names], as_json=as_json)
+    return _show(
+        [t for t in control.allow(pipeline.home, columns) if (t.schema_name, t.name) in names], as_json=as_json
+    )
 
 
 @app.command(epilog=examples("table purge audit_log", "table purge 'old.*' --yes"))
@@ -112,11 +119,11 @@ def purge(patterns: Patterns, yes: Yes = False, dry_run: DryRun = False, as_json
     from cdcctl.keeper import control
 
     pipeline = options.running()
-    entries = control.purgeable(pipeline, patterns)
+    entries = control.purgeable(pipeline.home, patterns)
     labels = [entry.place.label for entry in entries]
     if dry_run:
         return _preview("purge", labels, as_json=as_json)
     options.confirm(f"Erase all rows of {', '.join(labels)}, and the results of the jobs that read them?", yes=yes)
     with progress.shown(log_steps=False) as shown, shown.step("Purging"):
-        control.purge(pipeline, entries)
+        control.purge(pipeline.home, entries)
     return emit({"purged": labels}) if as_json else say(f"Purged {', '.join(labels)}.")

@@ -9,7 +9,8 @@ import typer
 
 from cdcctl.cli import options, pages
 from cdcctl.cli.options import Json, Tables, Timeout, Yes, examples
-from cdcctl.cli.screens.console import console, counted, emit, say, show, to_json, visible
+from cdcctl.cli.screens.console import console, counted, emit, say, show, visible
+from cdcctl.json_text import to_json
 
 app = typer.Typer()
 
@@ -32,10 +33,10 @@ def status(
 
     pipeline = options.pipeline()
     if not watch:
-        now = Watching(pipeline).status()
+        now = Watching(pipeline.home, pipeline.runtime).status()
         emit(screens.document(now)) if as_json else show(screens.screen(now))
         raise typer.Exit(0 if now.healthy else options.UNHEALTHY if now.running else 3)
-    viewing, stop = Viewing(pipeline), options.stop_event()
+    viewing, stop = Viewing(pipeline.rebuilt), options.stop_event()
     view = viewing.view()
     if console().is_terminal and not as_json:
         with Live(screens.screen(view.status, view.points), console=console(), screen=True, auto_refresh=False) as live:
@@ -70,7 +71,7 @@ def wait(
 
     pipeline = options.running()
     with progress.shown(log_steps=False) as shown, shown.step("Waiting for the warehouse to catch up"):
-        result = waiting.wait(pipeline, timeout, tables)
+        result = waiting.wait(pipeline.home, timeout, tables)
     live = [table.label for table in result.tables if table.state == "live"]
     if as_json:
         stopped = [{"table": label, "reason": reason} for label, reason in result.stopped.items()]
@@ -101,9 +102,9 @@ def doctor(
     if bundle and bundle.exists():
         options.confirm(f"Replace {bundle}?", yes=yes)
     with progress.shown(log_steps=False) as shown, shown.step("Examining the pipeline"):
-        checks = examine(pipeline)
+        checks = examine(pipeline.home, pipeline.runtime, pipeline.warehouse)
     if bundle:
-        bug_report.write(pipeline, checks, bundle)
+        bug_report.write(pipeline.home, pipeline.runtime, checks, bundle)
         say(f"Wrote {bundle}. It holds tables' names, but no secrets.", stderr=True)
     passed = all(check.status != "problem" for check in checks)
     emit({"healthy": passed, "findings": checks}) if as_json else screens.show_checks(checks)
@@ -120,14 +121,14 @@ def logs(
     """Print the services' logs."""
     from cdcctl.monitoring import service_logs as reading
 
-    pipeline = reading.pipeline_here()
-    services = reading.choose(pipeline, service)
-    recent = {name: reading.last_lines(pipeline, name, lines) for name in services}
+    pipeline = options.pipeline(even_if_failed=True)
+    services = reading.choose(pipeline.runtime, service)
+    recent = {name: reading.last_lines(pipeline.runtime, name, lines) for name in services}
     if as_json and not follow:
         return emit({"logs": recent})
     earlier = ((name, line) for name, found in recent.items() for line in found)
     with suppress(KeyboardInterrupt):
-        for name, line in itertools.chain(earlier, reading.follow(pipeline, services) if follow else ()):
+        for name, line in itertools.chain(earlier, reading.follow(pipeline.runtime, services) if follow else ()):
             text = visible(line.expandtabs(4) if service else f"{name:17} | {line.expandtabs(4)}")
             print(to_json({"service": name, "line": line}) if as_json else text, flush=follow)
     return None

@@ -26,11 +26,15 @@ from confluent_kafka.admin import AclBinding, AdminClient, OffsetSpec
 from confluent_kafka.cimpl import NewTopic
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
-from cdcctl.clients.kafka_faults import is_denied
 from cdcctl.errors import CdcctlError, Unreachable
-from cdcctl.topics.commands import MAX_RECORD_BYTES
+from cdcctl.settings.limits import MAX_RECORD_BYTES
 
 TIMEOUT = 10
+_NOTICED_ELSEWHERE = (
+    *(KafkaError._PARTITION_EOF, KafkaError._AUTO_OFFSET_RESET, KafkaError._TRANSPORT, KafkaError._ALL_BROKERS_DOWN),
+    *(KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_PARTITION, KafkaError._UNKNOWN_TOPIC),
+    *(KafkaError.UNKNOWN_TOPIC_ID, KafkaError.NOT_LEADER_FOR_PARTITION),
+)
 _log = logging.getLogger("librdkafka")
 
 
@@ -87,9 +91,9 @@ class Kafka:
         try:
             yield
         except KafkaException as error:
-            raise self._failure(error.args[0]) from error
+            raise self.failure(error.args[0]) from error
 
-    def _failure(self, error: KafkaError) -> CdcctlError:
+    def failure(self, error: KafkaError) -> CdcctlError:
         return Unreachable(
             f"Kafka at {self._config['bootstrap.servers']} failed: {error.str()}.",
             "`cdcctl status` shows the services, and `cdcctl logs kafka` what it said.",
@@ -196,6 +200,15 @@ class Kafka:
             busy = _code(future) == KafkaError.UNKNOWN_MEMBER_ID
             return not busy and not any(partition.error for partition in future.result().topic_partitions)
 
+    def delete_groups(self, groups: Collection[str]) -> None:
+        """One that still has members is left, and expires by itself."""
+        futures = self.admin.delete_consumer_groups(list(groups), request_timeout=TIMEOUT) if groups else {}
+        with self._explained():
+            for future in futures.values():
+                error = error_of(future)
+                if error and error.code() not in (KafkaError.GROUP_ID_NOT_FOUND, KafkaError.NON_EMPTY_GROUP):
+                    future.result()
+
     def trim(self, before: Mapping[str, int]) -> None:
         partitions = [TopicPartition(name, 0, offset) for name, offset in before.items()]
         with self._explained():
@@ -234,8 +247,8 @@ class Kafka:
                     if (message.offset() or 0) >= end:
                         return
                     yield message
-                elif message is not None and (error := message.error()) and is_denied(error):
-                    raise self._failure(error)
+                elif message is not None and (error := fault_of(message)):
+                    raise self.failure(error)
                 elif not follow and message is None:
                     raise Unreachable(f"Kafka stopped answering while {topic} was read.", "See `cdcctl status`.")
                 elif not follow and is_end(message):
@@ -271,6 +284,12 @@ class Kafka:
 def is_end(message: Message | None) -> bool:
     error = message.error() if message is not None else None
     return error is not None and error.code() == KafkaError._PARTITION_EOF
+
+
+def fault_of(message: Message) -> KafkaError | None:
+    """Why a consumer cannot read. A broker that is down, and a topic that is gone, are noticed by others."""
+    error = message.error()
+    return error if error is not None and error.code() not in _NOTICED_ELSEWHERE else None
 
 
 def header(message: Message, name: str) -> bytes | None:

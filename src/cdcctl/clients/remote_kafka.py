@@ -52,7 +52,7 @@ class RemoteKafka(Kafka):
             yield
         self._has_answered = True
 
-    def _failure(self, error: KafkaError) -> CdcctlError:
+    def failure(self, error: KafkaError) -> CdcctlError:
         self.admin.poll(0.1)
         servers = self._config["bootstrap.servers"]
         return kafka_faults.explained(servers, error, self._failures.lately(), has_answered=self._has_answered)
@@ -114,15 +114,6 @@ class RemoteKafka(Kafka):
             config = self.admin.describe_configs([broker], request_timeout=TIMEOUT)[broker].result()
             return int(config["socket.request.max.bytes"].value)
         return None
-
-    def delete_groups(self, groups: Collection[str]) -> None:
-        """One that still has members is left, and expires by itself."""
-        futures = self.admin.delete_consumer_groups(list(groups), request_timeout=TIMEOUT) if groups else {}
-        with self._explained():
-            for future in futures.values():
-                error = error_of(future)
-                if error and error.code() not in (KafkaError.GROUP_ID_NOT_FOUND, KafkaError.NON_EMPTY_GROUP):
-                    future.result()
 
 
 def _named(operations: list[AclOperation] | None) -> set[str] | None:

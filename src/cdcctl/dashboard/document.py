@@ -42,7 +42,7 @@ def _flow(view: View) -> Document:
     status, readings, now = view.status, view.readings, view.points[-1]
     retained, jobs = readings.retained_wal_bytes, status.report.jobs
     source = _state(status, "postgres")
-    snowflake = view.warehouse == "snowflake"
+    writers = view.warehouse.additions.services
     job_ages = [age for job in jobs if (age := readings.age(job.settled_at)) is not None]
     troubled = [job.state for job in jobs if job.state not in ("running", "stopped")]
     flink = _state(status, *FLINK)
@@ -55,12 +55,12 @@ def _flow(view: View) -> Document:
         },
         "kafka": {"state": _state(status, "kafka")},
         "load": {
-            "name": "Snowflake sink" if snowflake else "Loader",
-            "state": _connectors_state(view, source=False) if snowflake else _state(status, "loader"),
+            "name": view.warehouse.writer_title,
+            "state": _state(status, *writers) if writers else _connectors_state(view, source=False),
             "rate": now.changes,
             "lag": now.lag,
         },
-        "warehouse": {"name": "Snowflake" if snowflake else "DuckDB", "freshness": now.freshness},
+        "warehouse": {"name": view.warehouse.title, "freshness": now.freshness},
         "flink": {
             "state": next(iter(troubled), flink) if flink == "running" else flink,
             "rate": now.flink_records,

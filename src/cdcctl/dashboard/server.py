@@ -20,11 +20,11 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from cdcctl.cli.screens.console import to_json
 from cdcctl.clients.http import HttpService
 from cdcctl.dashboard.document import document
 from cdcctl.dashboard.flink_proxy import FlinkProxy
 from cdcctl.errors import CdcctlError
+from cdcctl.json_text import to_json
 from cdcctl.monitoring.snapshot import View
 
 _CHART_FILES = {"uPlot.iife.min.js": "text/javascript", "uPlot.min.css": "text/css"}

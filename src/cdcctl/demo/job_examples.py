@@ -6,6 +6,7 @@ from cdcctl.errors import UsageError
 from cdcctl.jobs import job_control
 from cdcctl.keeper import control
 from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.source.connecting import connect_to_source
 
 TARGET_DATABASE = "shipping"
 _WRITES_TO_TARGET = "shipments_jdbc"
@@ -29,14 +30,14 @@ def draft(wanted: str) -> job_control.Draft:
 
 
 def prepare(pipeline: Pipeline, names: list[str]) -> None:
-    pipeline.require_demo("`flink example`")
-    with pipeline.source(plain=True) as shop:
+    pipeline.home.require_demo("`flink example`")
+    with connect_to_source(pipeline.home, plain=True) as shop:
         if not postgres.value(shop, "SELECT to_regclass('public.shipments')"):
             shop.execute(assets.text("sql/demo/shipments.sql"))
-        if _WRITES_TO_TARGET in names and _WRITES_TO_TARGET not in pipeline.config.jobs:
+        if _WRITES_TO_TARGET in names and _WRITES_TO_TARGET not in pipeline.home.config.read().jobs:
             if not postgres.value(shop, "SELECT 1 FROM pg_database WHERE datname = %s", TARGET_DATABASE):
                 shop.execute(f"CREATE DATABASE {TARGET_DATABASE}")
-            with postgres.connect(pipeline.source_parameters | {"dbname": TARGET_DATABASE}, plain=True) as target:
+            with postgres.connect(pipeline.home.source_parameters | {"dbname": TARGET_DATABASE}, plain=True) as target:
                 target.execute(assets.text("sql/demo/shipping.sql"))
-    if missing := [name for name in ("shipments", "orders") if not pipeline.selection.follows("public", name)]:
-        control.follow(pipeline, [f"public.{name}" for name in missing], wanted=True)
+    if missing := [name for name in ("shipments", "orders") if not pipeline.home.selection.follows("public", name)]:
+        control.follow(pipeline.home, [f"public.{name}" for name in missing], wanted=True)

@@ -1,4 +1,4 @@
-"""The demo shop: its database, its job, and traffic for it."""
+"""Traffic for the demo shop."""
 
 import random
 import threading
@@ -9,14 +9,10 @@ from dataclasses import dataclass, field
 
 import psycopg
 
-from cdcctl import assets
 from cdcctl.clients import postgres
 from cdcctl.errors import CdcctlError, Unreachable
-from cdcctl.folder.jobs import Job
-from cdcctl.lifecycle.pipeline import DEMO_DATABASE, Pipeline
-from cdcctl.tables.selection import Selection
+from cdcctl.lifecycle.pipeline import Pipeline
 
-JOB = "order_revenue_by_category"
 APPLICATION = "shop"
 _NEW = """
     INSERT INTO public.orders (customer_id, product_id, quantity, total_amount)
@@ -27,30 +23,9 @@ _DELETE = "DELETE FROM public.orders WHERE order_id = %s"
 _REMEMBERED_ORDERS = 100_000
 
 
-def jobs(selection: Selection) -> dict[str, Job]:
-    if selection.follows("public", "orders") and selection.follows("public", "products"):
-        return {JOB: Job(name=JOB, file=f"{JOB}.sql", sql=assets.text(f"sql/jobs/{JOB}.sql"))}
-    return {}
-
-
-def create(pipeline: Pipeline) -> None:
-    with postgres.connect(pipeline.source_parameters | {"dbname": "postgres"}, plain=True) as server:
-        if not postgres.value(server, "SELECT 1 FROM pg_database WHERE datname = %s", DEMO_DATABASE):
-            server.execute(f"CREATE DATABASE {DEMO_DATABASE}")
-        # In case a drill that had cut it off was killed.
-        server.execute(f"ALTER DATABASE {DEMO_DATABASE} ALLOW_CONNECTIONS true")
-    if pipeline.config.demo_seeded:
-        return
-    with pipeline.source(plain=True) as shop, shop.transaction():
-        if not postgres.value(shop, "SELECT to_regclass('public.orders')"):
-            shop.execute(assets.text("sql/demo/shop.sql"))
-    with pipeline.home.editing() as config:
-        config.demo_seeded = True
-
-
 def as_application(pipeline: Pipeline) -> postgres.Connection:
-    pipeline.require_running()
-    return postgres.connect(pipeline.source_parameters, plain=True, application_name=APPLICATION)
+    pipeline.home.require_running()
+    return postgres.connect(pipeline.home.source_parameters, plain=True, application_name=APPLICATION)
 
 
 @dataclass

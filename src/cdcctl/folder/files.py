@@ -76,3 +76,14 @@ class Document(Generic[Model]):
                 f"{self.path} is damaged or missing: {' '.join([*map(str, fault['loc']), fault['msg']])}.",
                 "Restore it from a backup of the pipeline's folder.",
             ) from None
+
+
+class Unsaved(Document[Model]):
+    """A value that stands in for a file's, for a plan."""
+
+    def __init__(self, path: Path, value: Model) -> None:
+        super().__init__(path, type(value))
+        self._value = value
+
+    def read(self) -> Model:
+        return self._value

@@ -1,81 +1,30 @@
 """The pipeline's folder."""
 
 import json
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, Field
 
 from cdcctl import __version__
-from cdcctl.errors import CdcctlError, UsageError
-from cdcctl.folder.files import Document, write, write_if_changed
-from cdcctl.folder.generated_logins import FlinkCertificate, Logins
-from cdcctl.folder.jobs import Job, JobState
-from cdcctl.folder.logins import Clusters
+from cdcctl.errors import CdcctlError, Fenced, Unreachable, UsageError
+from cdcctl.folder import processes
+from cdcctl.folder.config import Config, Secrets
+from cdcctl.folder.files import Document, Unsaved, write, write_if_changed
+from cdcctl.folder.jobs import JobStates
 from cdcctl.folder.report import Report
-from cdcctl.tables.selection import Override
-from cdcctl.tables.state import Ledger, SourceState
+from cdcctl.settings import Settings, validated
+from cdcctl.tables.names import Topics
+from cdcctl.tables.selection import Selection
+from cdcctl.tables.source_state import LastSeen
+from cdcctl.tables.state import Ledger
 
 # Format 1 lacks some fields, which have defaults, so it is read as it is.
 FORMAT = 2
-
-
-def _token() -> str:
-    return secrets.token_hex(24)
-
-
-class Config(BaseModel):
-    """What the user asked for. Commands write it, and the keeper reads it."""
-
-    id: str = Field(default_factory=lambda: secrets.token_hex(4))
-    # None until the first `up` has chosen.
-    demo: bool | None = None
-    settings: dict[str, Any] = {}
-    publication: str = ""
-    owns_publication: bool = True
-    overrides: list[Override] = []
-    paused: bool = False
-    jobs: dict[str, Job] = {}
-    demo_seeded: bool = False
-    ports: dict[str, int] = {}
-    # Of a new topic. It is counted at `up`, so that a broker that is down later does not lower it.
-    replicas: int = 1
-    # The user's own, from `connector apply`.
-    connectors: list[str] = []
-
-
-class Secrets(BaseModel):
-    source: dict[str, str] = {}
-    demo_password: str = Field(default_factory=_token)
-    signing: str = Field(default_factory=_token)
-    hashing: str = Field(default_factory=_token)
-    api: str = Field(default_factory=_token)
-    flink: FlinkCertificate = Field(default_factory=FlinkCertificate.generate, repr=False)
-    snowflake_passphrase: str | None = None
-    # By setting, as they were given; and the logins that `up` made of them.
-    cluster_passwords: dict[str, str] = {}
-    clusters: Clusters | None = None
-
-    @property
-    def logins(self) -> Logins:
-        return Logins(self.api, self.flink)
-
-
-class JobStates(BaseModel):
-    jobs: dict[str, JobState] = {}
-
-
-class LastSeen(BaseModel):
-    """Apart from the ledger, which is large, since this changes in every round."""
-
-    source: SourceState | None = None
-    # The ledger's descriptions take in all that transactions before this one did.
-    described_before: int | None = None
+DEMO_DATABASE = "ecommerce"
 
 
 class Home:
@@ -96,6 +45,64 @@ class Home:
         self.job_states = Document(path / "jobs.json", JobStates)
         self.report = Document(self.run / "report.json", Report, durable=False)
         self._stamp = path / "format.json"
+
+    @classmethod
+    def of_pipeline(cls, path: Path) -> "Home":
+        home = cls(path)
+        if not home.exists() or home.config.read().demo is None:
+            raise Unreachable(f"There is no pipeline in {path}.", "Run `cdcctl up`, or go to the pipeline's folder.")
+        return home
+
+    def as_planned(self, config: Config, secrets: Secrets) -> "Home":
+        """The folder as `up` would leave it, of which the disk knows nothing yet."""
+        planned = Home(self.path)
+        planned.config, planned.secrets = Unsaved(self.config.path, config), Unsaved(self.secrets.path, secrets)
+        return planned
+
+    @cached_property
+    def settings(self) -> Settings:
+        """As `up` remembered them, when they were first asked for."""
+        return validated(self.config.read().settings | {"home": self.path})
+
+    @cached_property
+    def topics(self) -> Topics:
+        return Topics(self.settings.topic_prefix)
+
+    @property
+    def slot(self) -> str:
+        return f"cdcctl_{self.config.read().id}"
+
+    @property
+    def selection(self) -> Selection:
+        return Selection.of(self.settings, self.config.read().overrides)
+
+    @property
+    def source_parameters(self) -> dict[str, str]:
+        """libpq's, for the source."""
+        config, secrets = self.config.read(), self.secrets.read()
+        if not config.demo:
+            return secrets.source
+        address = {"host": "127.0.0.1", "port": str(config.ports["postgres"]), "dbname": DEMO_DATABASE}
+        return address | {"user": "postgres", "password": secrets.demo_password}
+
+    def runs(self, process: str) -> bool:
+        return processes.find(self.path, process) is not None
+
+    def is_running(self) -> bool:
+        return self.runs("supervisor")
+
+    def require_running(self) -> None:
+        if not self.is_running():
+            if self.fenced.exists():
+                raise Fenced(self.fenced.read_text())
+            raise Unreachable("The pipeline is stopped.", "Start it with `cdcctl up`.")
+
+    def require_demo(self, what: str) -> None:
+        if not self.config.read().demo:
+            raise UsageError(
+                f"{what} acts on the demo only, and this pipeline reads your own database.",
+                "Run `cdcctl up` without --source in another folder.",
+            )
 
     def conf(self, service: str) -> Path:
         return self.path / "conf" / service

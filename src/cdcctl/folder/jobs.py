@@ -84,3 +84,7 @@ class JobSlot(Value):
     active: bool
     lost: bool
     retained_bytes: int
+
+
+class JobStates(BaseModel):
+    jobs: dict[str, JobState] = {}

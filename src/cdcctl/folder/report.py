@@ -1,6 +1,8 @@
 """What the keeper knows, as commands read it."""
 
 import shlex
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Literal
 
 from cdcctl.folder.jobs import JobSlot
@@ -88,3 +90,22 @@ class Report(Value):
     purging: list[tuple[str, str]] = []
     jobs: list[JobReport] = []
     problems: list[Problem] = []
+
+
+@dataclass(frozen=True)
+class Moment:
+    """A round of the keeper, and when it began."""
+
+    round: int = 0
+    at: float | None = None
+
+
+@dataclass(frozen=True)
+class Settled:
+    moment: Moment = field(default_factory=Moment)
+    # All of it lies before this offset in the table's topic.
+    offset: int = 0
+
+
+# Something that the keeper does again and again, and how many seconds it rests in between.
+Duty = tuple[Callable[[], list[Problem] | None], Callable[[], float]]

@@ -1,14 +1,17 @@
 """`wait`: returns once all that was committed before the call is in the warehouse."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from cdcctl.errors import Unhealthy, UsageError
 from cdcctl.folder import disk, mailbox
+from cdcctl.folder.home import Home
 from cdcctl.folder.report import JobReport, Report, TableReport
-from cdcctl.lifecycle.pipeline import Pipeline
 from cdcctl.tables.names import JOBS_SCHEMA
 from cdcctl.tables.patterns import any_matches, exactly, matches
+
+_KEEPER_SECONDS = 90
 
 
 @dataclass(frozen=True)
@@ -25,14 +28,14 @@ class CaughtUp:
         return tables | jobs
 
 
-def wait(pipeline: Pipeline, timeout: float | None, patterns: list[str] | None = None) -> CaughtUp:
+def wait(home: Home, timeout: float | None, patterns: list[str] | None = None) -> CaughtUp:
     started = time.monotonic()
-    with mailbox.waiting(pipeline.home) as waiter:
+    with mailbox.waiting(home) as waiter:
         while True:
-            pipeline.require_running()
-            if pipeline.config.paused:
+            home.require_running()
+            if home.config.read().paused:
                 raise Unhealthy("The pipeline is paused, so it cannot catch up.", "Run `cdcctl resume`.")
-            report = pipeline.home.report.read()
+            report = home.report.read()
             chosen = patterns or ["*"]
             tables = [table for table in report.tables if any_matches(chosen, table.schema_name, table.name)]
             jobs = [job for job in report.jobs if any_matches(chosen, JOBS_SCHEMA, job.name)]
@@ -40,11 +43,11 @@ def wait(pipeline: Pipeline, timeout: float | None, patterns: list[str] | None =
             behind = _behind(tables, jobs, since)
             behind += [f"the purge of {exactly(*name)}" for name in report.purging if any_matches(chosen, *name)]
             described = since is not None and report.described_round >= since
-            if described and not behind and len(report.jobs) == len(pipeline.config.jobs):
+            if described and not behind and len(report.jobs) == len(home.config.read().jobs):
                 _require_matches(patterns or [], report)
                 return CaughtUp(time.monotonic() - started, tables, jobs)
             if timeout is not None and time.monotonic() - started > timeout:
-                raise disk.shortage(pipeline) or _timed_out(timeout, behind, report)
+                raise disk.shortage(home) or _timed_out(timeout, behind, report)
             time.sleep(0.02)
 
 
@@ -83,3 +86,18 @@ def _timed_out(timeout: float, behind: list[str], report: Report) -> Unhealthy:
         ).strip(),
         problem.fix if problem else "`cdcctl status` shows where it is. Try a longer --timeout.",
     )
+
+
+def await_keeper(home: Home, done: Callable[[Report, int], bool], what: str) -> Report:
+    """Hurries the keeper until `done` holds of its report and of the first round after this call."""
+    deadline = time.monotonic() + _KEEPER_SECONDS
+    with mailbox.waiting(home) as waiter:
+        while True:
+            home.require_running()
+            report = home.report.read()
+            if waiter in report.waiters and done(report, report.waiters[waiter]):
+                return report
+            if time.monotonic() > deadline:
+                cause = f" {report.problems[0].message}" if report.problems else ""
+                raise Unhealthy(f"The keeper has not {what} yet; it goes on trying.{cause}", "See `cdcctl status`.")
+            time.sleep(0.05)

@@ -3,30 +3,28 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from cdcctl.lifecycle import startup
-from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.folder.home import Home
 from cdcctl.progress import Progress
-from cdcctl.runtimes.external import flink_checks
+from cdcctl.runtimes import sequencing
+from cdcctl.runtimes.base import Runtime
 from cdcctl.runtimes.services import FLINK
-
-# They are restarted if Flink has to take other ports than they know.
-_DAEMONS = ("loader", "keeper", "watchdog")
 
 
 @contextmanager
-def running(pipeline: Pipeline, progress: Progress) -> Iterator[None]:
+def running(home: Home, runtime: Runtime, progress: Progress) -> Iterator[None]:
     try:
-        if pipeline.clusters:
-            flink_checks.require_ready(pipeline, progress)
-        elif not pipeline.config.jobs:
-            startup.prepare(pipeline, [*FLINK, *_DAEMONS], progress)
-            pipeline.runtime.start([*FLINK, *_DAEMONS])
-        startup.await_services(pipeline, FLINK, Progress() if pipeline.config.jobs else progress)
+        runtime.check_flink(progress)
+        if not home.config.read().jobs:
+            names = [*FLINK, *runtime.additions.services, *sequencing.DAEMONS]
+            # The daemons are restarted if Flink has to take other ports than they know.
+            sequencing.prepare(runtime, names, progress, stop_jobs=lambda: None)
+            runtime.start(names)
+        sequencing.await_services(home, runtime, FLINK, Progress() if home.config.read().jobs else progress)
         yield
     finally:
-        stop_if_unused(pipeline)
+        stop_if_unused(home, runtime)
 
 
-def stop_if_unused(pipeline: Pipeline) -> None:
-    if not pipeline.config.jobs and pipeline.is_running():
-        pipeline.runtime.stop(FLINK)
+def stop_if_unused(home: Home, runtime: Runtime) -> None:
+    if not home.config.read().jobs and home.is_running():
+        runtime.stop(FLINK)

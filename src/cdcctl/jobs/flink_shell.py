@@ -9,24 +9,24 @@ from contextlib import suppress
 from pathlib import Path
 
 import yaml
-from pydantic import ValidationError
 
 from cdcctl import settings
-from cdcctl.clients.kafka import header
+from cdcctl.clients.kafka import Kafka
+from cdcctl.clients.registry import Registry
 from cdcctl.folder import certificates
 from cdcctl.folder.files import write
+from cdcctl.folder.home import Home
 from cdcctl.folder.logins import HttpLogin
 from cdcctl.jobs import job_builder
 from cdcctl.jobs.dialect import flink_sql
-from cdcctl.lifecycle.pipeline import Pipeline
-from cdcctl.progress import Progress
 from cdcctl.runtimes import jvm
-from cdcctl.runtimes.local.runtime import LocalRuntime
-from cdcctl.runtimes.services import flink_launch, flink_tls
+from cdcctl.runtimes.base import Runtime
+from cdcctl.runtimes.host_site import HostSite
+from cdcctl.runtimes.services import Additions, flink_launch, flink_tls
 from cdcctl.runtimes.supervisor import write_files
 from cdcctl.tables.schema import Shape
 from cdcctl.topics import envelope
-from cdcctl.topics.commands import MARKER_HEADER, Marker
+from cdcctl.topics.markers import marker_of
 
 _NAME = "flink-shell"
 _CIPHERS = [
@@ -43,43 +43,37 @@ sql-client.execution.result-mode: TABLEAU
 """
 
 
-def trimmed_tables(pipeline: Pipeline) -> list[str]:
+def trimmed_tables(home: Home, kafka: Kafka, registry: Registry) -> list[str]:
     """Those that would read as empty, since the start of their newest copy is no longer in their topic."""
-    shapes = [entry.shape for entry in pipeline.home.ledger.read().followed if entry.shape and entry.whole]
-    starts = pipeline.kafka.starts([shape.topic for shape in shapes])
-    return [shape.label for shape in shapes if starts[shape.topic] > 0 and not _holds_its_copy(pipeline, shape)]
+    shapes = [entry.shape for entry in home.ledger.read().followed if entry.shape and entry.life.whole]
+    starts = kafka.starts([shape.topic for shape in shapes])
+    return [shape.label for shape in shapes if starts[shape.topic] > 0 and not _holds_its_copy(kafka, registry, shape)]
 
 
-def _holds_its_copy(pipeline: Pipeline, shape: Shape) -> bool:
-    for message in pipeline.kafka.read(shape.topic):
-        with suppress(ValidationError, envelope.Unreadable, KeyError):
-            if text := header(message, MARKER_HEADER):
-                marker = Marker.of_header(text)
-                return marker.type == "begin" or marker.shape.generation < shape.generation
+def _holds_its_copy(kafka: Kafka, registry: Registry, shape: Shape) -> bool:
+    for message in kafka.read(shape.topic):
+        if marker := marker_of(message):
+            return marker.type == "begin" or marker.shape.generation < shape.generation
+        with suppress(envelope.Unreadable, KeyError):
             value = message.value() or b""
-            if schema := pipeline.registry.schema(envelope.schema_id(value)):
+            if schema := registry.schema(envelope.schema_id(value)):
                 return bool(envelope.Reader(schema).read(value)["source"]["generation"] < shape.generation)
     return False
 
 
-def fetch_client(pipeline: Pipeline, progress: Progress) -> None:
-    if pipeline.clusters:
-        LocalRuntime(pipeline.home, pipeline.settings).fetch(["flink-gateway"], progress)
-
-
-def run(pipeline: Pipeline, file: Path | None) -> int:
+def run(home: Home, runtime: Runtime, file: Path | None) -> int:
     """Hands the terminal to the client, and returns its exit code."""
-    site = LocalRuntime(pipeline.home, pipeline.settings).site
-    login = pipeline.clusters.flink_gateway if pipeline.clusters else None
+    site = HostSite(home, home.settings, Additions(), runtime.package_path)
+    login = runtime.login("flink-gateway")
     folder = Path(site.conf(_NAME))
-    main = ["org.apache.flink.table.client.SqlClient", "gateway", "--endpoint", pipeline.url("flink-gateway")]
+    main = ["org.apache.flink.table.client.SqlClient", "gateway", "--endpoint", runtime.url("flink-gateway") or ""]
     main += ["--history", str(folder / "history")]
     # Relative, since the client takes them for URIs, which a space in the folder's name would break.
     main += ["--init", "tables.sql", *(["--file", "given.sql"] if file else [])]
-    tls, stores = _their_tls(login, folder) if login else flink_tls(site.logins)
+    tls, stores = _their_tls(login, folder) if isinstance(login, HttpLogin) else flink_tls(site.logins)
     files = stores | {
-        "config.yaml": _CONFIG.format(scope=pipeline.scope) + tls,
-        "tables.sql": _definitions(pipeline),
+        "config.yaml": _CONFIG.format(scope=runtime.scope) + tls,
+        "tables.sql": _definitions(home, runtime),
         "log4j2.properties": "rootLogger.level = OFF\n",
     }
     launch = flink_launch(site, _NAME, 256, main, files, *jvm.LIGHT)
@@ -89,7 +83,7 @@ def run(pipeline: Pipeline, file: Path | None) -> int:
     write_files(folder, launch)
     if file:
         write(folder / "given.sql", settings.read_text(file).rstrip() + "\n")
-    pipeline.home.data(_NAME).mkdir(parents=True, exist_ok=True)
+    home.data(_NAME).mkdir(parents=True, exist_ok=True)
     # Ctrl-C is the client's: it ends a query.
     former = signal.signal(signal.SIGINT, lambda *_: None)
     try:
@@ -116,7 +110,7 @@ def _their_tls(login: HttpLogin, folder: Path) -> tuple[str, dict[str, str | byt
     return yaml.safe_dump(config), stores
 
 
-def _definitions(pipeline: Pipeline) -> str:
-    kafka = job_builder.kafka_properties(pipeline) | {"group.id": f"{pipeline.scope}cdcctl-shell"}
-    tables = flink_sql.all_inputs(job_builder.shapes(pipeline))
+def _definitions(home: Home, runtime: Runtime) -> str:
+    kafka = job_builder.kafka_properties(runtime) | {"group.id": f"{runtime.scope}cdcctl-shell"}
+    tables = flink_sql.all_inputs(job_builder.shapes(home))
     return "".join(f"{text};\n" for table in tables for text in flink_sql.declare(table, table.shape.generation, kafka))

@@ -5,18 +5,20 @@ from contextlib import contextmanager
 
 from cdcctl.clients.flink import Session, StatementFailed
 from cdcctl.errors import Unreachable
+from cdcctl.folder.home import Home
 from cdcctl.folder.jobs import Design, Job, JobRun, Output, OutputColumn
 from cdcctl.jobs import job_checkpoints, job_topics, job_values
 from cdcctl.jobs.dialect import dialects, flink_errors, flink_sql, job_files, script_names
 from cdcctl.jobs.dialect.flink_sql import Input, quote
 from cdcctl.jobs.dialect.job_files import Script, Select
 from cdcctl.jobs.dialect.sql_text import Mistake, Tokens, render
-from cdcctl.lifecycle.pipeline import Pipeline
 from cdcctl.runtimes import service_secrets
-from cdcctl.runtimes.downloads import digest
+from cdcctl.runtimes.base import Runtime
 from cdcctl.source import catalog
+from cdcctl.source.connecting import connect_to_source
 from cdcctl.tables.patterns import literal
 from cdcctl.tables.schema import Shape, keyed_hash
+from cdcctl.value import digest
 
 _SESSION = {
     "table.local-time-zone": "UTC",
@@ -39,34 +41,34 @@ def parsed(job: Job) -> Select | Script:
     return job_files.parse(job.sql, job.file)
 
 
-def shapes(pipeline: Pipeline) -> list[Shape]:
-    entries = pipeline.home.ledger.read().entries
+def shapes(home: Home) -> list[Shape]:
+    entries = home.ledger.read().entries
     return [entry.shape for entry in entries if entry.shape and entry.status in ("followed", "stopped")]
 
 
-def inputs(pipeline: Pipeline, job: Job) -> list[Input]:
-    file, state = parsed(job), pipeline.home.job_states.read().jobs.get(job.name)
+def inputs(home: Home, job: Job) -> list[Input]:
+    file, state = parsed(job), home.job_states.read().jobs.get(job.name)
     design = job.design or (state.run.design if state and state.run else None)
     defined = [table.name for table in file.definitions] if isinstance(file, Script) else []
-    tables = flink_sql.all_inputs(shapes(pipeline), design.tables if design else ())
+    tables = flink_sql.all_inputs(shapes(home), design.tables if design else ())
     return flink_sql.inputs_of(file.tokens, tables, defined)
 
 
-def fingerprint(pipeline: Pipeline, job: Job, tables: Sequence[Input]) -> str:
+def fingerprint(home: Home, job: Job, tables: Sequence[Input]) -> str:
     """Changes with all that a job's state depends on, and not with its comments or layout."""
     file = parsed(job)
     tokens, key = (dialects.for_flink(file.tokens), file.key) if isinstance(file, Select) else (file.tokens, None)
-    topic_ids = {entry.place.id: entry.topic_id for entry in pipeline.home.ledger.read().entries}
+    topic_ids = {entry.place.id: entry.topic_id for entry in home.ledger.read().entries}
     signatures = [(table.signature(), topic_ids[table.shape.id]) for table in tables]
     return digest([token.text for token in tokens], key, job.variables, signatures)
 
 
-def is_current(pipeline: Pipeline, job: Job, tables: Sequence[Input], design: Design) -> bool:
-    return design.fingerprint == fingerprint(pipeline, job, [t for t in tables if t.shape.id in design.tables])
+def is_current(home: Home, job: Job, tables: Sequence[Input], design: Design) -> bool:
+    return design.fingerprint == fingerprint(home, job, [t for t in tables if t.shape.id in design.tables])
 
 
-def kafka_properties(pipeline: Pipeline) -> dict[str, str]:
-    return {"enable.metrics.push": "false"} | service_secrets.flink_login(pipeline)
+def kafka_properties(runtime: Runtime) -> dict[str, str]:
+    return {"enable.metrics.push": "false"} | service_secrets.flink_login(runtime)
 
 
 @contextmanager
@@ -82,17 +84,19 @@ def _explained(job: Job, line: int | None = None) -> Iterator[None]:
 
 
 @contextmanager
-def _session(pipeline: Pipeline, job: Job, tables: Sequence[Input], run: JobRun | None = None) -> Iterator[Session]:
+def _session(
+    home: Home, runtime: Runtime, job: Job, tables: Sequence[Input], run: JobRun | None = None
+) -> Iterator[Session]:
     """A session in which the captured tables are defined."""
-    kafka = kafka_properties(pipeline) | _QUIET_READER | {"group.id": run.id if run else job.name}
+    kafka = kafka_properties(runtime) | _QUIET_READER | {"group.id": run.id if run else job.name}
     file = parsed(job)
     if isinstance(file, Select):
-        settings, seconds = _SESSION | _SELECT_SESSION, job_checkpoints.resting_interval(pipeline)
+        settings, seconds = _SESSION | _SELECT_SESSION, job_checkpoints.resting_interval(runtime)
     else:
         # A script may read what the keeper cannot watch.
-        settings, seconds = _SESSION, job_checkpoints.busy_interval(len(pipeline.config.jobs))
+        settings, seconds = _SESSION, job_checkpoints.busy_interval(len(home.config.read().jobs))
     interval = {"execution.checkpointing.interval": f"{seconds}s"}
-    with _explained(job), pipeline.gateway.session(settings | interval) as session:
+    with _explained(job), runtime.gateway.session(settings | interval) as session:
         for table in tables:
             generation = (run.inputs if run else {}).get(table.shape.id, table.shape.generation)
             compared = file.compared(table) if isinstance(file, Select) else ()
@@ -101,23 +105,23 @@ def _session(pipeline: Pipeline, job: Job, tables: Sequence[Input], run: JobRun 
         yield session
 
 
-def design(pipeline: Pipeline, job: Job, tables: Sequence[Input]) -> tuple[Design, str]:
+def design(home: Home, runtime: Runtime, job: Job, tables: Sequence[Input]) -> tuple[Design, str]:
     """Checks the file, and changes nothing. Also returns Flink's plan."""
     file = parsed(job)
-    with _session(pipeline, job, tables) as session:
+    with _session(home, runtime, job, tables) as session:
         if isinstance(file, Select):
-            found, plan = _design_select(pipeline, job, file, tables, session)
+            found, plan = _design_select(home, runtime, job, file, tables, session)
         else:
-            found, plan = _design_script(pipeline, job, file, session)
+            found, plan = _design_script(home, runtime, job, file, session)
     read = [table for table in tables if flink_sql.is_scanned(table, plan)]
     if found.output and not read:
         raise Mistake(job.file, None, "the query reads no captured table.", "`cdcctl table list` names them.")
     ids = [table.shape.id for table in read]
-    return found.but(fingerprint=fingerprint(pipeline, job, read), tables=ids), plan.strip()
+    return found.but(fingerprint=fingerprint(home, job, read), tables=ids), plan.strip()
 
 
 def _design_select(
-    pipeline: Pipeline, job: Job, select: Select, tables: Sequence[Input], session: Session
+    home: Home, runtime: Runtime, job: Job, select: Select, tables: Sequence[Input], session: Session
 ) -> tuple[Design, str]:
     query = _respelt(select, session)
     *_, described = map(session.run, flink_sql.describe(query))
@@ -144,9 +148,9 @@ def _design_select(
     if unknown := [name for name in key if name not in names]:
         cause = f"the key column '{unknown[0]}' is not in the result."
         raise Mistake(job.file, select.key_line, cause, f"Its columns are {', '.join(names)}.")
-    output = Output(name=job.name, topic=job_topics.for_result(pipeline, job.name), columns=columns, key=key)
+    output = Output(name=job.name, topic=job_topics.for_result(home, runtime, job.name), columns=columns, key=key)
     empty_row = (
-        _empty_row(pipeline, tables, dialects.for_flink(select.tokens), columns) if select.always_has_a_row else None
+        _empty_row(runtime, tables, dialects.for_flink(select.tokens), columns) if select.always_has_a_row else None
     )
     return Design(fingerprint="", tables=[], output=output, empty_row=empty_row, topics={output.topic: True}), plan
 
@@ -191,11 +195,11 @@ def _is_unique(session: Session, query: Tokens, columns: list[str]) -> bool:
 
 
 def _empty_row(
-    pipeline: Pipeline, tables: Sequence[Input], query: Tokens, columns: Sequence[OutputColumn]
+    runtime: Runtime, tables: Sequence[Input], query: Tokens, columns: Sequence[OutputColumn]
 ) -> list[str | None] | None:
     """As a batch, over tables without rows, Flink gives the row that Postgres would."""
     # No job's name has a space.
-    with pipeline.gateway.session(_BATCH_SESSION | {"pipeline.name": f"{pipeline.scope}cdcctl check"}) as session:
+    with runtime.gateway.session(_BATCH_SESSION | {"pipeline.name": f"{runtime.scope}cdcctl check"}) as session:
         for statement in (statement for table in tables for statement in flink_sql.declare_empty(table)):
             session.run(statement)
         try:
@@ -206,11 +210,11 @@ def _empty_row(
             raise
 
 
-def _design_script(pipeline: Pipeline, job: Job, script: Script, session: Session) -> tuple[Design, str]:
-    values = job_values.for_checking(pipeline, job, script)
+def _design_script(home: Home, runtime: Runtime, job: Job, script: Script, session: Session) -> tuple[Design, str]:
+    values = job_values.for_checking(home, runtime, job, script)
     script_names.check(script, job.file, values)
-    followed = [(entry.place.schema_name, entry.place.name) for entry in pipeline.home.ledger.read().followed]
-    _set_up(pipeline, session, job, script, values)
+    followed = [(entry.place.schema_name, entry.place.name) for entry in home.ledger.read().followed]
+    _set_up(home, runtime, session, job, script, values)
     plans = []
     for insert in script.inserts:
         with _explained(job, insert[0].line):
@@ -220,63 +224,63 @@ def _design_script(pipeline: Pipeline, job: Job, script: Script, session: Sessio
     script_names.check_sources(script, job.file, values, followed)
     sinks = script_names.kafka_sinks(script, values)
     for topic, table in sinks.items():
-        if why := job_topics.obstacle(pipeline, job.name, topic):
+        if why := job_topics.obstacle(home, runtime, job.name, topic):
             raise Mistake(job.file, table.options["topic"].line, f"the topic {topic} {why}.", "Choose another.")
     topics = {topic: table.option("connector") == "upsert-kafka" for topic, table in sinks.items()}
     has_slots = any(name == "slot" for name, _ in script_names.used(script.tokens))
     return Design(fingerprint="", tables=[], topics=topics, has_slots=has_slots), "".join(plans)
 
 
-def _hidden_columns(pipeline: Pipeline, script: Script) -> list[tuple[str, ...]]:
+def _hidden_columns(home: Home, script: Script) -> list[tuple[str, ...]]:
     """Of followed tables and of others, if the script reads the source itself."""
     if all(table.option("connector") != "postgres-cdc" for table in script.definitions):
         return []
-    with pipeline.source() as connection:
-        named = [name for name in catalog.list_columns(connection) if pipeline.selection.treatment(*name) != "keep"]
-    return named + [
-        (s.schema_name, s.name, c.name) for s in shapes(pipeline) for c in s.columns if c.treatment != "keep"
-    ]
+    with connect_to_source(home) as connection:
+        named = [name for name in catalog.list_columns(connection) if home.selection.treatment(*name) != "keep"]
+    return named + [(s.schema_name, s.name, c.name) for s in shapes(home) for c in s.columns if c.treatment != "keep"]
 
 
-def _set_up(pipeline: Pipeline, session: Session, job: Job, script: Script, values: Mapping[str, str]) -> None:
-    script_names.check_hidden(script, job.file, values, _hidden_columns(pipeline, script))
-    kafka, registry = service_secrets.flink_login(pipeline), pipeline.registry_login()
+def _set_up(
+    home: Home, runtime: Runtime, session: Session, job: Job, script: Script, values: Mapping[str, str]
+) -> None:
+    script_names.check_hidden(script, job.file, values, _hidden_columns(home, script))
+    kafka, registry = service_secrets.flink_login(runtime), runtime.registry_login()
     for statement in script.setup:
         with _explained(job, statement[0].line):
             session.run(script_names.setup_text(script, statement, values, kafka, registry))
 
 
-def connections(pipeline: Pipeline, job: Job, run: JobRun) -> str:
+def connections(home: Home, runtime: Runtime, job: Job, run: JobRun) -> str:
     """Changes with the addresses and secrets that a job uses, and gives none of them away."""
     file = parsed(job)
-    used: list[object] = (
-        [pipeline.clusters.kafka.model_dump(), pipeline.max_transaction_ms] if pipeline.clusters else []
-    )
+    used: list[object] = [runtime.kafka_login_for_jobs().model_dump(), runtime.max_transaction_ms]
     if isinstance(file, Script):
-        values = job_values.for_running(pipeline, job, run)
+        values = job_values.for_running(home, runtime, job, run)
         used += [values.get(name) for name, _ in script_names.used(file.tokens)]
-    return keyed_hash(pipeline.home.secrets.read().signing, repr(used))
+    return keyed_hash(home.secrets.read().signing, repr(used))
 
 
-def submit(pipeline: Pipeline, job: Job, tables: Sequence[Input], run: JobRun, restore_from: str | None) -> str:
+def submit(
+    home: Home, runtime: Runtime, job: Job, tables: Sequence[Input], run: JobRun, restore_from: str | None
+) -> str:
     """Returns Flink's id for the job."""
     file = parsed(job)
-    with _session(pipeline, job, tables, run) as session:
+    with _session(home, runtime, job, tables, run) as session:
         if isinstance(file, Select):
-            insert = _prepare_select(pipeline, file, run, session)
+            insert = _prepare_select(home, runtime, file, run, session)
         else:
-            values = job_values.for_running(pipeline, job, run)
+            values = job_values.for_running(home, runtime, job, run)
             for name, token in script_names.used(file.tokens):
                 if name not in values:
                     raise Mistake(job.file, token.line, f"the value of {name} is lost.", "Submit the file again.")
-            _set_up(pipeline, session, job, file, values)
+            _set_up(home, runtime, session, job, file, values)
             inserts = "".join(f"{render(script_names.filled(insert, values)).strip()};\n" for insert in file.inserts)
             insert = f"EXECUTE STATEMENT SET BEGIN\n{inserts}END"
         # After a script's own settings, since the keeper finds and resumes the job by these.
         fixed = {
-            "pipeline.name": pipeline.scope + job.name,
+            "pipeline.name": runtime.scope + job.name,
             "table.dml-sync": "false",
-            "execution.checkpointing.dir": state_url(pipeline, run),
+            "execution.checkpointing.dir": state_url(runtime, run),
             "execution.checkpointing.externalized-checkpoint-retention": "RETAIN_ON_CANCELLATION",
             **({"execution.state-recovery.path": restore_from} if restore_from else {}),
         }
@@ -285,19 +289,19 @@ def submit(pipeline: Pipeline, job: Job, tables: Sequence[Input], run: JobRun, r
         return str(session.run(insert)[0][0])
 
 
-def _prepare_select(pipeline: Pipeline, select: Select, run: JobRun, session: Session) -> str:
+def _prepare_select(home: Home, runtime: Runtime, select: Select, run: JobRun, session: Session) -> str:
     assert run.output is not None
     writer = {
         "register.producer.metrics": "false",
-        "transaction.timeout.ms": str(pipeline.max_transaction_ms),
-        "max.request.size": str(pipeline.max_record_bytes),
+        "transaction.timeout.ms": str(runtime.max_transaction_ms),
+        "max.request.size": str(home.settings.max_record_bytes),
     }
     sink, insert = flink_sql.write_result(
-        _respelt(select, session), run.output, run.design.empty_row, run.id, kafka_properties(pipeline) | writer
+        _respelt(select, session), run.output, run.design.empty_row, run.id, kafka_properties(runtime) | writer
     )
     session.run(sink)
     return insert
 
 
-def state_url(pipeline: Pipeline, run: JobRun) -> str:
-    return f"{pipeline.runtime.checkpoints_url()}/{run.id}"
+def state_url(runtime: Runtime, run: JobRun) -> str:
+    return f"{runtime.checkpoints_url()}/{run.id}"

@@ -9,9 +9,12 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
+from cdcctl.clients.flink import Flink
+from cdcctl.clients.kafka import Kafka
 from cdcctl.errors import CdcctlError
+from cdcctl.folder.home import Home
 from cdcctl.folder.jobs import JobState
-from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.runtimes.base import Runtime
 
 _JOBS_A_SECOND = 3
 _RESTING_SECONDS = 60
@@ -26,9 +29,9 @@ def busy_interval(jobs: int) -> int:
     return max(1, jobs // _JOBS_A_SECOND)
 
 
-def resting_interval(pipeline: Pipeline) -> int:
+def resting_interval(runtime: Runtime) -> int:
     """Seconds between those that Flink takes unasked."""
-    return max(1, min(_RESTING_SECONDS, int(_RESTING_SHARE * pipeline.max_transaction_ms / 1000)))
+    return max(1, min(_RESTING_SECONDS, int(_RESTING_SHARE * runtime.max_transaction_ms / 1000)))
 
 
 @dataclass
@@ -45,14 +48,16 @@ class _Pace:
 
 
 class JobCheckpoints:
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
+    def __init__(self, home: Home, kafka: Kafka, flink: Flink) -> None:
+        self._home = home
+        self._kafka = kafka
+        self._flink = flink
         # By Flink's id of the job.
         self._paces: dict[str, _Pace] = {}
 
     def run(self, behind: Collection[str]) -> None:
         """`behind` names the jobs whose result is known to lag its inputs."""
-        self._look(self._pipeline.home.job_states.read().jobs, behind)
+        self._look(self._home.job_states.read().jobs, behind)
         now = time.monotonic()
         interval = busy_interval(sum(pace.busy for pace in self._paces.values()))
         for job, pace in self._paces.items():
@@ -61,7 +66,7 @@ class JobCheckpoints:
                     self._ask(job, pace, now)
 
     def _look(self, states: Mapping[str, JobState], behind: Collection[str]) -> None:
-        topics = {entry.place.id: entry.place.topic for entry in self._pipeline.home.ledger.read().entries}
+        topics = {entry.place.id: entry.place.topic for entry in self._home.ledger.read().entries}
         inputs = {
             (name, state.run.flink_id): [topics[table] for table in state.run.inputs]
             for name, state in states.items()
@@ -69,7 +74,7 @@ class JobCheckpoints:
         }
         ends: dict[str, int] = {}
         with suppress(CdcctlError):
-            ends = self._pipeline.kafka.ends({topic for read in inputs.values() for topic in read})
+            ends = self._kafka.ends({topic for read in inputs.values() for topic in read})
         self._paces = {job: self._paces.get(job, _Pace()) for _, job in inputs}
         for (name, job), read in inputs.items():
             pace, now_at = self._paces[job], [ends.get(topic) for topic in read]
@@ -78,7 +83,7 @@ class JobCheckpoints:
                 pace.ends, pace.busy_until = now_at, time.monotonic() + _LINGERING_SECONDS
 
     def _ask(self, job: str, pace: _Pace, now: float) -> None:
-        flink = self._pipeline.flink
+        flink = self._flink
         # Flink would queue requests behind a slow checkpoint.
         if pace.request and flink.is_checkpointing(job, pace.request):
             return

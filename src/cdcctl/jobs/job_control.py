@@ -8,15 +8,16 @@ from pathlib import Path
 
 from cdcctl import settings
 from cdcctl.errors import CdcctlError, Unhealthy, UsageError
-from cdcctl.folder import mailbox
+from cdcctl.folder import mailbox, waiting
+from cdcctl.folder.home import Home
 from cdcctl.folder.jobs import Design, Job, JobSlot, JobState
 from cdcctl.jobs import flink_services, job_builder, job_values
 from cdcctl.jobs.dialect import job_files
-from cdcctl.keeper import control
-from cdcctl.lifecycle.pipeline import Pipeline
 from cdcctl.progress import Progress
+from cdcctl.runtimes.base import Runtime
 from cdcctl.runtimes.services import JOB_SLOTS
 from cdcctl.tables.names import JOBS_SCHEMA
+from cdcctl.warehouses.base import Warehouse
 
 _PATIENCE = 300
 _RESTARTING_SECONDS = 45
@@ -67,8 +68,8 @@ def read(paths: Sequence[Path], name: str | None = None) -> list[Draft]:
     return drafts
 
 
-def find(pipeline: Pipeline, name: str) -> Job:
-    jobs = pipeline.config.jobs
+def find(home: Home, name: str) -> Job:
+    jobs = home.config.read().jobs
     wanted = name.lower().removeprefix(f"{JOBS_SCHEMA}.").removesuffix(".sql").replace("-", "_")
     if wanted not in jobs:
         near = difflib.get_close_matches(wanted, jobs, n=1)
@@ -78,11 +79,11 @@ def find(pipeline: Pipeline, name: str) -> Job:
     return jobs[wanted]
 
 
-def listed(pipeline: Pipeline, names: Sequence[str] | None = None) -> list[Listed]:
-    states, running = pipeline.home.job_states.read().jobs, pipeline.is_running()
-    slots = {report.name: report.slots for report in pipeline.home.report.read().jobs}
+def listed(home: Home, names: Sequence[str] | None = None) -> list[Listed]:
+    states, running = home.job_states.read().jobs, home.is_running()
+    slots = {report.name: report.slots for report in home.report.read().jobs}
     found = []
-    for name in sorted(pipeline.config.jobs) if names is None else names:
+    for name in sorted(home.config.read().jobs) if names is None else names:
         state = states.get(name, JobState())
         output, topics = (state.run.output, list(state.run.design.topics)) if state.run else (None, [])
         table, key = (f"{JOBS_SCHEMA}.{name}", output.key) if output else (None, None)
@@ -91,59 +92,61 @@ def listed(pipeline: Pipeline, names: Sequence[str] | None = None) -> list[Liste
     return found
 
 
-def explain(pipeline: Pipeline, job: Job, progress: Progress) -> Explanation:
-    with pipeline.home.exclusively("flink explain"), flink_services.running(pipeline, progress):
-        _await_catalog(pipeline)
-        tables = job_builder.inputs(pipeline, job)
-        design, plan = job_builder.design(pipeline, job, tables)
+def explain(home: Home, runtime: Runtime, job: Job, progress: Progress) -> Explanation:
+    with home.exclusively("flink explain"), flink_services.running(home, runtime, progress):
+        _await_catalog(home)
+        tables = job_builder.inputs(home, job)
+        design, plan = job_builder.design(home, runtime, job, tables)
     return Explanation(job.name, [t.shape.label for t in tables if t.shape.id in design.tables], design, plan)
 
 
-def submit(pipeline: Pipeline, drafts: Sequence[Draft], progress: Progress) -> dict[str, bool]:
+def submit(
+    home: Home, runtime: Runtime, warehouse: Warehouse, drafts: Sequence[Draft], progress: Progress
+) -> dict[str, bool]:
     """Checks them all before it starts any. Returns, by name, whether each job was built anew."""
-    with pipeline.home.exclusively("flink submit"), flink_services.running(pipeline, progress):
-        former, former_runs = pipeline.config.jobs, _run_ids(pipeline)
+    with home.exclusively("flink submit"), flink_services.running(home, runtime, progress):
+        former, former_runs = home.config.read().jobs, _run_ids(home)
         if len(former.keys() | {each.job.name for each in drafts}) > _MOST_JOBS:
             raise CdcctlError(f"A pipeline runs at most {_MOST_JOBS} jobs.", "Make room with `cdcctl flink remove`.")
-        _await_catalog(pipeline)
+        _await_catalog(home)
         jobs = []
         for each in drafts:
             with progress.step(f"Checking {each.job.file}"):
-                jobs.append(_designed(pipeline, each.job))
+                jobs.append(_designed(home, runtime, each.job))
         _require_separate_topics(jobs)
         for job, each in zip(jobs, drafts, strict=True):
             if job.name in former and type(job_builder.parsed(job)) is not type(job_builder.parsed(former[job.name])):
-                _remove(pipeline, [job.name])
-            job_values.store_secrets(pipeline, job.name, each.secrets)
+                _remove(home, warehouse, [job.name])
+            job_values.store_secrets(home, job.name, each.secrets)
         names = [job.name for job in jobs]
         with progress.step(f"Starting {', '.join(names)}"):
-            _ask(pipeline, jobs)
-            failed = {name: state for name, state in _await(pipeline, names).items() if state.status == "failed"}
+            _ask(home, jobs)
+            failed = {name: state for name, state in _await(home, names).items() if state.status == "failed"}
         if failed:
-            _remove(pipeline, [name for name in failed if name not in former])
+            _remove(home, warehouse, [name for name in failed if name not in former])
             raise _failure(failed)
-        runs = _run_ids(pipeline)
+        runs = _run_ids(home)
     return {name: runs[name] != former_runs.get(name) for name in names}
 
 
-def _run_ids(pipeline: Pipeline) -> dict[str, str]:
-    return {name: state.run.id for name, state in pipeline.home.job_states.read().jobs.items() if state.run}
+def _run_ids(home: Home) -> dict[str, str]:
+    return {name: state.run.id for name, state in home.job_states.read().jobs.items() if state.run}
 
 
-def _await_catalog(pipeline: Pipeline) -> None:
+def _await_catalog(home: Home) -> None:
     """A table or column that was made just now must be known to the job."""
-    paused = pipeline.config.paused
-    control.await_keeper(pipeline, lambda report, since: paused or report.described_round >= since, "read the catalog")
+    paused = home.config.read().paused
+    waiting.await_keeper(home, lambda report, since: paused or report.described_round >= since, "read the catalog")
 
 
-def _designed(pipeline: Pipeline, job: Job) -> Job:
-    for place in (entry.place for entry in pipeline.home.ledger.read().entries):
+def _designed(home: Home, runtime: Runtime, job: Job) -> Job:
+    for place in (entry.place for entry in home.ledger.read().entries):
         if (place.target_schema.lower(), place.target_name.lower()) == (JOBS_SCHEMA, job.name):
             raise UsageError(f"{JOBS_SCHEMA}.{job.name} is the copy of {place.label}.", "Give the job another --name.")
-    tables, state = job_builder.inputs(pipeline, job), pipeline.home.job_states.read().jobs.get(job.name)
-    if state and state.run and job_builder.is_current(pipeline, job, tables, state.run.design):
+    tables, state = job_builder.inputs(home, job), home.job_states.read().jobs.get(job.name)
+    if state and state.run and job_builder.is_current(home, job, tables, state.run.design):
         return job.but(design=state.run.design)
-    return job.but(design=job_builder.design(pipeline, job, tables)[0])
+    return job.but(design=job_builder.design(home, runtime, job, tables)[0])
 
 
 def _require_separate_topics(jobs: Sequence[Job]) -> None:
@@ -152,17 +155,17 @@ def _require_separate_topics(jobs: Sequence[Job]) -> None:
         raise UsageError(f"Two of the files write to the topic {shared}.", "Give each job a topic of its own.")
 
 
-def _ask(pipeline: Pipeline, jobs: Sequence[Job]) -> None:
-    states = pipeline.home.job_states.read().jobs
-    with pipeline.home.editing() as config:
+def _ask(home: Home, jobs: Sequence[Job]) -> None:
+    states = home.job_states.read().jobs
+    with home.editing() as config:
         for job in jobs:
             last = max(known.attempt for known in (config.jobs.get(job.name, job), states.get(job.name, job)))
             config.jobs[job.name] = job.but(attempt=last + 1)
 
 
-def _await(pipeline: Pipeline, names: Sequence[str]) -> dict[str, JobState]:
+def _await(home: Home, names: Sequence[str]) -> dict[str, JobState]:
     """Until each job runs, or has stopped or failed, as it was last asked for."""
-    wanted = pipeline.config.jobs
+    wanted = home.config.read().jobs
     restarting_since: dict[str, float] = {}
 
     def settled(name: str, state: JobState | None) -> bool:
@@ -178,20 +181,20 @@ def _await(pipeline: Pipeline, names: Sequence[str]) -> dict[str, JobState]:
         return state.status in ("running", "stopped", "failed")
 
     def done() -> bool:
-        states = pipeline.home.job_states.read().jobs
-        reported = {job.name: job.state for job in pipeline.home.report.read().jobs}
+        states = home.job_states.read().jobs
+        reported = {job.name: job.state for job in home.report.read().jobs}
         return all(settled(name, states.get(name)) and reported.get(name) == states[name].status for name in names)
 
-    _until(pipeline, done, f"taken up {', '.join(names)}")
-    states = pipeline.home.job_states.read().jobs
+    _until(home, done, f"taken up {', '.join(names)}")
+    states = home.job_states.read().jobs
     return {name: states[name] for name in names}
 
 
-def _until(pipeline: Pipeline, done: Callable[[], bool], what: str) -> None:
+def _until(home: Home, done: Callable[[], bool], what: str) -> None:
     deadline = time.monotonic() + _PATIENCE
-    with mailbox.waiting(pipeline.home):
+    with mailbox.waiting(home):
         while not done():
-            pipeline.require_running()
+            home.require_running()
             if time.monotonic() > deadline:
                 raise Unhealthy(f"The keeper has not {what} yet; it goes on trying.", "See `cdcctl status`.")
             time.sleep(0.1)
@@ -202,28 +205,28 @@ def _failure(failed: dict[str, JobState]) -> CdcctlError:
     return CdcctlError(causes, "`cdcctl logs flink-jobmanager` has Flink's own account.")
 
 
-def set_running(pipeline: Pipeline, names: Sequence[str], *, running: bool) -> None:
-    with pipeline.home.exclusively(f"flink {'start' if running else 'stop'}"):
-        _ask(pipeline, [pipeline.config.jobs[name].but(running=running) for name in names])
-        if failed := {name: state for name, state in _await(pipeline, names).items() if state.status == "failed"}:
+def set_running(home: Home, names: Sequence[str], *, running: bool) -> None:
+    with home.exclusively(f"flink {'start' if running else 'stop'}"):
+        _ask(home, [home.config.read().jobs[name].but(running=running) for name in names])
+        if failed := {name: state for name, state in _await(home, names).items() if state.status == "failed"}:
             raise _failure(failed)
 
 
-def remove(pipeline: Pipeline, names: Sequence[str]) -> None:
-    with pipeline.home.exclusively("flink remove"):
-        _remove(pipeline, names)
-        flink_services.stop_if_unused(pipeline)
+def remove(home: Home, runtime: Runtime, warehouse: Warehouse, names: Sequence[str]) -> None:
+    with home.exclusively("flink remove"):
+        _remove(home, warehouse, names)
+        flink_services.stop_if_unused(home, runtime)
 
 
-def _remove(pipeline: Pipeline, names: Sequence[str]) -> None:
-    topics = {topic for job in listed(pipeline, names) for topic in job.topics}
-    with pipeline.home.editing() as config:
+def _remove(home: Home, warehouse: Warehouse, names: Sequence[str]) -> None:
+    topics = {topic for job in listed(home, names) for topic in job.topics}
+    with home.editing() as config:
         config.jobs = {name: job for name, job in config.jobs.items() if name not in names}
     for name in names:
-        job_values.store_secrets(pipeline, name, {})
+        job_values.store_secrets(home, name, {})
 
     def gone() -> bool:
-        known = {*pipeline.home.job_states.read().jobs, *(job.name for job in pipeline.home.report.read().jobs)}
-        return known.isdisjoint(names) and topics.isdisjoint(pipeline.warehouse.deliveries())
+        known = {*home.job_states.read().jobs, *(job.name for job in home.report.read().jobs)}
+        return known.isdisjoint(names) and topics.isdisjoint(warehouse.positions())
 
-    _until(pipeline, gone, f"removed {', '.join(names)}")
+    _until(home, gone, f"removed {', '.join(names)}")

@@ -6,10 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 
+from cdcctl.clients.kafka import Kafka
 from cdcctl.errors import CdcctlError
+from cdcctl.folder.home import Home
 from cdcctl.folder.jobs import JobRun
-from cdcctl.keeper.barriers import Moment, Settled
-from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.folder.report import Moment, Settled
+from cdcctl.warehouses.base import Warehouse
 
 _MOST_TARGETS = 100
 
@@ -27,8 +29,10 @@ class _Target:
 
 
 class JobTracking:
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
+    def __init__(self, home: Home, kafka: Kafka, warehouse: Warehouse) -> None:
+        self._home = home
+        self._kafka = kafka
+        self._warehouse = warehouse
         self._pool = ThreadPoolExecutor(8)
         # Oldest first.
         self._targets: dict[str, deque[_Target]] = defaultdict(deque)
@@ -49,7 +53,7 @@ class JobTracking:
                 self._add(self._targets[name], target)
         self._read = {run.id: self._read.get(run.id, {}) for run in runs.values()}
         list(self._pool.map(self._note_what_is_read, runs.values(), [self._targets[name] for name in runs]))
-        deliveries = self._pipeline.warehouse.deliveries() if runs else {}
+        deliveries = self._warehouse.positions() if runs else {}
         for name, run in runs.items():
             delivery = deliveries.get(run.output.topic) if run.output else None
             position = delivery.position if run.output and delivery and delivery.topic_id == run.output.topic_id else -1
@@ -58,8 +62,8 @@ class JobTracking:
                 self.settled[name] = targets.popleft().moment
 
     def _target(self, run: JobRun, tables: Mapping[int, Settled], described: int) -> _Target | None:
-        entries = [entry for entry in self._pipeline.home.ledger.read().followed if entry.place.id in run.inputs]
-        if any(not entry.whole or entry.whole_generation < run.inputs[entry.place.id] for entry in entries):
+        entries = [entry for entry in self._home.ledger.read().followed if entry.place.id in run.inputs]
+        if any(not entry.life.whole or entry.life.whole_generation < run.inputs[entry.place.id] for entry in entries):
             return None
         settled = {entry.place.topic: tables.get(entry.place.id, Settled()) for entry in entries}
         oldest = min(
@@ -76,7 +80,7 @@ class JobTracking:
 
     def _note_what_is_read(self, run: JobRun, targets: deque[_Target]) -> None:
         """Flink commits its offsets with a checkpoint, by when it has written all that follows from them."""
-        kafka, unread = self._pipeline.kafka, [target for target in targets if target.output_end is None]
+        kafka, unread = self._kafka, [target for target in targets if target.output_end is None]
         with suppress(CdcctlError):  # The job stays behind, and what is down is reported by itself.
             if not all(target.is_within(self._read[run.id]) for target in unread):
                 self._read[run.id] = kafka.group_offsets(run.id)

@@ -4,8 +4,10 @@ import itertools
 import re
 from collections.abc import Callable, Mapping
 
+from cdcctl.clients.kafka import Kafka
+from cdcctl.folder.home import Home
 from cdcctl.folder.jobs import JobState
-from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.runtimes.base import Runtime
 from cdcctl.tables.names import JOBS_SCHEMA
 
 _LEGAL = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9._-]{0,248}")
@@ -16,24 +18,24 @@ def _folded(topic: str) -> str:
     return topic.lower().replace(".", "_")
 
 
-def _own(pipeline: Pipeline, state: JobState | None) -> list[str]:
+def _own(kafka: Kafka, state: JobState | None) -> list[str]:
     made = state.topics if state else {}
-    return [name for name, topic in pipeline.kafka.topics(made).items() if made[name] in ("", topic.id)]
+    return [name for name, topic in kafka.topics(made).items() if made[name] in ("", topic.id)]
 
 
-def obstacle(pipeline: Pipeline, job: str, topic: str) -> str | None:
+def obstacle(home: Home, runtime: Runtime, job: str, topic: str) -> str | None:
     """Why the job may not write to this topic."""
     if not _LEGAL.fullmatch(topic):
         return "is not a name that Kafka allows"
-    if not topic.startswith(pipeline.scope):
-        return f"does not start with {pipeline.scope}, as every name on a shared cluster must: write '${{prefix}}-...'"
-    prefix = re.escape(_folded(pipeline.settings.topic_prefix))
-    reserved = rf"_.*|connect-.*|kafkasql-.*|registry-.*|{prefix}_.+_.+" if not pipeline.scope else ""
-    if re.fullmatch(reserved, _folded(topic)) or topic in vars(pipeline.topics).values():
+    if not topic.startswith(runtime.scope):
+        return f"does not start with {runtime.scope}, as every name on a shared cluster must: write '${{prefix}}-...'"
+    prefix = re.escape(_folded(home.settings.topic_prefix))
+    reserved = rf"_.*|connect-.*|kafkasql-.*|registry-.*|{prefix}_.+_.+" if not runtime.scope else ""
+    if re.fullmatch(reserved, _folded(topic)) or topic in vars(home.topics).values():
         return "is a name that the pipeline keeps for itself"
-    states = pipeline.home.job_states.read().jobs
+    states = home.job_states.read().jobs
     claims = {name: list(state.topics) for name, state in states.items()}
-    for name, wanted in pipeline.config.jobs.items():
+    for name, wanted in home.config.read().jobs.items():
         claims[name] = [*claims.get(name, []), *(wanted.design.topics if wanted.design else [])]
     for other, topics in claims.items():
         if other != job and _folded(topic) in map(_folded, topics):
@@ -41,28 +43,28 @@ def obstacle(pipeline: Pipeline, job: str, topic: str) -> str | None:
     return None
 
 
-def for_result(pipeline: Pipeline, job: str) -> str:
+def for_result(home: Home, runtime: Runtime, job: str) -> str:
     """The job's own name, where no one else has it."""
-    own = _own(pipeline, pipeline.home.job_states.read().jobs.get(job))
-    taken = {_folded(topic) for topic in pipeline.kafka.topic_names() if topic not in own}
+    own = _own(runtime.kafka, home.job_states.read().jobs.get(job))
+    taken = {_folded(topic) for topic in runtime.kafka.topic_names() if topic not in own}
     names = itertools.chain([job], (f"{JOBS_SCHEMA}-{job}-{number}" for number in itertools.count(1)))
-    candidates = (pipeline.scope + name for name in names)
-    return next(name for name in candidates if _folded(name) not in taken and not obstacle(pipeline, job, name))
+    candidates = (runtime.scope + name for name in names)
+    return next(name for name in candidates if _folded(name) not in taken and not obstacle(home, runtime, job, name))
 
 
-def make(pipeline: Pipeline, state: JobState, compacted: Mapping[str, bool], save: Callable[[], None]) -> None:
+def make(kafka: Kafka, state: JobState, compacted: Mapping[str, bool], save: Callable[[], None]) -> None:
     """Makes those that do not exist. One that does stays its maker's."""
-    existing = pipeline.kafka.topics(compacted)
+    existing = kafka.topics(compacted)
     state.topics = {name: "" for name in compacted if name not in existing}
     save()
     configs = {name: {"cleanup.policy": "compact" if compacted[name] else "delete"} for name in state.topics}
-    state.topics = {name: topic.id for name, topic in pipeline.kafka.ensure_topics(configs).items()}
+    state.topics = {name: topic.id for name, topic in kafka.ensure_topics(configs).items()}
 
 
-def are_intact(pipeline: Pipeline, state: JobState) -> bool:
-    return len(_own(pipeline, state)) == len(state.topics)
+def are_intact(kafka: Kafka, state: JobState) -> bool:
+    return len(_own(kafka, state)) == len(state.topics)
 
 
-def delete(pipeline: Pipeline, state: JobState) -> None:
-    pipeline.kafka.delete_topics(_own(pipeline, state))
+def delete(kafka: Kafka, state: JobState) -> None:
+    kafka.delete_topics(_own(kafka, state))
     state.topics = {}

@@ -6,11 +6,12 @@ from pydantic import BaseModel
 
 from cdcctl import settings
 from cdcctl.folder.files import Document
+from cdcctl.folder.home import Home
 from cdcctl.folder.jobs import Job, JobRun
 from cdcctl.jobs.dialect import script_names
 from cdcctl.jobs.dialect.job_files import Script
 from cdcctl.jobs.dialect.sql_text import Mistake
-from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.runtimes.base import Runtime
 
 _STAND_IN = "hidden"
 
@@ -19,17 +20,17 @@ class JobSecrets(BaseModel):
     jobs: dict[str, dict[str, str]] = {}
 
 
-def _store(pipeline: Pipeline) -> Document[JobSecrets]:
-    return Document(pipeline.home.path / "job-secrets.json", JobSecrets)
+def _store(home: Home) -> Document[JobSecrets]:
+    return Document(home.path / "job-secrets.json", JobSecrets)
 
 
-def stored_secrets(pipeline: Pipeline, job: str) -> dict[str, str]:
-    return _store(pipeline).read().jobs.get(job, {})
+def stored_secrets(home: Home, job: str) -> dict[str, str]:
+    return _store(home).read().jobs.get(job, {})
 
 
-def store_secrets(pipeline: Pipeline, job: str, secrets: Mapping[str, str]) -> None:
-    everyones = _store(pipeline).load().jobs | {job: dict(secrets)}
-    _store(pipeline).save(JobSecrets(jobs={name: own for name, own in everyones.items() if own}))
+def store_secrets(home: Home, job: str, secrets: Mapping[str, str]) -> None:
+    everyones = _store(home).load().jobs | {job: dict(secrets)}
+    _store(home).save(JobSecrets(jobs={name: own for name, own in everyones.items() if own}))
 
 
 def from_environment(script: Script, file: str) -> tuple[dict[str, str], dict[str, str]]:
@@ -46,15 +47,15 @@ def from_environment(script: Script, file: str) -> tuple[dict[str, str], dict[st
     return plain, secret
 
 
-def _addresses(pipeline: Pipeline) -> dict[str, str]:
-    site, source = pipeline.runtime.site, pipeline.source_parameters
+def _addresses(home: Home, runtime: Runtime) -> dict[str, str]:
+    site, source = runtime.site, home.source_parameters
     host, port = site.source_address(source["host"], source["port"])
     return {
-        "kafka": pipeline.kafka_login_for_services().servers,
-        "prefix": pipeline.settings.topic_prefix,
-        "registry": pipeline.registry_url_for_services(),
-        "publication": pipeline.config.publication,
-        "transaction.timeout": str(pipeline.max_transaction_ms),
+        "kafka": runtime.kafka_login_for_jobs().servers,
+        "prefix": home.settings.topic_prefix,
+        "registry": runtime.registry_url_for_services(),
+        "publication": home.config.read().publication,
+        "transaction.timeout": str(runtime.max_transaction_ms),
         "source.host": f"[{host}]" if ":" in host else host,
         "source.port": port,
         "source.database": source["dbname"],
@@ -63,13 +64,13 @@ def _addresses(pipeline: Pipeline) -> dict[str, str]:
     }
 
 
-def for_checking(pipeline: Pipeline, job: Job, script: Script) -> dict[str, str]:
+def for_checking(home: Home, runtime: Runtime, job: Job, script: Script) -> dict[str, str]:
     """Without the secrets, so that no complaint about the file can quote one."""
     secrets = [name for name, _ in script_names.used(script.tokens) if script_names.is_secret(name)]
     hidden = [*(name for name in secrets if name.startswith(script_names.FROM_USER)), "source.password", "slot", "run"]
-    return _addresses(pipeline) | job.variables | dict.fromkeys(hidden, _STAND_IN)
+    return _addresses(home, runtime) | job.variables | dict.fromkeys(hidden, _STAND_IN)
 
 
-def for_running(pipeline: Pipeline, job: Job, run: JobRun) -> dict[str, str]:
-    own = {"run": run.id, "slot": run.slot or "", "source.password": pipeline.source_parameters.get("password", "")}
-    return _addresses(pipeline) | job.variables | stored_secrets(pipeline, job.name) | own
+def for_running(home: Home, runtime: Runtime, job: Job, run: JobRun) -> dict[str, str]:
+    own = {"run": run.id, "slot": run.slot or "", "source.password": home.source_parameters.get("password", "")}
+    return _addresses(home, runtime) | job.variables | stored_secrets(home, job.name) | own

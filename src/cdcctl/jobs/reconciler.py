@@ -5,7 +5,6 @@ import secrets
 import shutil
 import time
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,16 +15,18 @@ from cdcctl.clients.flink import FlinkJob
 from cdcctl.clients.http import Refused
 from cdcctl.errors import CdcctlError, Unhealthy, Unreachable
 from cdcctl.folder import mailbox
+from cdcctl.folder.home import Home
 from cdcctl.folder.jobs import Job, JobRun, JobSlot, JobState
-from cdcctl.folder.report import JobReport
-from cdcctl.jobs import job_builder, job_slots, job_topics
+from cdcctl.folder.report import JobReport, Moment, Settled
+from cdcctl.jobs import job_builder, job_slots, job_topics, savepoints
 from cdcctl.jobs.dialect import flink_errors
 from cdcctl.jobs.dialect.flink_sql import Input
 from cdcctl.jobs.job_progress import JobTracking
-from cdcctl.keeper.barriers import Moment, Settled
-from cdcctl.lifecycle.pipeline import Pipeline
-from cdcctl.runtimes.downloads import digest
+from cdcctl.runtimes.base import Runtime
+from cdcctl.source.connecting import connect_to_source
 from cdcctl.tables.state import Entry
+from cdcctl.value import digest
+from cdcctl.warehouses.base import Warehouse
 
 log = logging.getLogger(__name__)
 _FAILURES_IN_A_LOOP = 3
@@ -40,27 +41,13 @@ _UNKNOWN_TO_FLINK = "0" * 32
 _PASSING = (Unreachable, Unhealthy, Refused, psycopg.Error)
 
 
-def stop_with_savepoint(pipeline: Pipeline, job: FlinkJob, run: JobRun) -> None:
-    """A job that cannot take one is cancelled, and later goes on from its last checkpoint."""
-    if job.state == "RUNNING":
-        with suppress(CdcctlError):
-            pipeline.flink.stop_with_savepoint(job.id, f"{job_builder.state_url(pipeline, run)}/savepoints")
-            return
-    pipeline.flink.cancel(job.id)
-
-
-def stop_all(pipeline: Pipeline) -> None:
-    runs = {name: state.run for name, state in pipeline.home.job_states.read().jobs.items() if state.run}
-    ours = [job for job in pipeline.flink.active_jobs() if job.name in runs]
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda job: stop_with_savepoint(pipeline, job, runs[job.name]), ours))
-
-
 class JobKeeping:
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
-        self._stored = pipeline.home.job_states.load()
-        self._tracking = JobTracking(pipeline)
+    def __init__(self, home: Home, runtime: Runtime, warehouse: Warehouse) -> None:
+        self._home = home
+        self._runtime = runtime
+        self._warehouse = warehouse
+        self._stored = home.job_states.load()
+        self._tracking = JobTracking(home, runtime.kafka, warehouse)
         self._slots: list[JobSlot] = []
         self._slots_at = 0.0
         self._watched_at: dict[str, float] = {}
@@ -69,10 +56,10 @@ class JobKeeping:
 
     def run(self, tables: Mapping[int, Settled], described: int) -> None:
         """`tables` says how current each table's topic is, and `described` up to which round the ledger is."""
-        jobs, states = self._pipeline.config.jobs, self._stored.jobs
+        jobs, states = self._home.config.read().jobs, self._stored.jobs
         try:
-            if self._pipeline.lease and (jobs or states):
-                self._pipeline.lease.renew()
+            if jobs or states:
+                self._runtime.renew_claim()
             self._look_at_slots()
             active = self._active(needed=bool(jobs)) if jobs or states else {}
             running = {}
@@ -94,7 +81,7 @@ class JobKeeping:
             self.reports = [self._report(name, states.get(name, JobState())) for name in jobs]
 
     def _save(self) -> None:
-        self._pipeline.home.job_states.save(self._stored)
+        self._home.job_states.save(self._stored)
 
     def _report(self, name: str, state: JobState) -> JobReport:
         settled = self._tracking.settled.get(name, Moment())
@@ -114,12 +101,12 @@ class JobKeeping:
         due = time.monotonic() - self._slots_at > _SLOT_SECONDS
         if due and any(state.run and state.run.slot for state in self._stored.jobs.values()):
             with suppress(*_PASSING):  # A source that is down is reported by itself.
-                self._slots = job_slots.find_all(self._pipeline)
+                self._slots = job_slots.find_all(self._home)
             self._slots_at = time.monotonic()
 
     def _active(self, *, needed: bool) -> dict[str, FlinkJob]:
         """Flink's job for each of ours. Without any job, Flink need not be running."""
-        flink, active = self._pipeline.flink, {}
+        flink, active = self._runtime.flink, {}
         try:
             listed = flink.active_jobs()
         except Unreachable:
@@ -160,17 +147,17 @@ class JobKeeping:
             return
         if not job.running:
             if active and state.run:
-                stop_with_savepoint(self._pipeline, active, state.run)
+                savepoints.stop_with_savepoint(self._runtime, active, state.run)
             if state.ended_as is None:
                 state.reason = None
             state.status, state.attempt = "stopped", job.attempt
             return
         if not self._described():
             return
-        tables = job_builder.inputs(self._pipeline, job)
+        tables = job_builder.inputs(self._home, job)
         generations = [table.shape.generation for table in tables]
         # A job that has ended is tried again when anything that it depends on has changed.
-        as_it_is = digest(job_builder.fingerprint(self._pipeline, job, tables), job.attempt, generations)
+        as_it_is = digest(job_builder.fingerprint(self._home, job, tables), job.attempt, generations)
         if state.ended_as == as_it_is:
             return
         if state.attempt != job.attempt:
@@ -180,8 +167,10 @@ class JobKeeping:
                 self._rebuild(job, state, active, tables)
                 active = None
             assert state.run is not None
-            if active and state.run.submitted_with != job_builder.connections(self._pipeline, job, state.run):
-                stop_with_savepoint(self._pipeline, active, state.run)
+            if active and state.run.submitted_with != job_builder.connections(
+                self._home, self._runtime, job, state.run
+            ):
+                savepoints.stop_with_savepoint(self._runtime, active, state.run)
             elif active:
                 self._watch(state, state.run, active)
             elif self._has_finished(state.run):
@@ -193,12 +182,12 @@ class JobKeeping:
         except CdcctlError as error:
             log.warning("The job %s failed: %s", job.name, error.message)
             if active:
-                self._pipeline.flink.cancel(active.id)
+                self._runtime.flink.cancel(active.id)
             state.status, state.reason, state.ended_as = "failed", f"{error.message} {error.fix}".strip(), as_it_is
 
     def _purged_input(self, job: Job) -> Entry | None:
         """A table whose purge takes the job's state and output with it, until there is something to build anew from."""
-        for entry in self._pipeline.home.ledger.read().entries:
+        for entry in self._home.ledger.read().entries:
             if entry.purge and job.name in entry.purge.jobs:
                 uncopied = entry.shape is not None and entry.shape.generation == entry.purge.generation
                 if entry.purging or (uncopied and entry.status in ("followed", "stopped")):
@@ -207,75 +196,73 @@ class JobKeeping:
 
     def _described(self) -> bool:
         """Whether the keeper has described the source's tables yet."""
-        ledger = self._pipeline.home.ledger.read()
+        ledger = self._home.ledger.read()
         return bool(ledger.entries) and all(entry.shape for entry in ledger.followed)
 
     def _intact(self, job: Job, state: JobState, tables: list[Input], active: FlinkJob | None) -> bool:
         run = state.run
-        if run is None or not job_builder.is_current(self._pipeline, job, tables, run.design):
+        if run is None or not job_builder.is_current(self._home, job, tables, run.design):
             return False
-        if not job_topics.are_intact(self._pipeline, state):
+        if not job_topics.are_intact(self._runtime.kafka, state):
             return False
         if run.flink_id is None:
             return True
         if run.slot and not active:
-            self._slots = job_slots.find_all(self._pipeline)
+            self._slots = job_slots.find_all(self._home)
         slots = self._slots_of(run)
         # The connector would make a new slot, and pass over the changes in between.
         if any(slot.lost for slot in slots) or (run.slot and not active and not slots):
             return False
-        return bool(active or self._states(run) or self._pipeline.flink.state(run.flink_id) not in (None, "CANCELED"))
+        return bool(active or self._states(run) or self._runtime.flink.state(run.flink_id) not in (None, "CANCELED"))
 
     def _rebuild(self, job: Job, state: JobState, active: FlinkJob | None, tables: list[Input]) -> None:
-        pipeline = self._pipeline
         # A run that could not be submitted is built again, so nothing is discarded while that would be futile.
-        pipeline.gateway.get("/v3/info")
+        self._runtime.gateway.get("/v3/info")
         log.info("Building the job %s", job.name)
         state.status, state.reason = "starting", None
         self._tracking.forget(job.name)
         design = job.design
-        if design is None or not job_builder.is_current(pipeline, job, tables, design):
-            design, _ = job_builder.design(pipeline, job, tables)
+        if design is None or not job_builder.is_current(self._home, job, tables, design):
+            design, _ = job_builder.design(self._home, self._runtime, job, tables)
         self._discard(state, active)
         if output := design.output:
-            output = output.but(topic=job_topics.for_result(pipeline, job.name))
+            output = output.but(topic=job_topics.for_result(self._home, self._runtime, job.name))
             design = design.but(output=output, topics={output.topic: True})
-        job_topics.make(pipeline, state, design.topics, self._save)
+        job_topics.make(self._runtime.kafka, state, design.topics, self._save)
         shapes = [table.shape for table in tables if table.shape.id in design.tables]
-        starts = pipeline.kafka.starts([shape.topic for shape in shapes])
+        starts = self._runtime.kafka.starts([shape.topic for shape in shapes])
         # The job needs a whole copy of each table, which a trimmed topic may no longer hold.
         trimmed = [shape.id for shape in shapes if starts[shape.topic] > 0]
         if trimmed:
-            mailbox.send(pipeline.home, mailbox.Request(type="recopy", tables=trimmed))
+            mailbox.send(self._home, mailbox.Request(type="recopy", tables=trimmed))
         token = secrets.token_hex(4)
         state.ended_as = None
         state.run = JobRun(
-            id=f"{pipeline.settings.topic_prefix}-{job.name}-{token}",
+            id=f"{self._home.settings.topic_prefix}-{job.name}-{token}",
             design=design,
             inputs={shape.id: shape.generation + (shape.id in trimmed) for shape in shapes},
             output=output.but(topic_id=state.topics[output.topic]) if output else None,
-            slot=job_slots.name(pipeline, job.name, token) if design.has_slots else None,
+            slot=job_slots.name(self._home, job.name, token) if design.has_slots else None,
         )
         self._save()
 
     def _discard(self, state: JobState, active: FlinkJob | None) -> None:
         if run := state.run:
             if active:
-                self._pipeline.flink.cancel(active.id)
-            shutil.rmtree(self._pipeline.runtime.checkpoints() / run.id, ignore_errors=True)
-            if self._pipeline.clusters:
-                self._pipeline.remote_kafka.delete_groups([run.id])
+                self._runtime.flink.cancel(active.id)
+            shutil.rmtree(self._runtime.checkpoints() / run.id, ignore_errors=True)
+            self._runtime.kafka.delete_groups([run.id])
             if run.slot:
-                with self._pipeline.source() as connection:
+                with connect_to_source(self._home) as connection:
                     job_slots.drop(connection, run.slot)
-        job_topics.delete(self._pipeline, state)
+        job_topics.delete(self._runtime.kafka, state)
         # Not saved here: the loader drops a table only if it sees its job and its output go together.
         state.run = None
 
     def _states(self, run: JobRun) -> list[Path]:
         """The run's checkpoints and savepoints, oldest first."""
         found = []
-        for path in (self._pipeline.runtime.checkpoints() / run.id).glob("*/*/_metadata"):
+        for path in (self._runtime.checkpoints() / run.id).glob("*/*/_metadata"):
             with suppress(FileNotFoundError):  # Flink removes each checkpoint as the next is complete.
                 found.append((path.stat().st_mtime_ns, path.parent))
         return [path for _, path in sorted(found)]
@@ -283,8 +270,8 @@ class JobKeeping:
     def _newest_state(self, run: JobRun) -> str | None:
         """Of state that this machine cannot see, only a savepoint that ended the job is sure to be the newest."""
         for path in self._states(run)[-1:]:
-            return f"{job_builder.state_url(self._pipeline, run)}/{path.parent.name}/{path.name}"
-        flink = self._pipeline.flink
+            return f"{job_builder.state_url(self._runtime, run)}/{path.parent.name}/{path.name}"
+        flink = self._runtime.flink
         if run.flink_id and flink.state(run.flink_id) == "FINISHED":
             savepoint = flink.last_checkpoint(run.flink_id, "savepoint")
             return str(savepoint["external_path"]) if savepoint else None
@@ -292,7 +279,7 @@ class JobKeeping:
 
     def _has_finished(self, run: JobRun) -> bool:
         """Whether a script came to the end of its input. One that Flink has given up on is an error."""
-        flink = self._pipeline.flink
+        flink = self._runtime.flink
         if run.flink_id is None:
             return False
         ended = flink.state(run.flink_id)
@@ -304,7 +291,7 @@ class JobKeeping:
     def _submit(self, job: Job, state: JobState, run: JobRun, tables: list[Input]) -> None:
         state.status, state.reason = "starting", None
         restore_from = self._newest_state(run)
-        if restore_from is None and run.flink_id and self._pipeline.flink.last_checkpoint(run.flink_id):
+        if restore_from is None and run.flink_id and self._runtime.flink.last_checkpoint(run.flink_id):
             # It has written, and its checkpoints are not to be seen from here: the next look rebuilds it.
             run.flink_id = _UNKNOWN_TO_FLINK
             return
@@ -312,11 +299,11 @@ class JobKeeping:
         # Marks the run as begun: if this is cut short, it goes on from a checkpoint or is rebuilt, never rerun.
         run.flink_id = _UNKNOWN_TO_FLINK
         self._save()
-        run.submitted_with = job_builder.connections(self._pipeline, job, run)
-        run.flink_id = job_builder.submit(self._pipeline, job, tables, run, restore_from)
+        run.submitted_with = job_builder.connections(self._home, self._runtime, job, run)
+        run.flink_id = job_builder.submit(self._home, self._runtime, job, tables, run, restore_from)
 
     def _watch(self, state: JobState, run: JobRun, active: FlinkJob) -> None:
-        flink, now = self._pipeline.flink, time.monotonic()
+        flink, now = self._runtime.flink, time.monotonic()
         if (state.status, active.state) == ("running", "RUNNING") and now < self._watched_at.get(
             active.name, 0
         ) + _WATCH_SECONDS:
@@ -342,9 +329,9 @@ class JobKeeping:
 
     def _outlasted_its_transaction(self, run: JobRun, active: FlinkJob, checkpointed_at: float) -> bool:
         """Kafka then drops what the job wrote before its last checkpoint, and Flink goes on as if it had not."""
-        limit, since = self._pipeline.max_transaction_ms / 1000, run.checkpointed_at
+        limit, since = self._runtime.max_transaction_ms / 1000, run.checkpointed_at
         if since and run.design.topics and checkpointed_at - since > _SAFE_SHARE * limit:
-            restored = self._pipeline.flink.last_checkpoint(active.id, "restored")
+            restored = self._runtime.flink.last_checkpoint(active.id, "restored")
             if restored and not restored["is_savepoint"] and restored["restore_timestamp"] / 1000 > since:
                 return True
         if checkpointed_at - since > (1 - _SAFE_SHARE) * limit:
@@ -352,12 +339,12 @@ class JobKeeping:
         return False
 
     def _stale_inputs(self, run: JobRun) -> str | None:
-        entries = self._pipeline.home.ledger.read().entries
+        entries = self._home.ledger.read().entries
         stopped = [entry.place.label for entry in entries if entry.place.id in run.inputs and entry.status == "stopped"]
         return f"It reads {', '.join(stopped)}, which is stopped." if stopped else None
 
     def _remove_older_states(self, run: JobRun) -> None:
-        for folder in (self._pipeline.runtime.checkpoints() / run.id).glob("*"):
+        for folder in (self._runtime.checkpoints() / run.id).glob("*"):
             # A savepoint that `down` is taking must stay.
             if folder.name not in (run.flink_id, "savepoints"):
                 shutil.rmtree(folder, ignore_errors=True)

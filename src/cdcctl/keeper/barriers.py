@@ -9,22 +9,18 @@ from dataclasses import dataclass, field
 from confluent_kafka import Consumer
 from pydantic import ValidationError
 
-from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.clients.kafka import Kafka, fault_of
+from cdcctl.folder.home import Home
+from cdcctl.folder.report import Moment, Problem, Settled
 from cdcctl.tables.state import Entry, Ledger
+from cdcctl.tables.state_machine import CopyArrived, Current, Failed, Outdated
 from cdcctl.topics.commands import Command, Phase, Progress, Reply
-from cdcctl.warehouses.base import Delivery
+from cdcctl.topics.delivery import Delivery
+from cdcctl.warehouses.base import Warehouse
 
 _MOST_BARRIERS = 16
 _SUSPICIOUS_SECONDS = 2
 _PATIENT_FETCHES = {"fetch.wait.max.ms": 2000}
-
-
-@dataclass(frozen=True)
-class Moment:
-    """A round of the keeper, and when it began."""
-
-    round: int = 0
-    at: float | None = None
 
 
 @dataclass
@@ -40,20 +36,15 @@ class Barrier:
     ends: dict[str, int] | None = None
 
 
-@dataclass(frozen=True)
-class Settled:
-    moment: Moment = field(default_factory=Moment)
-    # All of it lies before this offset in the table's topic.
-    offset: int = 0
-
-
 def _halted(entry: Entry, why: str | None) -> str:
     return f"It stopped: {why}. Fix: mend that in the source, then `cdcctl table resync {entry.place.label}`."
 
 
 class Tracking:
-    def __init__(self, pipeline: Pipeline, ledger: Ledger) -> None:
-        self._pipeline = pipeline
+    def __init__(self, home: Home, kafka: Kafka, warehouse: Warehouse, ledger: Ledger) -> None:
+        self._home = home
+        self._kafka = kafka
+        self._warehouse = warehouse
         self._ledger = ledger
         self._consumer: Consumer | None = None
         self._topic_id = ""
@@ -78,12 +69,14 @@ class Tracking:
         return bool(self._undelivered)
 
     def barrier(self, moment: Moment, pending: Mapping[int, str], *, complete: bool) -> Command:
-        topic = self._pipeline.topics.barriers
-        topic_id = self._pipeline.kafka.topics([topic])[topic].id
+        topic = self._home.topics.barriers
+        topic_id = self._kafka.topics([topic])[topic].id
         if self._consumer is None or topic_id != self._topic_id:
-            kafka = self._pipeline.kafka
+            kafka = self._kafka
             self._consumer, self._topic_id = kafka.consumer(kafka.ends([topic]), **_PATIENT_FETCHES), topic_id
-        described = (entry for entry in self._ledger.followed if entry.place.id not in pending and not entry.due)
+        described = (
+            entry for entry in self._ledger.followed if entry.place.id not in pending and not entry.life.copy_reason
+        )
         barrier = Barrier(moment, {entry.place.id: entry.shape.version for entry in described if entry.shape}, complete)
         # In a long backlog the first ones matter, since they tell of the copies, and the last.
         self._unanswered = [*self._unanswered[:_MOST_BARRIERS], barrier]
@@ -96,6 +89,8 @@ class Tracking:
             return False
         answered = False
         while message := self._consumer.poll(0 if answered else timeout):
+            if error := fault_of(message):
+                raise self._kafka.failure(error)
             try:
                 reply = Reply.model_validate_json(b"" if message.error() else message.value() or b"")
             except ValidationError:
@@ -122,19 +117,21 @@ class Tracking:
         return [
             entry
             for entry in self._ledger.followed
-            if entry.shape and not entry.due and barrier.versions.get(entry.place.id) == entry.shape.version
+            if entry.shape
+            and not entry.life.copy_reason
+            and barrier.versions.get(entry.place.id) == entry.shape.version
         ]
 
     def _judge(self, entry: Entry, progress: Progress | None, barrier: Barrier) -> None:
         table = entry.place.id
         if progress is None or progress.version < barrier.versions[table]:
-            entry.heal("the connector lost its place in it")
+            entry.tell(Outdated("the connector lost its place in it", fault=True))
         elif progress.phase == Phase.LOST:
-            entry.heal(progress.reason or "")
+            entry.tell(Outdated(progress.reason or "", fault=True))
         elif progress.phase in (Phase.OUTDATED, Phase.INTERRUPTED):
-            entry.due = progress.reason
+            entry.tell(Outdated(progress.reason or "its copy was cut short"))
         elif progress.phase == Phase.FAILED:
-            entry.halt = _halted(entry, progress.reason)
+            entry.tell(Failed(_halted(entry, progress.reason)))
         elif progress.phase != Phase.BLOCKED:
             self._blocked.pop(table, None)
         elif table not in self._blocked:
@@ -142,7 +139,7 @@ class Tracking:
         elif barrier.sent_at > self._blocked[table] + 1:
             # The catalog was read again since, and showed nothing that would explain the stream's columns.
             del self._blocked[table]
-            entry.due = "its schema changed and changed back"
+            entry.tell(Outdated("its schema changed and changed back"))
 
     def strays(self) -> list[Command]:
         """Stops for tables that the connector still writes, though they are not followed, or are being purged."""
@@ -158,8 +155,8 @@ class Tracking:
         progress = self.progress.get(entry.place.id)
         return self._answered_round >= since and (progress is None or progress.phase.ended)
 
-    def check_deliveries(self) -> None:
-        self.deliveries = self._pipeline.warehouse.deliveries()
+    def check_deliveries(self) -> list[Problem]:
+        self.deliveries, problems = self._warehouse.positions(), []
         for barrier in list(self._undelivered):
             behind = [entry for entry in self._current(barrier) if not self._arrived(entry, barrier)]
             if not behind:
@@ -168,6 +165,8 @@ class Tracking:
                     self.heartbeat = barrier.moment
             elif barrier is self._undelivered[0] and time.monotonic() - barrier.replied_at > _SUSPICIOUS_SECONDS:
                 self._look_for_holes(barrier, behind)
+                problems = self._warehouse.check()
+        return problems
 
     def _arrived(self, entry: Entry, barrier: Barrier) -> bool:
         assert barrier.reply is not None
@@ -177,29 +176,29 @@ class Tracking:
         if delivery is None or delivery.topic_id != entry.topic_id:
             return False
         if delivery.halt and delivery.generation == progress.generation:
-            entry.halt = _halted(entry, delivery.halt)
+            entry.tell(Failed(_halted(entry, delivery.halt)))
             return False
         if delivery.fault and delivery.generation == progress.generation:
-            entry.heal(delivery.fault)
+            entry.tell(Outdated(delivery.fault, fault=True))
             return False
         if (delivery.generation, delivery.serial) < (progress.generation, progress.serial):
             return False
-        if progress.phase in (Phase.LIVE, Phase.HELD) and entry.whole_generation != progress.generation:
-            entry.whole_generation, entry.copies = progress.generation, entry.copies + 1
+        if progress.phase in (Phase.LIVE, Phase.HELD):
+            entry.tell(CopyArrived(progress.generation))
         if (
             progress.phase == Phase.LIVE
             and barrier.moment.round > self.settled.get(entry.place.id, Settled()).moment.round
         ):
-            entry.attempts = 0
+            entry.tell(Current())
             self.settled[entry.place.id] = Settled(barrier.moment, delivery.past_last_record)
         return True
 
     def _look_for_holes(self, barrier: Barrier, behind: list[Entry]) -> None:
         """A reader that has read to the topic's end, and still lacks records, will never get them."""
         if barrier.ends is None:
-            barrier.ends = self._pipeline.kafka.ends([entry.place.topic for entry in behind])
+            barrier.ends = self._kafka.ends([entry.place.topic for entry in behind])
         for entry in behind:
             delivery = self.deliveries.get(entry.place.topic)
             end = barrier.ends.get(entry.place.topic)
             if delivery and end is not None and delivery.topic_id == entry.topic_id and delivery.position >= end:
-                entry.heal("its topic lacks records that the warehouse needs")
+                entry.tell(Outdated("its topic lacks records that the warehouse needs", fault=True))

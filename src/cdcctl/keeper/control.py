@@ -1,89 +1,73 @@
 """Changes to a running pipeline: pausing it, and choosing its tables."""
 
 import shlex
-import time
-from collections.abc import Callable
 
+from cdcctl.clients.connect import Connect
+from cdcctl.clients.kafka import Kafka
 from cdcctl.errors import Unhealthy, UsageError
-from cdcctl.folder import mailbox
+from cdcctl.folder import mailbox, waiting
+from cdcctl.folder.home import Home
 from cdcctl.folder.report import Report, TableReport
-from cdcctl.lifecycle import plans
-from cdcctl.lifecycle.pipeline import Pipeline
 from cdcctl.source import catalog, source_connector
-from cdcctl.tables.patterns import any_matches, exactly, matches
+from cdcctl.source.connecting import connect_to_source
+from cdcctl.tables.patterns import any_matches, exactly, matches, require_match
 from cdcctl.tables.selection import Override
 from cdcctl.tables.state import Entry
 
-_PATIENCE = 90
 # Schema, table and column.
 Column = tuple[str, str, str]
 
 
-def await_keeper(pipeline: Pipeline, done: Callable[[Report, int], bool], what: str) -> Report:
-    """Hurries the keeper until `done` holds of its report and of the first round after this call."""
-    deadline = time.monotonic() + _PATIENCE
-    with mailbox.waiting(pipeline.home) as waiter:
-        while True:
-            pipeline.require_running()
-            report = pipeline.home.report.read()
-            if waiter in report.waiters and done(report, report.waiters[waiter]):
-                return report
-            if time.monotonic() > deadline:
-                cause = f" {report.problems[0].message}" if report.problems else ""
-                raise Unhealthy(f"The keeper has not {what} yet; it goes on trying.{cause}", "See `cdcctl status`.")
-            time.sleep(0.05)
-
-
-def set_paused(pipeline: Pipeline, *, paused: bool) -> None:
-    with pipeline.home.editing() as config:
+def set_paused(home: Home, connect: Connect, *, paused: bool) -> None:
+    with home.editing() as config:
         config.paused = paused
 
     def done(_report: Report, _since: int) -> bool:
-        status = pipeline.connect.statuses().get(source_connector.NAME)
+        status = connect.statuses().get(source_connector.NAME)
         if paused:
             return status is None or (status.state == "STOPPED" and not status.tasks)
         return status is not None and status.running
 
-    await_keeper(pipeline, done, "paused the connector" if paused else "resumed the connector")
+    waiting.await_keeper(home, done, "paused the connector" if paused else "resumed the connector")
 
 
-def source_tables(pipeline: Pipeline, patterns: list[str]) -> list[str]:
+def source_tables(home: Home, patterns: list[str]) -> list[str]:
     """The source's tables that match. A pattern that matches none is an error."""
-    with pipeline.source() as connection:
+    with connect_to_source(home) as connection:
         names = list(catalog.list_tables(connection))
     return _matching(patterns, names, "the source")
 
 
-def known_tables(pipeline: Pipeline, patterns: list[str]) -> list[str]:
+def known_tables(home: Home, patterns: list[str]) -> list[str]:
     """The tables that match and that the pipeline follows, or once did."""
-    names = [(entry.place.schema_name, entry.place.name) for entry in pipeline.home.ledger.read().entries]
+    names = [(entry.place.schema_name, entry.place.name) for entry in home.ledger.read().entries]
     return _matching(patterns, names, "this pipeline")
 
 
 def _matching(patterns: list[str], names: list[tuple[str, str]], where: str) -> list[str]:
     for pattern in patterns:
-        plans.require_match(pattern, list(names), where)
+        require_match(pattern, list(names), where)
     return [exactly(*name) for name in names if any(matches(pattern, *name) for pattern in patterns)]
 
 
-def follow(pipeline: Pipeline, patterns: list[str], *, wanted: bool) -> list[TableReport]:
-    with pipeline.home.editing() as config:
+def follow(home: Home, patterns: list[str], *, wanted: bool) -> list[TableReport]:
+    with home.editing() as config:
         config.overrides = [override for override in config.overrides if override.pattern not in patterns]
         config.overrides += [Override(pattern=pattern, follow=wanted) for pattern in patterns]
-    return _taken_up(pipeline)
+    return _taken_up(home)
 
 
-def resync(pipeline: Pipeline, entries: list[Entry]) -> list[TableReport]:
+def resync(home: Home, kafka: Kafka, entries: list[Entry]) -> list[TableReport]:
     # Kafka cannot take partitions away, so such a topic is made anew.
-    topics = pipeline.kafka.topics([entry.place.topic for entry in entries])
-    pipeline.kafka.delete_topics([name for name, topic in topics.items() if topic.partitions > 1])
-    mailbox.send(pipeline.home, mailbox.Request(type="resync", tables=[entry.place.id for entry in entries]))
-    return _taken_up(pipeline)
+    topics = kafka.topics([entry.place.topic for entry in entries])
+    kafka.delete_topics([name for name, topic in topics.items() if topic.partitions > 1])
+    mailbox.send(home, mailbox.Request(type="resync", tables=[entry.place.id for entry in entries]))
+    return _taken_up(home)
 
 
-def held_back(pipeline: Pipeline, patterns: list[str]) -> list[Column]:
+def held_back(home: Home, patterns: list[str]) -> list[Column]:
     """The columns that match, and are held back. One that is allowed already is no error."""
-    tables = pipeline.home.report.read().tables
+    tables = home.report.read().tables
     held = [(table.schema_name, table.name, column) for table in tables for column in table.held_back]
     copied = [(table.schema_name, table.name, column) for table in tables for column in table.columns]
     for pattern in patterns:
@@ -95,21 +79,21 @@ def held_back(pipeline: Pipeline, patterns: list[str]) -> list[Column]:
     return [column for column in held if any_matches(patterns, *column)]
 
 
-def allow(pipeline: Pipeline, columns: list[Column]) -> list[TableReport]:
-    for place in (entry.place for entry in pipeline.home.ledger.read().entries):
+def allow(home: Home, columns: list[Column]) -> list[TableReport]:
+    for place in (entry.place for entry in home.ledger.read().entries):
         if names := [name for *table, name in columns if table == [place.schema_name, place.name]]:
-            mailbox.send(pipeline.home, mailbox.Request(type="allow", tables=[place.id], columns=names))
-    return _taken_up(pipeline)
+            mailbox.send(home, mailbox.Request(type="allow", tables=[place.id], columns=names))
+    return _taken_up(home)
 
 
-def purgeable(pipeline: Pipeline, patterns: list[str]) -> list[Entry]:
+def purgeable(home: Home, patterns: list[str]) -> list[Entry]:
     """The removed and dropped tables that match. A pattern that matches none is an error."""
-    if pipeline.config.paused:
+    if home.config.read().paused:
         raise Unhealthy("The pipeline is paused, and a purge needs the connector.", "Run `cdcctl resume` first.")
-    gone = [entry for entry in pipeline.home.ledger.read().entries if entry.status in ("removed", "dropped")]
+    gone = [entry for entry in home.ledger.read().entries if entry.status in ("removed", "dropped")]
     chosen: dict[int, Entry] = {}
     for pattern in patterns:
-        labels = known_tables(pipeline, [pattern])
+        labels = known_tables(home, [pattern])
         if not (found := {entry.place.id: entry for entry in gone if entry.place.label in labels}):
             raise UsageError(
                 f"{labels[0]} is part of the pipeline, so it would be copied again.",
@@ -119,18 +103,18 @@ def purgeable(pipeline: Pipeline, patterns: list[str]) -> list[Entry]:
     return list(chosen.values())
 
 
-def purge(pipeline: Pipeline, entries: list[Entry]) -> None:
+def purge(home: Home, entries: list[Entry]) -> None:
     names = {(entry.place.schema_name, entry.place.name) for entry in entries}
-    mailbox.send(pipeline.home, mailbox.Request(type="purge", tables=[entry.place.id for entry in entries]))
-    await_keeper(
-        pipeline,
+    mailbox.send(home, mailbox.Request(type="purge", tables=[entry.place.id for entry in entries]))
+    waiting.await_keeper(
+        home,
         lambda report, since: report.described_round >= since and names.isdisjoint(report.purging),
         "finished the purge",
     )
 
 
-def _taken_up(pipeline: Pipeline) -> list[TableReport]:
-    paused = pipeline.config.paused
-    return await_keeper(
-        pipeline, lambda report, since: paused or report.described_round >= since, "taken that up"
+def _taken_up(home: Home) -> list[TableReport]:
+    paused = home.config.read().paused
+    return waiting.await_keeper(
+        home, lambda report, since: paused or report.described_round >= since, "taken that up"
     ).tables

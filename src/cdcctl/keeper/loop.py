@@ -4,20 +4,21 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 
 from cdcctl.errors import CdcctlError
-from cdcctl.folder import disk, mailbox
-from cdcctl.folder.report import Problem, Report
+from cdcctl.folder import mailbox
+from cdcctl.folder.home import Home
+from cdcctl.folder.report import Duty, Problem, Report
 from cdcctl.jobs.job_checkpoints import JobCheckpoints
 from cdcctl.jobs.reconciler import JobKeeping
+from cdcctl.keeper import trimming
+from cdcctl.keeper.healer import Nursing
 from cdcctl.keeper.rounds import Rounds
-from cdcctl.lifecycle.daemon import start
-from cdcctl.lifecycle.pipeline import Pipeline
 from cdcctl.monitoring import keeper_duties
-from cdcctl.runtimes.health import Nursing
+from cdcctl.runtimes.base import Runtime
 from cdcctl.source import replica_identities
+from cdcctl.warehouses.base import Warehouse
 
 log = logging.getLogger(__name__)
 _ROUND_SECONDS = 2.0
@@ -29,13 +30,17 @@ _STUCK_SECONDS = 300
 
 
 class Keeper:
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
-        self._rounds = Rounds(pipeline)
-        self._jobs = JobKeeping(pipeline)
-        self._checkpoints = JobCheckpoints(pipeline)
-        self._nursing = Nursing(pipeline)
-        self._identities = replica_identities.IdentityWatch(pipeline)
+    def __init__(
+        self, home: Home, runtime: Runtime, warehouse: Warehouse, former_warehouses: Sequence[Warehouse]
+    ) -> None:
+        self._home = home
+        self._runtime = runtime
+        self._warehouse = warehouse
+        self._rounds = Rounds(home, runtime, warehouse, former_warehouses)
+        self._jobs = JobKeeping(home, runtime, warehouse)
+        self._checkpoints = JobCheckpoints(home, runtime.kafka, runtime.flink)
+        self._nursing = Nursing(home, runtime)
+        self._identities = replica_identities.IdentityWatch(home)
         # Told when a duty's pause may have become shorter.
         self._hurry = threading.Condition()
         self._restful = False
@@ -45,24 +50,16 @@ class Keeper:
         self._published = Report()
 
     def run(self, stopping: threading.Event) -> None:
-        retention = self._pipeline.settings.retention_days * 86400
-        duties: dict[str, keeper_duties.Duty] = {
-            **keeper_duties.duties(self._pipeline, self._nursing),
+        duties: dict[str, Duty] = {
+            **keeper_duties.duties(self._home, self._runtime, self._warehouse, lambda: self._nursing.services),
             "services": (self._nursing.run, self._nursing_pause),
             "identities": (self._identities.run, lambda: replica_identities.SECONDS),
             "jobs": (self._keep_jobs, self._jobs_pause),
             "checkpoints": (self._checkpoint_jobs, lambda: 0.1 if self._rounds.waiters else 1),
-            "trimming": (self._trim, lambda: min(_TRIM_SECONDS, max(_ROUND_SECONDS, retention))),
+            "trimming": (self._trim, self._trimming_pause),
             "beat": (self._beat, lambda: 1),
         }
-        if self._pipeline.settings.warehouse == "snowflake":
-            from cdcctl.warehouses.snowflake import reconciler, upkeep
-
-            duties["snowflake"] = (
-                reconciler.SnowflakeKeeping(self._pipeline).run,
-                lambda: 0.2 if self._rounds.waiters else 1,
-            )
-            duties["compaction"] = lambda: upkeep.compact_if_due(self._pipeline.snowflake), lambda: _TRIM_SECONDS
+        duties |= self._warehouse.apply(is_awaited=lambda: bool(self._rounds.waiters))
         self._publish()
         for name, (duty, pause) in duties.items():
             threading.Thread(target=self._repeat, args=(name, duty, pause), daemon=True).start()
@@ -95,7 +92,7 @@ class Keeper:
 
     def _beat(self) -> None:
         if time.monotonic() - self._turned_at < _STUCK_SECONDS:
-            self._pipeline.home.beat.touch()
+            self._home.beat.touch()
 
     def _keep_jobs(self) -> None:
         self._jobs.run(dict(self._rounds.tracking.settled), self._rounds.described_round)
@@ -115,8 +112,19 @@ class Keeper:
         return _RESTFUL_SECONDS if self._restful and not changing else _ROUND_SECONDS
 
     def _trim(self) -> None:
-        with suppress(CdcctlError):  # Whichever service is down is reported by itself.
-            disk.trim_topics(self._pipeline)
+        try:
+            trimming.trim_topics(self._home, self._runtime.kafka, self._warehouse)
+        except CdcctlError as error:
+            raise CdcctlError(f"The topics could not be trimmed. {error.message}", error.fix) from error
+
+    def _trimming_pause(self) -> float:
+        retention = 0 if self._problems.get("trimming") else self._home.settings.retention_days * 86400
+        return min(_TRIM_SECONDS, max(_ROUND_SECONDS, retention))
+
+    def _read_replies(self) -> None:
+        rounds, tracking = self._rounds, self._rounds.tracking
+        if tracking.read_replies(0.02 if tracking.undelivered and rounds.waiters else 0.1):
+            rounds.capture.replied()
 
     def _turn(self) -> None:
         self._turned_at = time.monotonic()
@@ -129,8 +137,7 @@ class Keeper:
         if not self._restful and (ran or was_restful):
             with self._hurry:
                 self._hurry.notify_all()
-        if tracking.read_replies(0.02 if tracking.undelivered and rounds.waiters else 0.1):
-            rounds.capture.replied()
+        self._attempt("barriers", self._read_replies)
         checking = tracking.undelivered
         if checking:
             self._attempt("warehouse", tracking.check_deliveries)
@@ -153,14 +160,14 @@ class Keeper:
         )
 
     def _round_is_due(self) -> bool:
-        home, rounds = self._pipeline.home, self._rounds
+        home, rounds = self._home, self._rounds
         since = time.monotonic() - self._round_at
         usual = _RESTFUL_SECONDS if self._restful else _ROUND_SECONDS
         if since >= usual or mailbox.waiters(home) - rounds.waiters.keys() or mailbox.has_requests(home):
             return True
         if self._identities.failing and since >= _HURRIED_SECONDS:
             return True
-        hurried = rounds.waiters or any(not entry.whole for entry in rounds.ledger.followed)
+        hurried = rounds.waiters or any(not entry.life.whole for entry in rounds.ledger.followed)
         return (
             bool(hurried)
             and since >= _HURRIED_SECONDS
@@ -177,7 +184,7 @@ class Keeper:
             heartbeat_round=rounds.tracking.heartbeat.round,
             heartbeat_at=rounds.tracking.heartbeat.at,
             retained_wal_bytes=slot.retained_bytes if slot else None,
-            tables=self._pipeline.warehouse.with_own_names(rounds.tables()),
+            tables=self._warehouse.with_own_names(rounds.tables()),
             purging=[(entry.place.schema_name, entry.place.name) for entry in rounds.ledger.entries if entry.purging],
             jobs=self._jobs.reports,
             problems=self._all_problems(),
@@ -185,11 +192,5 @@ class Keeper:
         if report != self._published:
             # Whoever reads the report may go on to read the ledger, which must be as new.
             rounds.save()
-            self._pipeline.home.report.save(report)
+            self._home.report.save(report)
             self._published = report
-
-
-if __name__ == "__main__":
-    pipeline, stopping = start()
-    Keeper(pipeline).run(stopping)
-    os._exit(0)

@@ -8,22 +8,23 @@ from typing import Literal
 
 import psycopg
 
+from cdcctl.clients.kafka import Kafka
 from cdcctl.clients.postgres import Connection
+from cdcctl.clients.registry import Registry
+from cdcctl.folder.home import Home
 from cdcctl.folder.report import allowing_command
-from cdcctl.lifecycle.pipeline import Pipeline
 from cdcctl.source import catalog, publications, replication, stream_gaps
 from cdcctl.tables import drift, schema
 from cdcctl.tables.hidden_columns import Hiding
 from cdcctl.tables.schema import Shape
 from cdcctl.tables.source_table import SourceTable
 from cdcctl.tables.state import Entry, Ledger
+from cdcctl.tables.state_machine import CopyRequested, Failed, Found, Left, Outdated, advance
 from cdcctl.topics import envelope
 from cdcctl.topics.commands import Command
 from cdcctl.topics.schema_registration import SchemaRegistration
 
 log = logging.getLogger(__name__)
-_HEALING_INTERVAL = 3600
-_MOST_ATTEMPTS = 8
 # Copies begin in turns, so that a round among hundreds of new tables is as short as any, for those that are live.
 _COPIES_A_TURN = 25
 _TURN_SECONDS = 0.3
@@ -43,32 +44,34 @@ class Outcome:
 
 
 class Following:
-    def __init__(self, pipeline: Pipeline, ledger: Ledger) -> None:
-        self._pipeline = pipeline
+    def __init__(self, home: Home, kafka: Kafka, registry: Registry, ledger: Ledger) -> None:
+        self._home = home
+        self._kafka = kafka
+        self._registry = registry
         self._ledger = ledger
         self._catalog = catalog.Catalog()
-        self._schemas = SchemaRegistration(pipeline.registry)
+        self._schemas = SchemaRegistration(registry)
         self._writers: dict[int, tuple[dict[int, str], set[tuple[int, str]]]] = {}
         self._tried_at: dict[int, float] = {}
-        self.hiding = Hiding(ledger, pipeline.selection)
+        self.hiding = Hiding(ledger, home.selection)
         self.sizes: dict[int, catalog.Size] = {}
 
     def survey(self, connection: Connection) -> tuple[Outcome, list[tuple[Entry, SourceTable]]]:
         """Decides which tables are followed, and publishes exactly those. Returns them."""
-        config, outcome = self._pipeline.config, Outcome()
+        config, outcome = self._home.config.read(), Outcome()
         entries = {(entry.place.schema_name, entry.place.name): entry for entry in self._ledger.entries}
         found = publications.survey(
             connection,
             self._catalog,
-            self._pipeline.selection,
+            self._home.selection,
             self.hiding,
             config.publication,
             owned=config.owns_publication,
-            followed={name for name, entry in entries.items() if entry.whole_generation},
+            followed={name for name, entry in entries.items() if entry.life.whole_generation},
         )
         for name, entry in entries.items():
             if name not in found.wanted and entry.status != "removed":
-                gone = name not in found.existing and self._pipeline.selection.follows(*name)
+                gone = name not in found.existing and self._home.selection.follows(*name)
                 self._leave(
                     entry, "dropped" if gone else "removed", "It is no longer in the source." if gone else None, outcome
                 )
@@ -83,12 +86,12 @@ class Following:
                     outcome.pending[known.place.id] = "it is being altered"
                     undecided += publications.part_oids([known.seen] if known.seen else [])
                 continue
-            entry = known or self._ledger.enter(*name, self._pipeline.settings.topic_prefix, config.jobs)
-            entry.oid, why = found.wanted[name], found.obstacles.get(name) or entry.halt
+            entry = known or self._ledger.enter(*name, self._home.settings.topic_prefix, config.jobs)
+            entry.oid, why = found.wanted[name], found.obstacles.get(name) or entry.life.stop_reason
             if table is None or (why := why or self._key_is_excluded(entry, table)):
                 self._leave(entry, "stopped", why, outcome)
                 continue
-            entry.status, entry.reason = "followed", None
+            entry.tell(Found())
             room -= entry.topic_id is None
             if entry.purging or (entry.topic_id is None and room < 0):
                 outcome.pending[entry.place.id] = (
@@ -104,12 +107,12 @@ class Following:
     def _leave(
         self, entry: Entry, status: Literal["stopped", "dropped", "removed"], why: str | None, outcome: Outcome
     ) -> None:
-        if (entry.status, entry.reason) != (status, why):
+        if (entry.status, entry.life.reason) != (status, why):
             log.info("%s is %s. %s", entry.place.label, status, why or "")
         if entry.status == "followed" and entry.shape:
             outcome.commands.append(Command(type="stop", table=entry.place.id))
-        entry.status, entry.reason, entry.memberships = status, why, {}
-        entry.due, entry.healing = entry.due or "it was not followed for a time", False
+        entry.memberships = {}
+        entry.tell(Left(status, why))
 
     def _key_is_excluded(self, entry: Entry, table: SourceTable) -> str | None:
         treatments = self.hiding.treatments(table.oid)
@@ -135,24 +138,25 @@ class Following:
         described_before: int | None,
     ) -> None:
         """Adds the copies and schema changes that are due. It holds no lock for longer than a statement."""
-        topics = self._pipeline.kafka.ensure_topics({entry.place.topic: {} for entry, _ in followed})
+        topics = self._kafka.ensure_topics({entry.place.topic: {} for entry, _ in followed})
         parts = publications.part_oids(table for _, table in followed)
-        published = replication.memberships(connection, self._pipeline.config.publication, parts)
+        published = replication.memberships(connection, self._home.config.read().publication, parts)
         for entry, table in followed:
             if entry.topic_id != topics[entry.place.topic].id:
-                entry.heal("its topic was lost")
+                entry.tell(Outdated("its topic was lost", fault=True))
                 entry.topic_id = topics[entry.place.topic].id
             if any(
                 published.get(part.oid) != entry.memberships.get(part.oid, published.get(part.oid))
                 for part in table.parts
             ):
-                entry.heal("its publication was altered")
-            entry.due = entry.due or self._why_copy_again(entry, table, via_root=via_root)
+                entry.tell(Outdated("its publication was altered", fault=True))
+            if not entry.life.copy_reason and (why := self._why_copy_again(entry, table, via_root=via_root)):
+                entry.tell(Outdated(why))
         turn = self._take_turn(followed)
         for entry, table in followed:
-            if entry.due is None and entry.seen == table:
+            if entry.life.copy_reason is None and entry.seen == table:
                 continue
-            if entry.due and entry.place.id not in turn:
+            if entry.life.copy_reason and entry.place.id not in turn:
                 outcome.pending[entry.place.id] = _WAITS_ITS_TURN
                 continue
             memberships = {part.oid: published[part.oid] for part in table.parts if part.oid in published}
@@ -172,7 +176,8 @@ class Following:
     def _take_turn(self, followed: list[tuple[Entry, SourceTable]]) -> set[int]:
         """Chooses the copies to begin, and starts on their schemas. One that could not begin goes to the back."""
         due = sorted(
-            (pair for pair in followed if pair[0].due), key=lambda pair: self._tried_at.get(pair[0].place.id, 0)
+            (pair for pair in followed if pair[0].life.copy_reason),
+            key=lambda pair: self._tried_at.get(pair[0].place.id, 0),
         )
         for entry, table in due[:_COPIES_A_TURN]:
             self._schemas.begin(self._next_shape(entry, table, generations=1))
@@ -183,13 +188,13 @@ class Following:
     def _command(
         self, connection: Connection, entry: Entry, table: SourceTable, outcome: Outcome, described_before: int | None
     ) -> str | None:
-        if entry.seen and not entry.due:
-            publication = self._pipeline.config.publication
+        if entry.seen and not entry.life.copy_reason:
+            publication = self._home.config.read().publication
             gap = stream_gaps.find(connection, publication, entry.seen, table, described_before)
-            entry.due = gap.why_copy
-            if not entry.due:
+            if not gap.why_copy:
                 self._alter(entry, entry.seen, table, gap.truncated_in, outcome)
                 return None
+            entry.tell(Outdated(gap.why_copy))
         return self._copy(connection, entry, table, outcome)
 
     def lock_altered(self, connection: Connection, outcome: Outcome) -> None:
@@ -248,27 +253,16 @@ class Following:
         if (shape := self._schemas.take(self._next_shape(entry, table, generations=1))) is None:
             return _WAITS_ITS_TURN
         self.sizes[entry.place.id] = size = catalog.size(connection, table)
-        if held_back := self._over_budget(entry, size):
-            entry.halt = (
-                f"It needs a new copy, since {entry.due}, but {held_back}. Fix: `cdcctl table resync {table.label}`."
-            )
-            self._leave(entry, "stopped", entry.halt, outcome)
-            return entry.halt
-        log.info("Copying %s, since %s", table.label, entry.due)
+        request = CopyRequested(table.label, size.bytes, self._home.settings.heal_max_gb, time.time())
+        if (after := advance(entry.life, request)).generation != shape.generation:
+            entry.tell(Failed(after.stop_reason or ""))
+            self._leave(entry, "stopped", after.stop_reason, outcome)
+            return after.stop_reason
+        log.info("Copying %s, since %s", table.label, entry.life.copy_reason)
         outcome.commands.append(Command(type="copy", table=shape.id, shape=shape))
         entry.prepare_command()
-        entry.healed_at = time.time() if entry.healing else entry.healed_at
-        entry.shape, entry.due, entry.healing, entry.attempts = shape, None, False, entry.attempts + 1
-        return None
-
-    def _over_budget(self, entry: Entry, size: catalog.Size) -> str | None:
-        budget = self._pipeline.settings.heal_max_gb
-        if entry.attempts >= _MOST_ATTEMPTS:
-            return f"its last {entry.attempts} copies did not finish"
-        if entry.healing and size.bytes > budget * 1e9:
-            return f"it is larger than CDCCTL_HEAL_MAX_GB, {budget:g} GB"
-        if entry.healing and entry.healed_at and time.time() - entry.healed_at < _HEALING_INTERVAL:
-            return "it was copied for a fault less than an hour ago"
+        entry.shape = shape
+        entry.tell(request)
         return None
 
     def _alter(
@@ -295,7 +289,7 @@ class Following:
 
     def _next_shape(self, entry: Entry, table: SourceTable, *, generations: int) -> Shape:
         entry.column_names = schema.name_columns(table, entry.column_names)
-        version, generation = (entry.shape.version, entry.shape.generation) if entry.shape else (0, 0)
+        version, generation = entry.shape.version if entry.shape else 0, entry.life.generation
         treatments = self.hiding.treatments(table.oid)
         shape = schema.describe(
             entry.place, table, entry.column_names, treatments, version=version + 1, generation=generation + generations

@@ -1,36 +1,44 @@
 """The keeper's round: compare what should flow with what does, mend the difference, and send a barrier."""
 
 import time
+from collections.abc import Sequence
 
 import psycopg
 
 from cdcctl.clients import postgres
 from cdcctl.errors import Unhealthy
 from cdcctl.folder import disk, mailbox
-from cdcctl.folder.report import PurgeReport, TableReport
-from cdcctl.keeper.barriers import Moment, Settled, Tracking
+from cdcctl.folder.home import Home
+from cdcctl.folder.report import Moment, PurgeReport, Settled, TableReport
+from cdcctl.keeper.barriers import Tracking
 from cdcctl.keeper.purger import Purging
 from cdcctl.keeper.reconciler import Following, Outcome
-from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.runtimes.base import Runtime
 from cdcctl.source import publications, replication
 from cdcctl.source.capture import Capture
 from cdcctl.tables.state import Entry, Repair
+from cdcctl.tables.state_machine import DrillEnded, Outdated, ResyncAsked
 from cdcctl.topics.commands import Command, Phase
+from cdcctl.warehouses.base import Warehouse
 
 _RESEND_SECONDS = 10
 _ANSWER_SECONDS = 20
 
 
 class Rounds:
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
-        self._source = postgres.Reconnecting(lambda: pipeline.source_parameters, _ANSWER_SECONDS)
+    def __init__(
+        self, home: Home, runtime: Runtime, warehouse: Warehouse, former_warehouses: Sequence[Warehouse]
+    ) -> None:
+        self._home = home
+        self._runtime = runtime
+        self._warehouse = warehouse
+        self._source = postgres.Reconnecting(lambda: home.source_parameters, _ANSWER_SECONDS)
         self._pending: dict[int, str] = {}
-        self.ledger = pipeline.home.ledger.load()
-        self.capture = Capture(pipeline, self.ledger)
-        self.following = Following(pipeline, self.ledger)
-        self.tracking = Tracking(pipeline, self.ledger)
-        self._purging = Purging(pipeline, self.ledger, self.tracking)
+        self.ledger = home.ledger.load()
+        self.capture = Capture(home, runtime, self.ledger)
+        self.following = Following(home, runtime.kafka, runtime.registry, self.ledger)
+        self.tracking = Tracking(home, runtime.kafka, warehouse, self.ledger)
+        self._purging = Purging(home, runtime, warehouse, self.ledger, self.tracking, former_warehouses)
         self.number = 0
         self.described_round = 0
         self.streaming_round = 0
@@ -39,7 +47,7 @@ class Rounds:
     def run(self) -> None:
         self.number += 1
         moment = Moment(self.number, time.time())
-        waiters = mailbox.waiters(self._pipeline.home)
+        waiters = mailbox.waiters(self._home)
         awaited = bool(waiters - self.waiters.keys())
         self.waiters = {name: self.waiters.get(name, self.number) for name in waiters}
         try:
@@ -56,12 +64,12 @@ class Rounds:
                 self.described_round = self.number
 
     def save(self) -> None:
-        self._pipeline.home.ledger.save(self.ledger)
+        self._home.ledger.save(self.ledger)
 
     def _run(self, moment: Moment, *, awaited: bool) -> None:
         self.capture.slot = None
-        self._renew_lease()
-        connection, config = self._source.connection(), self._pipeline.config
+        self._runtime.renew_claim()
+        connection, config = self._source.connection(), self._home.config.read()
         self.capture.check_source(connection)
         self._withdraw_unsent(connection)
         if config.owns_publication:
@@ -69,7 +77,7 @@ class Rounds:
         publication = self.capture.ensure_publication(connection)
         snapshot = postgres.value(connection, "SELECT pg_current_snapshot()::text")
         outcome, followed = self.following.survey(connection)
-        if (full := disk.shortage(self._pipeline)) or config.paused:
+        if (full := disk.shortage(self._home)) or config.paused:
             self.capture.stop_connector()
             if full:
                 raise full
@@ -83,7 +91,7 @@ class Rounds:
         owed_for = self.tracking.owed_for
         wants_barrier = awaited or owed_for is None or owed_for > _RESEND_SECONDS
         self._send(connection, outcome, moment, snapshot, wants_barrier=wants_barrier)
-        if all(entry.due for entry in self.ledger.followed if entry.place.id in outcome.pending):
+        if all(entry.life.copy_reason for entry in self.ledger.followed if entry.place.id in outcome.pending):
             self.capture.described_before = int(snapshot.partition(":")[0])
         if not outcome.incomplete:
             self.described_round = self.number
@@ -111,8 +119,8 @@ class Rounds:
             ledger.command_xid = xid if outcome.commands else None
             # Saved first: the loader and the next keeper must know of all that the connector may be told.
             self.save()
-            self._renew_lease()
-            secret = self._pipeline.home.secrets.read().signing
+            self._runtime.renew_claim()
+            secret = self._home.secrets.read().signing
             replication.emit(connection, (command.signed(ledger.epoch or "", xid, secret) for command in commands))
         ledger.repairs = [repair for repair in ledger.repairs if repair.table in outcome.pending]
         self._settle_commands(sent=True)
@@ -132,19 +140,15 @@ class Rounds:
             entry.before_command = None
         self.ledger.command_xid = None
 
-    def _renew_lease(self) -> None:
-        if self._pipeline.lease:
-            self._pipeline.lease.renew()
-
     def _take_requests(self) -> None:
         entries = {entry.place.id: entry for entry in self.ledger.entries}
-        with mailbox.received(self._pipeline.home) as requests:
+        with mailbox.received(self._home) as requests:
             for request in requests:
                 if request.type == "repair":
                     self.ledger.repairs += [Repair(table=table, keys=request.keys) for table in request.tables]
                 elif request.type == "recopy":
                     for table in request.tables:
-                        entries[table].due = entries[table].due or "a reader needs all of its rows again"
+                        entries[table].tell(Outdated("a reader needs all of its rows again"))
                 elif request.type == "allow":
                     for table in request.tables:
                         self.following.hiding.allow(entries[table], request.columns)
@@ -153,10 +157,10 @@ class Rounds:
                         entries[table].begin_purge(None)
                 elif request.type == "forget-healing":
                     for entry in entries.values():
-                        entry.healed_at = None
+                        entry.tell(DrillEnded())
                 else:
                     for table in request.tables:
-                        entries[table].resync("a new copy was asked for")
+                        entries[table].tell(ResyncAsked())
                     self.capture.accept_source()
             if requests:
                 self.save()
@@ -178,7 +182,12 @@ class Rounds:
         progress, delivery = self.tracking.progress.get(place.id), self.tracking.deliveries.get(place.topic)
         progress = progress if progress and shape and progress.generation == shape.generation else None
         rebuilding = bool(delivery and shape and delivery.generation < shape.generation)
-        live = entry.whole and not rebuilding and not entry.halt and not (progress and progress.phase == Phase.COPYING)
+        live = (
+            entry.life.whole
+            and not rebuilding
+            and not entry.life.stop_reason
+            and not (progress and progress.phase == Phase.COPYING)
+        )
         followed = entry.status == "followed"
         settled = self.tracking.settled.get(place.id, Settled()).moment if live else Moment()
         size = self.following.sizes.get(place.id)
@@ -193,8 +202,8 @@ class Rounds:
             else "live"
             if live
             else "copying",
-            reason=entry.reason if not followed else self._pending.get(place.id) or entry.due,
-            copies=entry.copies,
+            reason=entry.life.reason if not followed else self._pending.get(place.id) or entry.life.copy_reason,
+            copies=entry.life.copies,
             columns={column.name: column.target for column in shape.copied} if shape else {},
             widened=delivery.widened if delivery else [],
             held_back=self.following.hiding.held_back(entry),

@@ -18,9 +18,9 @@ import pyrage
 
 from cdcctl.errors import UsageError
 from cdcctl.folder.home import Home
-from cdcctl.lifecycle import startup
 from cdcctl.lifecycle.pipeline import Pipeline
 from cdcctl.progress import Progress
+from cdcctl.runtimes import sequencing
 
 _KEPT = ("*.json", "keys/*", "warehouse/cdcctl.duckdb", "warehouse/cdcctl.duckdb.wal")
 _KEY, _ENCRYPTED = "key.age", ".age"
@@ -32,7 +32,7 @@ _WRITERS = (("watchdog", "keeper"), ("loader",))
 def _at_rest(pipeline: Pipeline, progress: Progress) -> Iterator[None]:
     """The connector and the jobs go on meanwhile."""
     runtime = pipeline.runtime
-    running = [[name for name in group if runtime.supervisor.has(name)] for group in _WRITERS]
+    running = [[name for name in group if pipeline.home.runs(name)] for group in _WRITERS]
     try:
         for names in running:
             runtime.stop(names)
@@ -41,12 +41,12 @@ def _at_rest(pipeline: Pipeline, progress: Progress) -> Iterator[None]:
         for names in filter(None, reversed(running)):
             runtime.start(names)
     if names := [name for group in running for name in group if name != "watchdog"]:
-        startup.await_services(pipeline, names, progress)
+        sequencing.await_services(pipeline.home, pipeline.runtime, names, progress)
 
 
 def require_possible(pipeline: Pipeline, target: Path) -> None:
     home = pipeline.home
-    if not pipeline.clusters:
+    if pipeline.runtime.owns_services:
         raise UsageError(
             "Only a pipeline on external clusters can be backed up, since here the topics would be left behind.",
             "`cdcctl export` saves the warehouse.",

@@ -13,11 +13,10 @@ from cdcctl.folder.files import write
 from cdcctl.folder.home import Home
 from cdcctl.folder.logins import KafkaLogin
 from cdcctl.lifecycle import plans
-from cdcctl.lifecycle.pipeline import PlannedPipeline
+from cdcctl.lifecycle.pipeline import Pipeline, runtime_class, warehouse_class
 from cdcctl.progress import Progress
 from cdcctl.runtimes import service_secrets
 from cdcctl.runtimes.external import acls, connect_checks
-from cdcctl.runtimes.local.runtime import LocalRuntime
 from cdcctl.runtimes.services import JOB_SLOTS
 from cdcctl.settings import Settings, validated
 from cdcctl.templates import render
@@ -38,7 +37,7 @@ def write_bundle(given: Settings, folder: Path, progress: Progress) -> list[str]
     settings = validated(remembered | {name: getattr(given, name) for name in given.model_fields_set})
     named = given.source and (given.kafka_servers or given.kafka_properties)
     pipeline = _pipeline(given, home) if named or remembered.get("runtime") == "external" else None
-    local = LocalRuntime(home, settings)
+    local = runtime_class("local")(home, settings, warehouse_class(settings.warehouse).additions)
     local.fetch(["connect", "flink-gateway"], progress)
     with progress.step(f"Writing {folder}"):
         folder.mkdir(parents=True, exist_ok=True)
@@ -52,7 +51,7 @@ def write_bundle(given: Settings, folder: Path, progress: Progress) -> list[str]
         shutil.copytree(assets.ROOT / "stack" / "monitoring", folder / "monitoring", dirs_exist_ok=True)
         for jar in local.package_path("jmx-exporter").glob("*.jar"):
             shutil.copy(jar, folder / "monitoring")
-        kafka = pipeline.clusters.kafka if pipeline and pipeline.clusters else None
+        kafka = pipeline.runtime.kafka_login() if pipeline else None
         for name, text in texts(settings, kafka, home).items():
             (folder / name).write_text(text, encoding="utf-8")
         (folder / "kafka" / "acls.sh").chmod(0o755)
@@ -61,7 +60,7 @@ def write_bundle(given: Settings, folder: Path, progress: Progress) -> list[str]
     return [*_PARTS, *(["secrets"] if pipeline else [])]
 
 
-def _pipeline(given: Settings, home: Home) -> PlannedPipeline:
+def _pipeline(given: Settings, home: Home) -> Pipeline:
     """The folder is made now, since the workers must have the keys that the pipeline will have."""
     external = given.model_copy(update={"runtime": "external"})
     plans.make(external)  # Bad settings must leave no folder.
@@ -70,9 +69,8 @@ def _pipeline(given: Settings, home: Home) -> PlannedPipeline:
 
 
 def _copy_plugins(package: Callable[[str], Path], settings: Settings, target: Path) -> None:
-    shutil.copytree(package("connect-plugin") / "cdcctl", target / "cdcctl")
-    if settings.warehouse == "snowflake":
-        shutil.copytree(package("snowflake-plugin") / "snowflake", target / "snowflake", ignore=_hidden)
+    for name in ("connect-plugin", *warehouse_class(settings.warehouse).additions.connect_plugins):
+        shutil.copytree(package(name), target, ignore=_hidden, dirs_exist_ok=True)
 
 
 def _hidden(_folder: str, names: list[str]) -> list[str]:
@@ -101,6 +99,7 @@ def texts(settings: Settings, kafka: KafkaLogin | None, home: Home) -> dict[str,
     values = {
         "settings": settings,
         "version": __version__,
+        "connect_properties": warehouse_class(settings.warehouse).additions.connect_properties,
         "kafka": kafka,
         "client": _worker_client(settings, kafka) if kafka else {},
         "pipeline_acls": acls.arguments(acls.of_pipeline(prefix, settings.connect_group)),
@@ -135,17 +134,18 @@ def _worker_client(settings: Settings, kafka: KafkaLogin) -> dict[str, str]:
     return client | ({"ssl.truststore.certificates": kafka.authorities} if kafka.authorities else {})
 
 
-def _write_secrets(pipeline: PlannedPipeline, target: Path) -> None:
-    assert pipeline.clusters is not None
+def _write_secrets(pipeline: Pipeline, target: Path) -> None:
+    logins = pipeline.home.secrets.read().clusters
+    assert logins is not None
     target.mkdir(exist_ok=True)
     target.chmod(0o700)
     write(target / ".gitignore", "*\n")
     clusters: Mapping[str, Mapping[str, bytes]] = {
-        "connect": connect_checks.secret_files(pipeline),
-        "flink": service_secrets.flink_files(pipeline.clusters),
+        "connect": connect_checks.secret_files(pipeline.home, pipeline.workload),
+        "flink": service_secrets.flink_files(logins),
     }
     for cluster, files in clusters.items():
-        folder = target / cluster / pipeline.settings.topic_prefix
+        folder = target / cluster / pipeline.home.settings.topic_prefix
         folder.mkdir(parents=True, exist_ok=True)
         for name, content in files.items():
             write(folder / name, content)

@@ -1,32 +1,30 @@
 """What `up` is about to do: one plan serves the preview and the real thing. Making it changes nothing."""
 
-import difflib
-import shutil
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import psycopg
 from psycopg.conninfo import make_conninfo
 
 from cdcctl import settings as configuration
+from cdcctl.checks import Check
 from cdcctl.clients import postgres
-from cdcctl.errors import CdcctlError, Unhealthy, Unreachable, UsageError
-from cdcctl.folder.home import Config, Home, Secrets
-from cdcctl.lifecycle.pipeline import PlannedPipeline
-from cdcctl.runtimes.compose import compose_engine
-from cdcctl.runtimes.external import cluster_logins
+from cdcctl.errors import Unhealthy, Unreachable, UsageError
+from cdcctl.folder.config import Config, Secrets
+from cdcctl.folder.home import Home
+from cdcctl.lifecycle.pipeline import Pipeline, default_runtime, runtime_class, warehouse_class
+from cdcctl.runtimes.workload import Findings, Needs, NewTable
 from cdcctl.settings import PREFIX, Settings
 from cdcctl.settings.external import PASSWORDS
 from cdcctl.source import catalog, replication
-from cdcctl.source.preflight import Check, Preflight
+from cdcctl.source.preflight import Preflight
 from cdcctl.tables.hidden_columns import Hiding
-from cdcctl.tables.patterns import exactly, matches
+from cdcctl.tables.patterns import exactly, require_match
 from cdcctl.tables.selection import Selection, Treatment
 
 _FIXED = ("runtime", "topic_prefix", "publication")
-_NEVER_REMEMBERED = {"home", "source", "snowflake_key_passphrase", "backup_passphrase", *PASSWORDS}
+_NEVER_REMEMBERED = {"home", "source", *PASSWORDS, *(name for name in Settings.model_fields if "passphrase" in name)}
 _HIDING = ("exclude_columns", "hash_columns")
 _ASKS_ABOVE_BYTES = 10**9
 _BASE_DISK_BYTES = 500 * 10**6
@@ -76,8 +74,18 @@ class Plan:
         remote = self.source is not None and not postgres.is_loopback(self.source)
         return self.first and (remote or self.source_bytes > _ASKS_ABOVE_BYTES)
 
-    def pipeline(self) -> PlannedPipeline:
-        return PlannedPipeline(self.home, self.config, self.secrets)
+    def pipeline(self) -> Pipeline:
+        return Pipeline(self.home.as_planned(self.config, self.secrets))
+
+    def check_services(self, *, probing: bool, take_over: bool) -> Findings:
+        pipeline = self.pipeline()
+        return pipeline.runtime.check(pipeline.workload, first=self.first, probing=probing, take_over=take_over)
+
+    def needs(self) -> Needs | None:
+        """Of services that are not the pipeline's own."""
+        pipeline = self.pipeline()
+        tables = [NewTable(table.schema, table.table, table.keyed) for table in self.tables if not table.stopped]
+        return pipeline.runtime.needs(pipeline.workload, tables)
 
     def require_sound_source(self) -> None:
         if problems := [check for check in self.checks if check.status == "problem" and not check.table]:
@@ -100,7 +108,7 @@ def make(given: Settings, home: Home | None = None) -> Plan:
     config = home.config.load() if home.exists() else Config()
     first, former = config.demo is None, configuration.validated(config.settings)
     config.settings |= given.model_dump(mode="json", include=given.model_fields_set - _NEVER_REMEMBERED)
-    config.settings["runtime"] = given.runtime or former.runtime or compose_engine.default_runtime()
+    config.settings["runtime"] = given.runtime or former.runtime or default_runtime()
     settings = configuration.validated(config.settings | {"home": home.path})
     for name in _FIXED:
         if not first and getattr(settings, name) != getattr(former, name):
@@ -111,8 +119,8 @@ def make(given: Settings, home: Home | None = None) -> Plan:
     if (settings.tables, settings.exclude) != (former.tables, former.exclude):
         config.overrides = []
     secrets = home.secrets.load() if home.exists() else Secrets()
-    if settings.runtime == "external":
-        _add_clusters(secrets, settings, given, has_source=given.source is not None or not first)
+    runtime_class(settings.runtime).resolve_logins(secrets, settings, given, has_source=bool(given.source) or not first)
+    warehouse_class(settings.warehouse).keep_secrets(secrets, given)
     source = _source(home, config, given)
     secrets.source = source or secrets.source
     plan = Plan(home, config, settings, first, secrets, frozenset(given.model_fields_set), source)
@@ -141,24 +149,11 @@ def _compare_hiding(plan: Plan, former: Settings, columns: list[tuple[str, ...]]
 
 def compare_hiding_with_holder(plan: Plan) -> None:
     """For a take-over on a team's clusters, where this folder may not know what has been hidden since its backup."""
-    lease = plan.pipeline().lease
-    if lease and (term := lease.term()) and term.state:
-        before = Selection(**term.state.selection)
-        after = before.but(**plan.settings.model_dump(include=set(plan.given & term.state.selection.keys())))
+    if state := plan.pipeline().runtime.holders_state():
+        before = Selection(**state.selection)
+        after = before.but(**plan.settings.model_dump(include=set(plan.given & state.selection.keys())))
         plan.exposes.clear()
-        plan.exposes.update(Hiding(term.state.ledger, before).exposed_by(after, []))
-
-
-def _add_clusters(secrets: Secrets, settings: Settings, given: Settings, *, has_source: bool) -> None:
-    secrets.cluster_passwords = cluster_logins.passwords(given, secrets.cluster_passwords)
-    secrets.clusters = cluster_logins.resolve(settings, secrets.cluster_passwords)
-    if given.snowflake_key_passphrase:
-        secrets.snowflake_passphrase = given.snowflake_key_passphrase.get_secret_value()
-    if not has_source:
-        raise UsageError(
-            "The demo's database listens on this machine only, where your workers cannot reach it.",
-            "Name your own database with --source, or in CDCCTL_SOURCE.",
-        )
+        plan.exposes.update(Hiding(state.ledger, before).exposed_by(after, []))
 
 
 def _source(home: Home, config: Config, given: Settings) -> postgres.Parameters | None:
@@ -235,26 +230,3 @@ def require_matches(connection: postgres.Connection, settings: Settings, former:
         for pattern in (pattern for pattern in getattr(settings, setting) if pattern not in getattr(former, setting)):
             names = catalog.list_columns(connection) if setting in _HIDING else tables
             require_match(pattern, names)
-
-
-def require_match(pattern: str, names: list[tuple[str, ...]], where: str = "the source") -> None:
-    if not any(matches(pattern, *name) for name in names):
-        labels = [exactly(*name) for name in names]
-        near = difflib.get_close_matches(pattern, labels, n=5, cutoff=0.3) or labels[:5]
-        raise UsageError(
-            f"The pattern {pattern} matches nothing in {where}.",
-            f"It has, among others: {', '.join(near)}. A partition is followed through its parent."
-            if near
-            else "It has no tables.",
-        )
-
-
-def require_room(folder: Path, needed: int, purpose: str, setting: str) -> None:
-    existing = next(path for path in [folder, *folder.parents] if path.exists())
-    free = shutil.disk_usage(existing).free
-    if free < needed:
-        raise CdcctlError(
-            f"There is too little disk for {purpose}: {folder} has {free // 10**6} MB free, "
-            f"and needs {needed // 10**6} MB.",
-            f"Make room, or point {PREFIX}{setting} at a larger disk.",
-        )

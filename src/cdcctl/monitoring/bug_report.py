@@ -11,37 +11,37 @@ from urllib.parse import quote
 from pydantic import SecretStr
 
 from cdcctl import __version__
+from cdcctl.checks import Check
 from cdcctl.errors import CdcctlError
-from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.folder.home import Home
 from cdcctl.monitoring import connectors, service_logs
-from cdcctl.source.preflight import Check
+from cdcctl.runtimes.base import Runtime
 
 _LOG_LINES = 5000
 
 
-def _secrets(pipeline: Pipeline) -> list[str]:
-    stored = pipeline.home.secrets.read().model_dump()
+def _secrets(home: Home) -> list[str]:
+    stored = home.secrets.read().model_dump()
     source = stored.pop("source")
     found = [*stored.values(), source.get("password"), source.get("sslpassword")]
-    found += pipeline.secrets.logins.passwords()
+    found += home.secrets.read().logins.passwords()
     found += stored["cluster_passwords"].values()
     return [form for secret in found if secret and isinstance(secret, str) for form in (secret, quote(secret, safe=""))]
 
 
-def _files(pipeline: Pipeline, checks: list[Check]) -> dict[str, str]:
+def _files(home: Home, runtime: Runtime, checks: list[Check]) -> dict[str, str]:
     """Only what is named here goes in, so that a new file of secrets cannot."""
-    home = pipeline.home
-    hidden = {name: connectors.MASK for name, value in pipeline.settings if isinstance(value, SecretStr)}
+    hidden = {name: connectors.MASK for name, value in home.settings if isinstance(value, SecretStr)}
     files = {
         "about.txt": f"cdcctl {__version__}\nPython {platform.python_version()}\n{platform.platform()}\n",
         "doctor.json": json.dumps([vars(check) for check in checks], indent=1),
-        "settings.json": json.dumps(connectors.masked(pipeline.settings.model_dump(mode="json") | hidden), indent=1),
+        "settings.json": json.dumps(connectors.masked(home.settings.model_dump(mode="json") | hidden), indent=1),
         "tables.json": home.ledger.read().model_dump_json(indent=1),
         "report.json": home.report.read().model_dump_json(indent=1),
     }
-    for service in (*pipeline.services, "supervisor"):
-        files[f"logs/{service}.log"] = "\n".join(service_logs.last_lines(pipeline, service, _LOG_LINES))
-    for service in pipeline.services:
+    for service in (*runtime.services, "supervisor"):
+        files[f"logs/{service}.log"] = "\n".join(service_logs.last_lines(runtime, service, _LOG_LINES))
+    for service in runtime.services:
         for path in (
             path
             for pattern in ("*.properties", "*.yaml", "*.yml", "config/*")
@@ -49,16 +49,16 @@ def _files(pipeline: Pipeline, checks: list[Check]) -> dict[str, str]:
         ):
             files[f"conf/{service}/{path.name}"] = path.read_text()
     with suppress(CdcctlError):
-        configs = {name: connectors.masked(pipeline.connect.config(name) or {}) for name in pipeline.connect.statuses()}
+        configs = {name: connectors.masked(runtime.connect.config(name) or {}) for name in runtime.connect.statuses()}
         files["connectors.json"] = json.dumps(configs, indent=1)
     return files
 
 
-def write(pipeline: Pipeline, checks: list[Check], target: Path) -> None:
-    secrets = _secrets(pipeline)
+def write(home: Home, runtime: Runtime, checks: list[Check], target: Path) -> None:
+    secrets = _secrets(home)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / "cdcctl-report"
-        for name, text in _files(pipeline, checks).items():
+        for name, text in _files(home, runtime, checks).items():
             for secret in secrets:
                 text = text.replace(secret, connectors.MASK)
             (folder / name).parent.mkdir(parents=True, exist_ok=True)

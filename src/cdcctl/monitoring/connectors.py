@@ -4,12 +4,13 @@ import json
 import re
 from pathlib import Path
 
-from cdcctl.clients.connect import ConnectorStatus
+from cdcctl.clients.connect import Connect, ConnectorStatus
 from cdcctl.errors import UsageError
-from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.folder.home import Home
+from cdcctl.runtimes.base import Runtime
 from cdcctl.settings import read_text
 from cdcctl.source import source_connector
-from cdcctl.warehouses.snowflake import sink
+from cdcctl.warehouses.base import Warehouse
 
 MASK = "********"
 _SECRET_KEY = re.compile(
@@ -25,30 +26,33 @@ def masked(config: dict[str, str]) -> dict[str, str]:
     }
 
 
-def wanted_configs(pipeline: Pipeline) -> dict[str, dict[str, str]]:
+def wanted_configs(home: Home, runtime: Runtime, warehouse: Warehouse) -> dict[str, dict[str, str]]:
     """What cdcctl would register, by connector."""
-    source = source_connector.config(pipeline, pipeline.home.ledger.read().epoch or "")
-    sinks = sink.wanted_configs(pipeline) if pipeline.settings.warehouse == "snowflake" else {}
-    return {source_connector.NAME: source, **sinks}
+    source = source_connector.config(home, runtime, home.ledger.read().epoch or "")
+    return {source_connector.NAME: source, **warehouse.sink_configs()}
 
 
-def wanted_config(pipeline: Pipeline, name: str) -> dict[str, str]:
-    wanted = wanted_configs(pipeline)
+def wanted_config(home: Home, runtime: Runtime, warehouse: Warehouse, name: str) -> dict[str, str]:
+    wanted = wanted_configs(home, runtime, warehouse)
     if name not in wanted:
         raise UsageError(f"cdcctl registers no connector {name}.", f"It registers {', '.join(wanted)}.")
     return wanted[name]
 
 
-def find(pipeline: Pipeline, name: str) -> ConnectorStatus:
-    statuses, name = pipeline.connect.statuses(), sink.real_name(pipeline, name.removeprefix(pipeline.scope))
+def _real_name(warehouse: Warehouse, name: str) -> str:
+    return warehouse.sinks().get(name, name)
+
+
+def find(runtime: Runtime, warehouse: Warehouse, name: str) -> ConnectorStatus:
+    statuses, name = runtime.connect.statuses(), _real_name(warehouse, name.removeprefix(runtime.scope))
     if name not in statuses:
         raise UsageError(f"There is no connector {name}.", f"There are: {', '.join(statuses) or 'none yet'}.")
     return statuses[name]
 
 
-def to_apply(pipeline: Pipeline, what: str | None) -> dict[str, dict[str, str]]:
+def to_apply(home: Home, runtime: Runtime, warehouse: Warehouse, what: str | None) -> dict[str, dict[str, str]]:
     """cdcctl's own connectors, one of them by name, or the one that a JSON file describes."""
-    own, what = wanted_configs(pipeline), what and sink.real_name(pipeline, what)
+    own, what = wanted_configs(home, runtime, warehouse), what and _real_name(warehouse, what)
     if what is None or what in own:
         return {name: config for name, config in own.items() if what in (None, name)}
     path = Path(what)
@@ -64,19 +68,18 @@ def to_apply(pipeline: Pipeline, what: str | None) -> dict[str, dict[str, str]]:
     return {str(document.get("name") or path.stem): config}
 
 
-def apply(pipeline: Pipeline, configs: dict[str, dict[str, str]]) -> None:
+def apply(home: Home, connect: Connect, configs: dict[str, dict[str, str]]) -> None:
     for name, config in configs.items():
-        pipeline.connect.apply(name, config)
-        if pipeline.clusters:
-            with pipeline.home.editing() as remembered:
-                remembered.connectors = sorted({*remembered.connectors, name})
+        connect.apply(name, config)
+        with home.editing() as remembered:
+            remembered.connectors = sorted({*remembered.connectors, name})
 
 
-def drift(pipeline: Pipeline) -> dict[str, list[str]]:
+def drift(home: Home, runtime: Runtime, warehouse: Warehouse) -> dict[str, list[str]]:
     """By connector, the keys that are not as cdcctl set them."""
     found: dict[str, list[str]] = {}
-    for name, wanted in wanted_configs(pipeline).items():
-        if (actual := pipeline.connect.config(name)) is not None:
+    for name, wanted in wanted_configs(home, runtime, warehouse).items():
+        if (actual := runtime.connect.config(name)) is not None:
             keys = sorted(
                 key for key in (wanted.keys() | actual.keys()) - {"name"} if wanted.get(key) != actual.get(key)
             )

@@ -1,47 +1,51 @@
 """`doctor`: checks what states do not show. Each finding names its fix."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import psycopg
 
+from cdcctl.checks import Check, Finding
 from cdcctl.clients import postgres
+from cdcctl.clients.flink import Flink
+from cdcctl.clients.kafka import Kafka
 from cdcctl.errors import CdcctlError
 from cdcctl.folder import disk, mailbox
-from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.folder.home import Home
 from cdcctl.monitoring import connectors
 from cdcctl.monitoring.status import Watching
+from cdcctl.runtimes.base import Runtime
 from cdcctl.source import replication
-from cdcctl.source.preflight import Check, Finding
+from cdcctl.source.connecting import connect_to_source
 from cdcctl.topics import dead_letters
+from cdcctl.warehouses.base import Warehouse
 
 _HEARTBEAT_SECONDS = 15
 _SLOT_SECONDS = 8
 _LOW_DISK_BYTES = 2 * 10**9
 _RESTARTS, _RESTART_WINDOW_SECONDS = 3, 600
-Examination = Callable[[Pipeline], Iterator[Finding]]
 
 
-def examine(pipeline: Pipeline) -> list[Check]:
-    status = Watching(pipeline).status()
+def examine(home: Home, runtime: Runtime, warehouse: Warehouse) -> list[Check]:
+    status = Watching(home, runtime).status()
     checks = [Check(problem.subject, "problem", problem.message, problem.fix) for problem in status.problems]
     checks += [Check(warning.subject, "warning", warning.message, warning.fix) for warning in status.warnings]
-    for name, (examination, well) in _EXAMINATIONS.items():
-        if not pipeline.is_running() and name != "disk":
+    for name, (findings_of, well) in _examinations(home, runtime, warehouse).items():
+        if not home.is_running() and name != "disk":
             continue
         try:
-            findings = list(examination(pipeline))
+            findings = list(findings_of)
         except (CdcctlError, psycopg.Error) as error:
             findings = [("unknown", f"Could not check: {postgres.first_line(error)}.", "")]
         checks += [Check(name, *finding) for finding in findings or [("ok", well, "")]]
     return checks
 
 
-def _heartbeat(pipeline: Pipeline) -> Iterator[Finding]:
+def _heartbeat(home: Home) -> Iterator[Finding]:
     started = time.time()
-    with mailbox.waiting(pipeline.home):
-        while (pipeline.home.report.read().heartbeat_at or 0) < started:
-            if time.time() - started > _HEARTBEAT_SECONDS or pipeline.config.paused:
+    with mailbox.waiting(home):
+        while (home.report.read().heartbeat_at or 0) < started:
+            if time.time() - started > _HEARTBEAT_SECONDS or home.config.read().paused:
                 yield (
                     "problem",
                     "A heartbeat that was written to the source has not reached the warehouse.",
@@ -51,26 +55,26 @@ def _heartbeat(pipeline: Pipeline) -> Iterator[Finding]:
             time.sleep(0.1)
 
 
-def _slot(pipeline: Pipeline) -> Iterator[Finding]:
-    with pipeline.source() as connection:
-        first = now = replication.slot(connection, pipeline.slot)
+def _slot(home: Home) -> Iterator[Finding]:
+    with connect_to_source(home) as connection:
+        first = now = replication.slot(connection, home.slot)
         deadline = time.monotonic() + _SLOT_SECONDS
         while first and now and now.confirmed_lsn == first.confirmed_lsn and time.monotonic() < deadline:
             time.sleep(0.25)
-            now = replication.slot(connection, pipeline.slot)
+            now = replication.slot(connection, home.slot)
         limit = postgres.value(
             connection, "SELECT pg_size_bytes(nullif(current_setting('max_slot_wal_keep_size'), '-1'))"
         )
     if first is None or now is None or now.lost:
         yield (
             "problem",
-            f"The slot {pipeline.slot} is missing or invalidated.",
+            f"The slot {home.slot} is missing or invalidated.",
             "The keeper makes a new one: see `cdcctl status`.",
         )
     elif now.confirmed_lsn == first.confirmed_lsn:
         fix = (
             "Run `cdcctl resume`."
-            if pipeline.config.paused
+            if home.config.read().paused
             else "Run `cdcctl connector restart`; then see `cdcctl logs connect`."
         )
         yield "problem", f"The slot does not advance, and holds {now.retained_bytes // 10**6} MB of WAL.", fix
@@ -79,11 +83,11 @@ def _slot(pipeline: Pipeline) -> Iterator[Finding]:
         yield "warning", "The slot holds more than half of the WAL that it may.", fix
 
 
-def _publication(pipeline: Pipeline) -> Iterator[Finding]:
-    followed = pipeline.home.ledger.read().followed
-    reports = {table.label: table for table in pipeline.home.report.read().tables}
-    with pipeline.source() as connection:
-        listed = replication.listed_relations(connection, pipeline.config.publication)
+def _publication(home: Home) -> Iterator[Finding]:
+    followed = home.ledger.read().followed
+    reports = {table.label: table for table in home.report.read().tables}
+    with connect_to_source(home) as connection:
+        listed = replication.listed_relations(connection, home.config.read().publication)
     known = {
         oid for entry in followed if entry.seen for oid in (entry.seen.oid, *(part.oid for part in entry.seen.parts))
     }
@@ -94,7 +98,7 @@ def _publication(pipeline: Pipeline) -> Iterator[Finding]:
             f"Follow it with `cdcctl table add {name}`, or unpublish it.",
         )
     for table in (
-        reports[entry.place.label] for entry in followed if not entry.copies and entry.place.label in reports
+        reports[entry.place.label] for entry in followed if not entry.life.copies and entry.place.label in reports
     ):
         if table.rows_copied:
             yield "warning", f"The first copy of {table.label} is under way.", "`cdcctl table list` shows its progress."
@@ -107,11 +111,11 @@ def _publication(pipeline: Pipeline) -> Iterator[Finding]:
             )
 
 
-def _topics(pipeline: Pipeline) -> Iterator[Finding]:
-    followed = [entry for entry in pipeline.home.ledger.read().followed if entry.shape]
+def _topics(home: Home, kafka: Kafka, warehouse: Warehouse) -> Iterator[Finding]:
+    followed = [entry for entry in home.ledger.read().followed if entry.shape]
     topics, deliveries = (
-        pipeline.kafka.topics([entry.place.topic for entry in followed]),
-        pipeline.warehouse.deliveries(),
+        kafka.topics([entry.place.topic for entry in followed]),
+        warehouse.positions(),
     )
     for entry in followed:
         name, resync = entry.place.topic, f"Run `cdcctl table resync {entry.place.label}`"
@@ -129,26 +133,24 @@ def _topics(pipeline: Pipeline) -> Iterator[Finding]:
             )
 
 
-def _connectors(pipeline: Pipeline) -> Iterator[Finding]:
-    for name, keys in connectors.drift(pipeline).items():
+def _connectors(home: Home, runtime: Runtime, warehouse: Warehouse) -> Iterator[Finding]:
+    for name, keys in connectors.drift(home, runtime, warehouse).items():
         yield (
             "problem",
             f"The connector {name} was changed by hand: {', '.join(keys)}.",
             f"Run `cdcctl connector apply {name}`.",
         )
-    existing = pipeline.kafka.topic_names()
-    for name in pipeline.connect.statuses():
-        asked = (topic.strip() for topic in (pipeline.connect.config(name) or {}).get("topics", "").split(","))
+    existing = runtime.kafka.topic_names()
+    for name in runtime.connect.statuses():
+        asked = (topic.strip() for topic in (runtime.connect.config(name) or {}).get("topics", "").split(","))
         for topic in (topic for topic in asked if topic and topic not in existing):
             fix = "Correct its `topics`; `cdcctl table list --json` gives each table's."
             yield "problem", f"The connector {name} reads {topic}, which does not exist.", fix
 
 
-def _jobs(pipeline: Pipeline) -> Iterator[Finding]:
-    for job in pipeline.flink.active_jobs() if pipeline.config.jobs else ():
-        recent = [
-            failure for failure in pipeline.flink.failures(job.id) if time.time() - failure.at < _RESTART_WINDOW_SECONDS
-        ]
+def _jobs(home: Home, flink: Flink) -> Iterator[Finding]:
+    for job in flink.active_jobs() if home.config.read().jobs else ():
+        recent = [failure for failure in flink.failures(job.id) if time.time() - failure.at < _RESTART_WINDOW_SECONDS]
         if len(recent) >= _RESTARTS:
             message = (
                 f"The job {job.name} restarted {len(recent)} times in ten minutes. The last cause: {recent[0].cause}"
@@ -156,8 +158,8 @@ def _jobs(pipeline: Pipeline) -> Iterator[Finding]:
             yield "warning" if job.state == "RUNNING" else "problem", message, "See `cdcctl logs flink-taskmanager`."
 
 
-def _dead_letters(pipeline: Pipeline) -> Iterator[Finding]:
-    if letters := dead_letters.letters(pipeline):
+def _dead_letters(home: Home, kafka: Kafka) -> Iterator[Finding]:
+    if letters := dead_letters.letters(home, kafka):
         yield (
             "warning",
             f"{len(letters)} records could not be read.",
@@ -165,18 +167,23 @@ def _dead_letters(pipeline: Pipeline) -> Iterator[Finding]:
         )
 
 
-def _disk(pipeline: Pipeline) -> Iterator[Finding]:
-    if (free := disk.free_bytes(pipeline)) < _LOW_DISK_BYTES:
+def _disk(home: Home) -> Iterator[Finding]:
+    if (free := disk.free_bytes(home)) < _LOW_DISK_BYTES:
         yield "warning", f"{free // 10**6} MB of disk is left.", "Make room, or lower CDCCTL_RETENTION_DAYS."
 
 
-_EXAMINATIONS: dict[str, tuple[Examination, str]] = {
-    "heartbeat": (_heartbeat, "One went from the source to the warehouse, and no record before it is missing."),
-    "slot": (_slot, "It advances."),
-    "publication": (_publication, "Each published table has been copied."),
-    "topics": (_topics, "Each has one partition, and is being read."),
-    "connectors": (_connectors, "Their config is cdcctl's, and their topics exist."),
-    "jobs": (_jobs, "None keeps restarting."),
-    "dead letters": (_dead_letters, "There are none."),
-    "disk": (_disk, "There is room."),
-}
+def _examinations(home: Home, runtime: Runtime, warehouse: Warehouse) -> dict[str, tuple[Iterator[Finding], str]]:
+    """Each runs when its findings are taken. With it goes what to say if there are none."""
+    return {
+        "heartbeat": (
+            _heartbeat(home),
+            "One went from the source to the warehouse, and no record before it is missing.",
+        ),
+        "slot": (_slot(home), "It advances."),
+        "publication": (_publication(home), "Each published table has been copied."),
+        "topics": (_topics(home, runtime.kafka, warehouse), "Each has one partition, and is being read."),
+        "connectors": (_connectors(home, runtime, warehouse), "Their config is cdcctl's, and their topics exist."),
+        "jobs": (_jobs(home, runtime.flink), "None keeps restarting."),
+        "dead letters": (_dead_letters(home, runtime.kafka), "There are none."),
+        "disk": (_disk(home), "There is room."),
+    }

@@ -11,18 +11,18 @@ from prometheus_client.registry import Collector
 
 from cdcctl.clients.prometheus import Prometheus
 from cdcctl.errors import CdcctlError
-from cdcctl.folder.report import Problem
-from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.folder.home import Home
+from cdcctl.folder.report import Duty, Problem
 from cdcctl.monitoring import alert_sender, metrics
 from cdcctl.monitoring.readings import Measuring, Readings
 from cdcctl.monitoring.status import Watching
 from cdcctl.monitoring.trends import Trend
-from cdcctl.runtimes.health import Nursing
+from cdcctl.runtimes.base import Runtime
+from cdcctl.runtimes.health import ServiceStatus
 from cdcctl.runtimes.monitors import SCRAPE_SECONDS
 from cdcctl.verify.schedule import VerifySchedule
+from cdcctl.warehouses.base import Warehouse
 
-# What to do, and how many seconds to rest after it.
-Duty = tuple[Callable[[], list[Problem] | None], Callable[[], float]]
 _ALERT_SECONDS = 5
 _HEARTBEAT_SECONDS = 60
 
@@ -30,22 +30,26 @@ _HEARTBEAT_SECONDS = 60
 class _Exporter(Collector):
     """Measures when it is scraped, so that no figure is older than its scrape."""
 
-    def __init__(self, pipeline: Pipeline, nursing: Nursing) -> None:
-        self._pipeline = pipeline
-        self._nursing = nursing
-        self._measuring = Measuring(pipeline)
-        self._trend = Trend(pipeline.home)
+    def __init__(
+        self, home: Home, runtime: Runtime, warehouse: Warehouse, services: Callable[[], list[ServiceStatus]]
+    ) -> None:
+        self._home = home
+        self._runtime = runtime
+        self._warehouse = warehouse
+        self._services = services
+        self._measuring = Measuring(home, runtime, warehouse)
+        self._trend = Trend(home)
         self._trend.catch_up()
         self._lock = threading.Lock()
         self._measured_at = time.monotonic()
         self._registry = CollectorRegistry()
         self._registry.register(self)
-        address = pipeline.settings.metrics_address
+        address = home.settings.metrics_address
         everywhere = ipaddress.ip_address(address).is_unspecified
         self._unbound = [address] if everywhere else list(dict.fromkeys(["127.0.0.1", address]))
 
     def collect(self) -> Iterator[Metric]:
-        return metrics.families(self._measure(), self._nursing.services, self._pipeline.settings)
+        return metrics.families(self._measure(), self._services(), self._home.settings)
 
     def _measure(self) -> Readings:
         with self._lock:
@@ -61,7 +65,7 @@ class _Exporter(Collector):
         if time.monotonic() - self._measured_at > 1.5 * SCRAPE_SECONDS:
             self._measure()
         while self._unbound:
-            address, port = self._unbound[0], self._pipeline.config.ports["metrics"]
+            address, port = self._unbound[0], self._home.config.read().ports["metrics"]
             try:
                 start_http_server(port, address, self._registry)
             except OSError as error:
@@ -72,22 +76,24 @@ class _Exporter(Collector):
             self._unbound.pop(0)
 
 
-def duties(pipeline: Pipeline, nursing: Nursing) -> dict[str, Duty]:
-    settings, alerts = pipeline.settings, None
-    found: dict[str, Duty] = {"metrics": (_Exporter(pipeline, nursing).run, lambda: SCRAPE_SECONDS)}
+def duties(
+    home: Home, runtime: Runtime, warehouse: Warehouse, services: Callable[[], list[ServiceStatus]]
+) -> dict[str, Duty]:
+    settings, alerts = home.settings, None
+    found: dict[str, Duty] = {"metrics": (_Exporter(home, runtime, warehouse, services).run, lambda: SCRAPE_SECONDS)}
     if settings.verify_hours:
-        found["verify"] = VerifySchedule(pipeline).run, lambda: SCRAPE_SECONDS
+        found["verify"] = VerifySchedule(home, runtime.kafka, warehouse).run, lambda: SCRAPE_SECONDS
     if settings.alert_webhook_url:
-        watching = Watching(pipeline)
+        watching = Watching(home, runtime)
 
         def problems() -> list[Problem]:
-            status = watching.status(nursing.services)
+            status = watching.status(services())
             # Not those of delivery itself, which would call for a delivery each.
             warnings = [warning for warning in status.warnings if warning.subject in ("prometheus", "verify")]
             return [*status.problems, *warnings]
 
-        rules = Prometheus(pipeline.url("prometheus")).firing if "prometheus" in pipeline.services else None
-        alerts = alert_sender.Alerting(pipeline.home, settings.alert_webhook_url, rules, problems)
+        rules = Prometheus(runtime.url("prometheus") or "").firing if "prometheus" in runtime.services else None
+        alerts = alert_sender.Alerting(home, settings.alert_webhook_url, rules, problems)
         found["alerts"] = alerts.run, lambda: _ALERT_SECONDS
     if heartbeat := settings.heartbeat_url:
 

@@ -13,8 +13,8 @@ from cdcctl.monitoring.readings import Readings
 from cdcctl.runtimes.health import ServiceStatus
 from cdcctl.settings import Settings
 from cdcctl.topics import envelope
+from cdcctl.topics.traffic import LATENCY_BOUNDS
 from cdcctl.verify import verify_record
-from cdcctl.warehouses.base import LATENCY_BOUNDS
 
 # The labels' values, and then the series's own.
 Row = tuple[Sequence[str], float | None]

@@ -12,11 +12,14 @@ from cdcctl.clients.connect import ConnectorStatus
 from cdcctl.clients.flink_metrics import FlinkMetrics, JobCounts
 from cdcctl.errors import CdcctlError
 from cdcctl.folder import disk
+from cdcctl.folder.home import Home
 from cdcctl.folder.report import Report
-from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.runtimes.base import Runtime
 from cdcctl.topics import dead_letters
+from cdcctl.topics.delivery import Delivery
+from cdcctl.topics.traffic import Traffic
 from cdcctl.verify import verify_record
-from cdcctl.warehouses.base import Delivery, Traffic
+from cdcctl.warehouses.base import Warehouse
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -117,27 +120,29 @@ class _Probe(Generic[T]):
 
 
 class Measuring:
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
-        self._flink_metrics = FlinkMetrics(pipeline.flink)
+    def __init__(self, home: Home, runtime: Runtime, warehouse: Warehouse) -> None:
+        self._home = home
+        self._runtime = runtime
+        self._warehouse = warehouse
+        self._flink_metrics = FlinkMetrics(runtime.flink)
         self._letters_at: tuple[object, DeadLetters] | None = None
-        self._loaded = _Probe(lambda: Loaded(pipeline.warehouse.deliveries(), pipeline.warehouse.traffic()))
+        self._loaded = _Probe(lambda: Loaded(warehouse.positions(), warehouse.traffic()))
         self._ends = _Probe(self._read_ends)
-        self._connectors = _Probe(lambda: list(pipeline.connect.statuses().values()))
+        self._connectors = _Probe(lambda: list(runtime.connect.statuses().values()))
         self._flink = _Probe(self._read_flink)
         self._letters = _Probe(self._read_letters)
 
     def read(self) -> Readings:
-        pipeline, running = self._pipeline, self._pipeline.is_running()
-        at, report = time.time(), pipeline.home.report.read()
+        running = self._home.is_running()
+        at, report = time.time(), self._home.report.read()
         for probe in (self._loaded, self._ends, self._connectors, self._flink, self._letters) if running else ():
             probe.start()
         deadline = time.monotonic() + _PATIENCE_SECONDS
         return Readings(
             at=at,
             report=report,
-            verified=verify_record.read(pipeline.home),
-            free_bytes=disk.free_bytes(pipeline),
+            verified=verify_record.read(self._home),
+            free_bytes=disk.free_bytes(self._home),
             retained_wal_bytes=self._retained(report) if running else {},
             loaded=self._loaded.result(deadline) if running else None,
             ends=self._ends.result(deadline) if running else None,
@@ -148,33 +153,33 @@ class Measuring:
 
     def _retained(self, report: Report) -> dict[str, int]:
         """From the keeper's last round, so that measuring costs the source no connection."""
-        beat = self._pipeline.home.beat
+        beat = self._home.beat
         silent = not beat.exists() or time.time() - beat.stat().st_mtime > _KEEPER_SILENT_SECONDS
         if silent or report.retained_wal_bytes is None:
             return {}
         of_jobs = {slot.name: slot.retained_bytes for job in report.jobs for slot in job.slots}
-        return {self._pipeline.slot: report.retained_wal_bytes, **of_jobs}
+        return {self._home.slot: report.retained_wal_bytes, **of_jobs}
 
     def _read_ends(self) -> dict[str, int]:
-        home = self._pipeline.home
+        home = self._home
         tables = [entry.place.topic for entry in home.ledger.read().followed if entry.topic_id]
         runs = (job.run for job in home.job_states.read().jobs.values())
-        return self._pipeline.kafka.ends([*tables, *(run.output.topic for run in runs if run and run.output)])
+        return self._runtime.kafka.ends([*tables, *(run.output.topic for run in runs if run and run.output)])
 
     def _read_flink(self) -> dict[str, JobCounts]:
-        runs = (job.run for job in self._pipeline.home.job_states.read().jobs.values())
+        runs = (job.run for job in self._home.job_states.read().jobs.values())
         ids = [run.flink_id for run in runs if run and run.flink_id]
         return self._flink_metrics.read(ids) if ids else {}
 
     def _read_letters(self) -> DeadLetters:
-        kafka, topic = self._pipeline.kafka, self._pipeline.topics.dead_letters
+        kafka, topic = self._runtime.kafka, self._home.topics.dead_letters
         if not (found := kafka.topics([topic])):
             return DeadLetters(0, [])
         start, end = kafka.starts(found)[topic], kafka.ends(found)[topic]
         if end - start > _MOST_LETTERS_READ:
             return DeadLetters(end - start, [])
         if self._letters_at is None or self._letters_at[0] != (found, start, end):
-            letters = dead_letters.letters(self._pipeline)
+            letters = dead_letters.letters(self._home, self._runtime.kafka)
             newest = [Letter(one.id, one.topic, one.cause, one.set_aside_at) for one in letters[::-1][:_NEWEST_LETTERS]]
             self._letters_at = (found, start, end), DeadLetters(len(letters), newest)
         return self._letters_at[1]

@@ -8,9 +8,10 @@ from cdcctl.clients.connect import ConnectorStatus
 from cdcctl.clients.postgres_url import to_url
 from cdcctl.errors import CdcctlError
 from cdcctl.folder import disk
+from cdcctl.folder.home import Home
 from cdcctl.folder.report import Problem, Report
-from cdcctl.lifecycle.pipeline import Pipeline
 from cdcctl.runtimes import monitors
+from cdcctl.runtimes.base import Runtime
 from cdcctl.runtimes.health import Health, ServiceStatus
 from cdcctl.verify import verify_record
 
@@ -46,17 +47,18 @@ def _not_running(services: list[ServiceStatus], known: list[Problem]) -> list[Pr
 
 
 class Watching:
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
-        self._health = Health(pipeline)
+    def __init__(self, home: Home, runtime: Runtime) -> None:
+        self._home = home
+        self._runtime = runtime
+        self._health = Health(home, runtime)
 
     def status(self, services: list[ServiceStatus] | None = None) -> Status:
         """`services` spares the probes, for a caller that has just made them."""
-        pipeline, services = self._pipeline, services or self._health.services()
-        report, running, connectors = pipeline.home.report.read(), pipeline.is_running(), []
+        services = services or self._health.services()
+        report, running, connectors = self._home.report.read(), self._home.is_running(), []
         if any(service.name == "connect" and service.state == "running" for service in services):
             with suppress(CdcctlError):
-                connectors = list(pipeline.connect.statuses().values())
+                connectors = list(self._runtime.connect.statuses().values())
         age = time.time() - report.heartbeat_at if report.heartbeat_at and running else None
         problems = (
             self._problems(services, connectors, report, age)
@@ -67,12 +69,14 @@ class Watching:
             report = report.but(retained_wal_bytes=None, jobs=[job.but(state="stopped") for job in report.jobs])
         elif not any(service.name == "keeper" and service.state == "running" for service in services):
             report = report.but(retained_wal_bytes=None)
-        source = to_url(pipeline.source_parameters, with_password=False) if pipeline.config.ports else ""
+        source = to_url(self._home.source_parameters, with_password=False) if self._home.config.read().ports else ""
         warnings = self._warnings(services, report) if running else []
-        return Status(running, pipeline.config.paused, source, services, connectors, report, age, problems, warnings)
+        return Status(
+            running, self._home.config.read().paused, source, services, connectors, report, age, problems, warnings
+        )
 
     def _warnings(self, services: list[ServiceStatus], report: Report) -> list[Problem]:
-        home = self._pipeline.home
+        home = self._home
         warnings = [problem for problem in report.problems if problem.subject in monitors.SUBJECTS]
         warnings += _not_running([s for s in services if s.name in monitors.MONITORS], warnings)
         for name, why in monitors.record(home).read().missing.items():
@@ -95,10 +99,10 @@ class Watching:
         # Several of the keeper's duties may have met the same dead service.
         problems = list({(p.message.partition(": ")[0], p.fix): p for p in problems}.values())
         # Asked here too, since on a full disk the keeper can write no report.
-        if full := disk.shortage(self._pipeline):
+        if full := disk.shortage(self._home):
             problems.insert(0, Problem(subject="disk", message=full.message, fix=full.fix))
         problems += _not_running([s for s in services if s.name not in monitors.MONITORS], problems)
-        if self._pipeline.config.paused:
+        if self._home.config.read().paused:
             problems.append(Problem(subject="pipeline", message="The pipeline is paused.", fix="Run `cdcctl resume`."))
         for connector in connectors:
             if not connector.running and not problems:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from cdcctl.folder.files import Document
 from cdcctl.folder.home import Home
 from cdcctl.monitoring.readings import Readings
+from cdcctl.topics.traffic import LATENCY_BOUNDS, Traffic
 from cdcctl.value import Value
-from cdcctl.warehouses.base import LATENCY_BOUNDS, Traffic
 
 SPAN_SECONDS = 900
 # A rate is over at least this long, where the samples reach so far back.

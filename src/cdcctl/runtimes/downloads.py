@@ -25,14 +25,11 @@ from cdcctl import assets
 from cdcctl.errors import CdcctlError, Unreachable
 from cdcctl.progress import Progress
 from cdcctl.settings import Settings
+from cdcctl.value import digest
 
 _MANIFEST = ".manifest.json"
 _MIRRORS = {"maven": "CDCCTL_MAVEN_URL", "pypi": "pip's index-url"}
 Locked = dict[str, Any]
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:12]
 
 
 def cache_folder(settings: Settings) -> Path:

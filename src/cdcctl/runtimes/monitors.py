@@ -15,7 +15,7 @@ from cdcctl.value import Value
 
 MONITORS = ("prometheus", "grafana")
 # Trouble with these is a warning, since the data flows without them.
-SUBJECTS = (*MONITORS, "metrics", "alerts", "heartbeat-url", "verify")
+SUBJECTS = (*MONITORS, "metrics", "alerts", "heartbeat-url", "verify", "trimming")
 SCRAPE_SECONDS = 10
 GRAFANA_PASSWORD_FILE = "admin-password"
 

@@ -3,16 +3,28 @@
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from cdcctl.progress import Progress
 from cdcctl.runtimes import javac
-from cdcctl.runtimes.downloads import Packages, build_once, digest
+from cdcctl.runtimes.downloads import Packages, build_once
 from cdcctl.settings import Settings
-from cdcctl.warehouses.snowflake.plugin import SnowflakePlugin
+from cdcctl.value import digest
+
+
+class Plugin(Protocol):
+    """A package that is built on this machine."""
+
+    @property
+    def compiled_against(self) -> tuple[str, ...]: ...
+
+    def path(self, packages: Packages) -> Path: ...
+
+    def build(self, packages: Packages, settings: Settings, progress: Progress) -> Path: ...
 
 
 @dataclass(frozen=True)
-class Plugin:
+class OwnPlugin:
     name: str
     compiled_against: tuple[str, ...]
     # Connect loads a plugin from one folder, which must hold its dependencies too.
@@ -37,13 +49,12 @@ class Plugin:
         return build_once(self.path(packages), fill)
 
 
-CONNECT = Plugin("connect", ("kafka", "debezium"), bundled=("debezium",))
-FLINK = Plugin("flink", ("flink",))
-PLUGINS: dict[str, Plugin | SnowflakePlugin] = {
-    "snowflake-plugin": SnowflakePlugin(),
-    "tunnel-plugin": Plugin("tunnel", ()),
+CONNECT = OwnPlugin("connect", ("kafka", "debezium"), bundled=("debezium",))
+FLINK = OwnPlugin("flink", ("flink",))
+PLUGINS: dict[str, Plugin] = {
+    "tunnel-plugin": OwnPlugin("tunnel", ()),
     "connect-plugin": CONNECT,
-    "kafka-plugin": Plugin("kafka", ("kafka",)),
+    "kafka-plugin": OwnPlugin("kafka", ("kafka",)),
     "flink-plugin": FLINK,
-    "flink-login-plugin": Plugin("flink-login", ("flink",)),
+    "flink-login-plugin": OwnPlugin("flink-login", ("flink",)),
 }

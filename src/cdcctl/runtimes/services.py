@@ -4,8 +4,9 @@ import base64
 import hashlib
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from cdcctl import __version__, assets
 from cdcctl.folder.generated_logins import KEYSTORE_PASSWORD, Logins
@@ -13,10 +14,10 @@ from cdcctl.folder.home import Home
 from cdcctl.folder.logins import FLINK_SHADING, KafkaLogin
 from cdcctl.runtimes import jvm, monitors
 from cdcctl.runtimes.downloads import jar_name
+from cdcctl.runtimes.plugins import Plugin
 from cdcctl.settings import Settings
+from cdcctl.settings.limits import MAX_RECORD_BYTES
 from cdcctl.templates import java_properties, render
-from cdcctl.topics.commands import MAX_RECORD_BYTES
-from cdcctl.warehouses.snowflake.account import NO_PROBES
 
 FLINK = ("flink-jobmanager", "flink-taskmanager", "flink-gateway")
 JOB_SLOTS = 32
@@ -40,12 +41,27 @@ class Listener:
     advertised: str
 
 
+@dataclass(frozen=True)
+class Additions:
+    """What a warehouse needs of the services, beyond what every pipeline does."""
+
+    services: tuple[str, ...] = ()
+    # By the name of each one's package.
+    connect_plugins: Mapping[str, Plugin] = field(default_factory=dict)
+    connect_properties: Mapping[str, str] = field(default_factory=dict)
+    connect_environment: Mapping[str, str] = field(default_factory=dict)
+
+
 class Site(ABC):
     bind: str
 
-    def __init__(self, home: Home, settings: Settings) -> None:
+    def __init__(
+        self, home: Home, settings: Settings, additions: Additions, package_path: Callable[[str], Path]
+    ) -> None:
         self.home = home
         self.settings = settings
+        self.additions = additions
+        self._package_path = package_path
 
     @property
     def ports(self) -> Mapping[str, int]:
@@ -188,7 +204,7 @@ def _connect(site: Site) -> Launch:
     exporter, rules = _exporter(site, "connect")
     java = _java(site, site.settings.connect_heap_mb, *jvm.CONNECT, exporter)
     main = ["-cp", _kafka_class_path(site), "org.apache.kafka.connect.cli.ConnectDistributed"]
-    plugins = [site.package(name) for name in connect_plugins(site.settings)]
+    plugins = [site.package(name) for name in ("connect-plugin", *site.additions.connect_plugins)]
     return Launch(
         [*java, f"-Djava.io.tmpdir={site.data('connect')}", *main, "connect.properties"],
         {
@@ -196,7 +212,7 @@ def _connect(site: Site) -> Launch:
             **rules,
             **_logging("org.apache.kafka.connect.runtime.Connect", "io.debezium.pipeline.ChangeEventSourceCoordinator"),
         },
-        NO_PROBES,
+        dict(site.additions.connect_environment),
     )
 
 
@@ -282,18 +298,23 @@ def _relay(site: Site) -> Launch:
 
 
 def _tunnel(_site: Site) -> Launch:
-    return Launch([sys.executable, "-P", "-m", "cdcctl.runtime.compose_tunnel"])
+    return Launch([sys.executable, "-P", "-m", "cdcctl.runtimes.compose.tunnel"])
 
 
 def _daemon(name: str) -> Callable[[Site], Launch]:
     def launch(site: Site) -> Launch:
         # The port and settings are named only so that a change of them restarts the daemon.
         version = {"version": f"{__version__} {site.ports} {site.home.config.read().settings}"}
-        command = [sys.executable, "-P", "-m", f"cdcctl.daemons.{name}", str(site.home.path)]
+        command = [sys.executable, "-P", "-m", "cdcctl.lifecycle.daemon", name, str(site.home.path)]
         # Polars would take longer to hand a small batch to its threads than to work on it.
         return Launch(command, version, {"POLARS_MAX_THREADS": "1"})
 
     return launch
+
+
+def _watchdog(site: Site) -> Launch:
+    command = [sys.executable, "-P", "-m", "cdcctl.keeper.watchdog", str(site.home.path)]
+    return Launch(command, {"version": __version__})
 
 
 _FLINK_PACKAGES = ("flink", "flink-plugin", "flink-login-plugin", "flink-connectors", "flink-libraries")
@@ -344,15 +365,6 @@ KINDS = {
     "grafana": Kind(_grafana, 150, ("grafana",), health_path="/api/health"),
     "relay": Kind(_relay, 40),
     "keeper": Kind(_daemon("keeper"), 100, ("metrics",), ("charts",)),
-    "watchdog": Kind(_daemon("watchdog"), 15),
+    "watchdog": Kind(_watchdog, 15),
     "tunnel": Kind(_tunnel, 15, ("tunnel",)),
 }
-
-
-def packages_of(names: Collection[str], settings: Settings) -> set[str]:
-    sink = ["snowflake-plugin"] if "connect" in names and settings.warehouse == "snowflake" else []
-    return {*sink, *(package for name in names for package in KINDS[name].packages)}
-
-
-def connect_plugins(settings: Settings) -> list[str]:
-    return sorted(packages_of(["connect"], settings) - {"kafka", "kafka-plugin", "jmx-exporter"})

@@ -19,11 +19,12 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_f
 
 from cdcctl.clients.http import HttpService
 from cdcctl.errors import CdcctlError
+from cdcctl.folder import processes
 from cdcctl.folder.files import write_if_changed
 from cdcctl.folder.home import Home
-from cdcctl.runtimes.downloads import digest
 from cdcctl.runtimes.services import ENVIRONMENT, KINDS, Launch
 from cdcctl.templates import render
+from cdcctl.value import digest
 
 _STATES = {"RUNNING": "running", "STARTING": "running", "BACKOFF": "crashing", "FATAL": "failed", "EXITED": "crashing"}
 # Settings and passwords reach services through the folder alone.
@@ -62,28 +63,9 @@ class Supervisor:
         body = xmlrpc.client.dumps(arguments, f"supervisor.{method}")
         return xmlrpc.client.loads(self._client.request("POST", "/RPC2", content=body).text)[0][0]
 
-    def _recorded(self, name: str) -> psutil.Process | None:
-        """The process that was started under this name, if it still lives."""
-        with suppress(OSError, ValueError, psutil.Error):
-            pid, born, folder = json.loads((self._home.run / f"{name}.pid").read_text())
-            process = psutil.Process(pid)
-            # The system's idea of a start time moves a little when its clock is set.
-            same = abs(process.create_time() - born) < 2 or Path(process.cwd()).is_relative_to(
-                self._home.path.resolve() / "conf"
-            )
-            if same and folder == self._home.run.stat().st_ino and process.status() != psutil.STATUS_ZOMBIE:
-                return process
-        return None
-
-    def has(self, name: str) -> bool:
-        return self._recorded(name) is not None
-
-    def is_running(self) -> bool:
-        return self.has("supervisor")
-
     def open(self) -> None:
         """Starts the supervisor, with no service yet."""
-        if self.is_running():
+        if self._home.is_running():
             return
         self.end_strays()
         signals = {name: kind.stop_signal for name, kind in KINDS.items()}
@@ -117,7 +99,7 @@ class Supervisor:
         return write_if_changed(self._home.run / f"{name}.json", text) or changed
 
     def processes(self) -> dict[str, Process]:
-        if not self.is_running():
+        if not self._home.is_running():
             return {}
         return {
             info["name"]: Process(_STATES.get(info["statename"], "stopped"), info["pid"] or None, info["start"])
@@ -131,7 +113,7 @@ class Supervisor:
 
     def stop(self, names: Collection[str]) -> None:
         """Stops them side by side, and returns when they are gone."""
-        if self.is_running():
+        if self._home.is_running():
             for name in names:
                 with suppress(xmlrpc.client.Fault):  # It is stopped already.
                     self._call("stopProcess", name, False)
@@ -147,14 +129,14 @@ class Supervisor:
         for name in names:
             self.signal(name, "CONT")  # A frozen process cannot heed the request.
         deadline = time.monotonic() + 30
-        while any(map(self._recorded, names)):
+        while any(map(self._home.runs, names)):
             if time.monotonic() > deadline:
                 for name in names:
                     self.signal(name, "KILL")
             time.sleep(0.05)
 
     def signal(self, name: str, signal_name: str) -> None:
-        if process := self._recorded(name):
+        if process := processes.find(self._home.path, name):
             with suppress(psutil.NoSuchProcess):
                 process.send_signal(signal.Signals[f"SIG{signal_name}"])
 

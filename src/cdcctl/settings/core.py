@@ -1,11 +1,12 @@
 """The settings of the source, the warehouse and the services."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import BaseModel, Field, SecretStr
 
-from cdcctl.settings.types import Folder, Image, Lower, Patterns, Port, SnowflakeName
+from cdcctl.kinds import RUNTIMES, WAREHOUSES
+from cdcctl.settings.types import Folder, Image, Patterns, Port, SnowflakeName, one_of
 
 DEMO_POSTGRES = "18.6"
 
@@ -13,10 +14,10 @@ DEMO_POSTGRES = "18.6"
 class CoreSettings(BaseModel):
     home: Folder = Field(Path(".cdcctl"), description="The pipeline's folder.")
     cache: Folder | None = Field(None, description="Where downloads are kept; unset, the user's cache folder.")
-    runtime: Annotated[Literal["local", "compose", "external"] | None, Lower] = Field(
+    runtime: Annotated[str, one_of(RUNTIMES)] | None = Field(
         None, description="Where the services run: local, compose or external; unset, compose where Docker answers."
     )
-    warehouse: Annotated[Literal["duckdb", "snowflake"], Lower] = Field("duckdb", description="Where the copy lives.")
+    warehouse: Annotated[str, one_of(WAREHOUSES)] = Field("duckdb", description="Where the copy lives.")
 
     source: SecretStr | None = Field(None, description="The source's URL or libpq keywords; unset, the demo shop.")
     tables: Patterns = Field([], description="Patterns of the tables to follow; unset, all of them.")

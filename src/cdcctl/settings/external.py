@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretStr
 from pydantic_core import PydanticCustomError
 
+from cdcctl.settings.limits import MAX_CHANGE_BYTES, MAX_RECORD_BYTES
 from cdcctl.settings.types import Folder
 
 HTTP_SERVICES = ("registry", "connect", "flink", "flink_gateway")
@@ -99,3 +100,11 @@ class ExternalSettings(BaseModel):
         None, description="The source's host:port as your clusters reach it; unset, as this machine does."
     )
     backup_passphrase: SecretStr | None = Field(None, description="Encrypts a backup, and opens it; unset, asked for.")
+
+    @property
+    def max_change_bytes(self) -> int:
+        return self.max_change_mb << 20
+
+    @property
+    def max_record_bytes(self) -> int:
+        return self.max_change_bytes + MAX_RECORD_BYTES - MAX_CHANGE_BYTES

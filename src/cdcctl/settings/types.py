@@ -1,10 +1,12 @@
 """The kinds of value that settings take."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic_core import PydanticCustomError
 from pydantic_settings import NoDecode
 
 
@@ -18,5 +20,13 @@ Patterns = Annotated[list[str], NoDecode, BeforeValidator(_split_at_commas)]
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 Port = Annotated[int, Field(ge=1, le=65535)]
 Image = Annotated[str, Field(pattern=r"^\w[\w./:@-]*$")]
-Lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 SnowflakeName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,199}$"), AfterValidator(str.upper)]
+
+
+def one_of(names: Collection[str]) -> AfterValidator:
+    def checked(text: str) -> str:
+        if text.lower() not in names:
+            raise PydanticCustomError("choice", "It is one of {names}", {"names": ", ".join(names)})
+        return text.lower()
+
+    return AfterValidator(checked)

@@ -8,14 +8,15 @@ import psycopg
 
 from cdcctl.clients.postgres import Connection
 from cdcctl.errors import CdcctlError, Unhealthy
-from cdcctl.folder.home import LastSeen
-from cdcctl.lifecycle.pipeline import Pipeline
-from cdcctl.runtimes.downloads import digest
+from cdcctl.folder.home import Home
+from cdcctl.runtimes.base import Runtime
 from cdcctl.source import preflight, replication, source_connector
-from cdcctl.tables.state import Ledger, SourceState, may_be_restored, why_not_the_same
+from cdcctl.tables.source_state import LastSeen, SourceState, may_be_restored, why_not_the_same
+from cdcctl.tables.state import Ledger
+from cdcctl.tables.state_machine import Outdated, SourceReplaced
+from cdcctl.value import digest
 
 log = logging.getLogger(__name__)
-_SHORT_LIVED = {"retention.ms": "3600000", "segment.ms": "600000"}
 # They are written with every transaction, and read whole at each start.
 _OFFSETS = {"cleanup.policy": "compact", "segment.bytes": str(50 << 20)}
 _FIRST_STALL_SECONDS = 25
@@ -27,18 +28,16 @@ def give_up_slot(ledger: Ledger, why: str, *, fault: bool) -> None:
     """Without its slot the stream has a gap, so every table is to be copied again."""
     ledger.epoch = None
     for entry in ledger.entries:
-        if fault:
-            entry.heal(why)
-        else:
-            entry.due = entry.due or why
+        entry.tell(Outdated(why, fault=fault))
 
 
 class Capture:
-    def __init__(self, pipeline: Pipeline, ledger: Ledger) -> None:
-        self._pipeline = pipeline
+    def __init__(self, home: Home, runtime: Runtime, ledger: Ledger) -> None:
+        self._home = home
+        self._runtime = runtime
         self._ledger = ledger
         self.slot: replication.Slot | None = None
-        self.described_before = pipeline.home.last_seen.read().described_before
+        self.described_before = home.last_seen.read().described_before
         # Whether the connector has been seen to write anything.
         self.has_flowed = False
         self._restarts = 0
@@ -48,10 +47,10 @@ class Capture:
 
     def check_source(self, connection: Connection) -> None:
         """Raises while the source is not the one that the warehouse is a copy of."""
-        ledger, name = self._ledger, self._pipeline.slot
+        ledger, name = self._ledger, self._home.slot
         now = replication.source_state(connection, name)
         self.slot = replication.slot(connection, name)
-        before = self._pipeline.home.last_seen.read().source
+        before = self._home.last_seen.read().source
         if before and not ledger.estranged:
             ledger.estranged = why_not_the_same(before, now)
             if ledger.epoch and self.slot is None and may_be_restored(before, now):
@@ -75,20 +74,15 @@ class Capture:
             self._ledger.estranged = None
 
     def _saw(self, source: SourceState | None) -> None:
-        self._pipeline.home.last_seen.save(LastSeen(source=source, described_before=self.described_before))
+        self._home.last_seen.save(LastSeen(source=source, described_before=self.described_before))
 
     def _keep_old_tables(self, why: str) -> None:
         log.warning("Keeping the old tables: %s", why)
         give_up_slot(self._ledger, why, fault=False)
         for entry in self._ledger.entries:
-            # A table that was dropped or removed may come back, and its rows here are as much the only copy.
-            entry.halt = (
-                f"Its old rows are kept, since {why}. Fix: export what you need, "
-                f"then `cdcctl table resync {entry.place.label}`."
-            )
-            if entry.status in ("followed", "stopped"):
-                entry.status, entry.reason = "stopped", entry.halt
-        self._pipeline.home.ledger.save(self._ledger)
+            fix = f"Fix: export what you need, then `cdcctl table resync {entry.place.label}`."
+            entry.tell(SourceReplaced(f"Its old rows are kept, since {why}. {fix}"))
+        self._home.ledger.save(self._ledger)
 
     def ensure_slot(self, connection: Connection, publication: replication.Publication) -> None:
         ledger = self._ledger
@@ -105,23 +99,23 @@ class Capture:
         if ledger.epoch and why:
             log.warning("Starting from a new slot: %s", why)
             give_up_slot(ledger, why, fault=True)
-            self._pipeline.home.ledger.save(ledger)
+            self._home.ledger.save(ledger)
         if ledger.epoch is None:
             self.stop_connector()
-            replication.drop_slot(connection, self._pipeline.slot)
+            replication.drop_slot(connection, self._home.slot)
             try:
-                replication.create_slot(connection, self._pipeline.slot)
+                replication.create_slot(connection, self._home.slot)
             except psycopg.errors.LockNotAvailable as error:
                 raise CdcctlError(
                     "The replication slot cannot be made while an old transaction is open in the source.",
                     "It is tried again by itself. To hurry it, end the oldest transactions in pg_stat_activity.",
                 ) from error
             ledger.epoch, ledger.publication_oid = secrets.token_hex(4), publication.oid
-            self._saw(replication.source_state(connection, self._pipeline.slot))
-            self._pipeline.home.ledger.save(ledger)
+            self._saw(replication.source_state(connection, self._home.slot))
+            self._home.ledger.save(ledger)
 
     def ensure_publication(self, connection: Connection) -> replication.Publication:
-        name, owned = self._pipeline.config.publication, self._pipeline.config.owns_publication
+        name, owned = self._home.config.read().publication, self._home.config.read().owns_publication
         if owned and replication.publication(connection, name) is None:
             replication.create_publication(connection, name)
         elif owned:
@@ -140,22 +134,19 @@ class Capture:
             raise Unhealthy(f"Nothing is read. {preflight.SYNCHRONOUS}", preflight.NAME_THE_STANDBYS)
 
     def stop_connector(self) -> None:
-        status = self._pipeline.connect.statuses().get(source_connector.NAME)
+        status = self._runtime.connect.statuses().get(source_connector.NAME)
         if status and status.state != "STOPPED":
-            self._pipeline.connect.stop(source_connector.NAME)
+            self._runtime.connect.stop(source_connector.NAME)
 
     def _own_topics(self) -> dict[str, dict[str, str]]:
-        topics = self._pipeline.topics
-        if not self._pipeline.clusters:
-            return dict.fromkeys((topics.barriers, topics.heartbeat), _SHORT_LIVED)
-        # Hosted brokers refuse small segments.
-        short_lived = _SHORT_LIVED | {"segment.ms": "14400000"}
-        return {topics.barriers: short_lived, topics.heartbeat: short_lived, topics.offsets: _OFFSETS}
+        topics, offsets = self._home.topics, self._runtime.offsets_topic
+        short_lived = {"retention.ms": "3600000", "segment.ms": str(self._runtime.short_segment_ms)}
+        return {topics.barriers: short_lived, topics.heartbeat: short_lived} | ({offsets: _OFFSETS} if offsets else {})
 
     def ensure_connector(self) -> None:
-        connect, name = self._pipeline.connect, source_connector.NAME
-        self._pipeline.kafka.ensure_topics(self._own_topics())
-        wanted = source_connector.config(self._pipeline, self._ledger.epoch or "")
+        connect, name = self._runtime.connect, source_connector.NAME
+        self._runtime.kafka.ensure_topics(self._own_topics())
+        wanted = source_connector.config(self._home, self._runtime, self._ledger.epoch or "")
         status = connect.statuses().get(name)
         # A change by hand stays, for `doctor` to tell of, until cdcctl's own config changes.
         if status is None or self._ledger.applied_connectors.get(name) != digest(wanted):
@@ -190,18 +181,18 @@ class Capture:
 
     def restart_if_stalled(self, connection: Connection) -> None:
         """For a connector that says RUNNING, and has owed a reply for long without writing anything."""
-        heartbeat = self._pipeline.topics.heartbeat
-        end = self._pipeline.kafka.ends([heartbeat])[heartbeat]
+        heartbeat = self._home.topics.heartbeat
+        end = self._runtime.kafka.ends([heartbeat])[heartbeat]
         if end != self._last_motion[0]:
             self.has_flowed |= self._last_motion[0] >= 0
             self._moved(end)
         elif time.monotonic() - self._last_motion[1] > self._stall_seconds:
             # Postgres is silent while it decodes a huge transaction, and would have to begin it again.
-            if replication.sender_is_decoding(connection, self._pipeline.slot):
+            if replication.sender_is_decoding(connection, self._home.slot):
                 return
             log.warning("Restarting the connector, which has written nothing for %s s", self._stall_seconds)
             # In case it was only slow, each try gives it twice as long.
             self._stall_seconds *= 2
             self._moved(end)
-            replication.end_sender(connection, self._pipeline.slot)
-            self._pipeline.connect.restart(source_connector.NAME)
+            replication.end_sender(connection, self._home.slot)
+            self._runtime.connect.restart(source_connector.NAME)

@@ -1,12 +1,11 @@
 """Checks that a source can be read safely. Every check runs, and each problem comes with its fix."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 import psycopg
 
+from cdcctl.checks import Check, Finding
 from cdcctl.clients import postgres
 from cdcctl.clients.postgres import Connection, Parameters, value
 from cdcctl.errors import CdcctlError
@@ -17,8 +16,6 @@ from cdcctl.tables.patterns import exactly
 from cdcctl.tables.selection import Selection
 from cdcctl.tables.state import Ledger
 
-Status = Literal["ok", "warning", "problem", "unknown"]
-Finding = tuple[Status, str, str]
 WAL_LIMIT = "WAL limit"
 SYNCHRONOUS = (
     "By synchronous_standby_names, Postgres would take cdcctl for a synchronous standby: commits could wait for "
@@ -36,16 +33,6 @@ _REPLICATION = """ALTER ROLE {0} REPLICATION;
 -- Cloud SQL, Azure: the first statement, as the administrator that the provider made
 -- Neon: no SQL can grant it, so use a role that was made in Neon's console"""
 _PARAMETER = "ALTER SYSTEM SET {};  -- then {}\n-- On a managed service, set it among the server's parameters"
-
-
-@dataclass(frozen=True)
-class Check:
-    name: str
-    status: Status
-    detail: str
-    fix: str = ""
-    # A problem with one table stops that table, not the pipeline.
-    table: bool = False
 
 
 class Preflight:

@@ -9,8 +9,8 @@ import psycopg
 
 from cdcctl.clients import postgres
 from cdcctl.errors import CdcctlError
+from cdcctl.folder.home import Home
 from cdcctl.folder.report import FAILING_WRITES, Problem
-from cdcctl.lifecycle.pipeline import Pipeline
 from cdcctl.source import publications, replication
 from cdcctl.tables.patterns import literal, quote
 
@@ -19,15 +19,15 @@ _ANSWER_SECONDS = 20
 
 
 class IdentityWatch:
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
-        self._source = postgres.Reconnecting(lambda: pipeline.source_parameters, _ANSWER_SECONDS)
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._source = postgres.Reconnecting(lambda: home.source_parameters, _ANSWER_SECONDS)
         self._reset_on: postgres.Connection | None = None
         # The relations that cannot be updated now.
         self.failing: list[str] = []
 
     def run(self) -> list[Problem]:
-        config = self._pipeline.config
+        config = self._home.config.read()
         if config.owns_publication:
             # A source that is down is reported by the rounds.
             with suppress(CdcctlError, psycopg.Error):

@@ -12,7 +12,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixe
 from cdcctl import assets
 from cdcctl.clients.postgres import Connection, value
 from cdcctl.tables.patterns import quote
-from cdcctl.tables.state import SourceState
+from cdcctl.tables.source_state import SourceState
 from cdcctl.topics.commands import MESSAGE_PREFIX
 
 _SLOT_SECONDS = 240

@@ -7,8 +7,9 @@ from pathlib import Path
 from cdcctl.clients import postgres
 from cdcctl.errors import UsageError
 from cdcctl.folder.files import write_if_changed
-from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.folder.home import Home
 from cdcctl.runtimes import service_secrets
+from cdcctl.runtimes.base import Runtime
 from cdcctl.tables.schema import keyed_hash
 from cdcctl.templates import java_properties, render
 
@@ -43,17 +44,17 @@ def _for_java(name: str, path: Path, password: str | None) -> bytes:
     return key.private_bytes(pem.Encoding.DER, pem.PrivateFormat.PKCS8, pem.NoEncryption())
 
 
-def secret_files(pipeline: Pipeline) -> dict[str, bytes]:
+def secret_files(home: Home, runtime: Runtime) -> dict[str, bytes]:
     """Connect reads these when the connector starts."""
-    secrets, source = pipeline.secrets, pipeline.source_parameters
+    secrets, source = home.secrets.read(), home.source_parameters
     values = {"source": source.get("password", ""), "signing": secrets.signing, "hashing": secrets.hashing}
-    paths = {} if pipeline.config.demo else _tls_files(source)
+    paths = {} if home.config.read().demo else _tls_files(source)
     tls = {name: _for_java(name, path, source.get("sslpassword")) for name, path in paths.items()}
-    return {_PASSWORDS: java_properties(values).encode(), **tls, **service_secrets.connect_files(pipeline)}
+    return {_PASSWORDS: java_properties(values).encode(), **tls, **service_secrets.connect_files(runtime)}
 
 
-def write_secrets(pipeline: Pipeline) -> None:
-    folder, files = pipeline.home.conf("connect") / "secrets", secret_files(pipeline)
+def write_secrets(home: Home, runtime: Runtime) -> None:
+    folder, files = home.conf("connect") / "secrets", secret_files(home, runtime)
     for name in _FILES:
         if name in files:
             write_if_changed(folder / name, files[name])
@@ -61,14 +62,14 @@ def write_secrets(pipeline: Pipeline) -> None:
             (folder / name).unlink(missing_ok=True)
 
 
-def config(pipeline: Pipeline, epoch: str, files: Mapping[str, bytes] | None = None) -> dict[str, str]:
+def config(home: Home, runtime: Runtime, epoch: str, files: Mapping[str, bytes] | None = None) -> dict[str, str]:
     """For these files of secrets, or else for those that `up` wrote."""
-    source, folder = pipeline.source_parameters, pipeline.home.conf("connect") / "secrets"
+    source, folder = home.source_parameters, home.conf("connect") / "secrets"
     files = files or {name: (folder / name).read_bytes() for name in _FILES if (folder / name).exists()}
-    host, port = pipeline.runtime.site.source_address(source["host"], source["port"])
+    host, port = runtime.site.source_address(source["host"], source["port"])
     database = {"hostname": f"[{host}]" if ":" in host else host, "port": port, "user": source["user"]}
     database |= {"dbname": source["dbname"], "sslmode": source.get("sslmode", "prefer")}
-    database |= {name: service_secrets.connect_path(pipeline, name) for name in _LIBPQ_FILES if name in files}
+    database |= {name: service_secrets.connect_path(runtime, name) for name in _LIBPQ_FILES if name in files}
     if source.get("sslrootcert") == "system":
         database |= {"sslmode": "verify-full", "sslfactory": "org.postgresql.ssl.DefaultJavaSSLFactory"}
     elif database["sslmode"] == "require" and "sslrootcert" in database:
@@ -80,21 +81,22 @@ def config(pipeline: Pipeline, epoch: str, files: Mapping[str, bytes] | None = N
     text = render(
         "connectors/postgres-source.json",
         database=database,
-        secret=lambda key: service_secrets.connect_reference(pipeline, _PASSWORDS, key),
+        secret=lambda key: service_secrets.connect_reference(runtime, _PASSWORDS, key),
         session_options=" ".join(options).strip(),
         session_settings=json.dumps(postgres.SESSION | postgres.NEWER_SETTINGS),
-        truncate_events=pipeline.settings.truncate_events,
-        slot=pipeline.slot,
-        publication=pipeline.config.publication,
-        prefix=pipeline.settings.topic_prefix,
-        topics=pipeline.topics,
+        truncate_events=home.settings.truncate_events,
+        slot=home.slot,
+        publication=home.config.read().publication,
+        prefix=home.settings.topic_prefix,
+        topics=home.topics,
         epoch=epoch,
         # Makes a new password a new config, which restarts the task.
-        credentials_version=keyed_hash(pipeline.secrets.signing, credentials)[:12],
-        max_change_bytes=pipeline.max_change_bytes,
-        max_record_bytes=pipeline.max_record_bytes,
-        copy_rows_per_second=pipeline.settings.copy_rows_per_second,
+        credentials_version=keyed_hash(home.secrets.read().signing, credentials)[:12],
+        max_change_bytes=home.settings.max_change_bytes,
+        max_record_bytes=home.settings.max_record_bytes,
+        copy_rows_per_second=home.settings.copy_rows_per_second,
     )
-    # In a topic of its own, its offsets fall under the pipeline's ACLs, and go when the pipeline does.
-    offsets = {"offsets.storage.topic": pipeline.topics.offsets, "consumer.override.allow.auto.create.topics": "false"}
-    return dict(json.loads(text)) | (offsets if pipeline.clusters else {}) | service_secrets.connector_login(pipeline)
+    own_offsets = {}
+    if topic := runtime.offsets_topic:
+        own_offsets = {"offsets.storage.topic": topic, "consumer.override.allow.auto.create.topics": "false"}
+    return dict(json.loads(text)) | own_offsets | service_secrets.connector_login(runtime)

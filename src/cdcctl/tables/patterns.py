@@ -4,6 +4,7 @@
 Missing leading parts match anything.
 """
 
+import difflib
 import re
 from collections.abc import Iterable
 from functools import lru_cache
@@ -63,3 +64,15 @@ def quote(*names: str) -> str:
 def literal(text: str) -> str:
     """A standard SQL string."""
     return "'" + text.replace("'", "''") + "'"
+
+
+def require_match(pattern: str, names: list[tuple[str, ...]], where: str = "the source") -> None:
+    if not any(matches(pattern, *name) for name in names):
+        labels = [exactly(*name) for name in names]
+        near = difflib.get_close_matches(pattern, labels, n=5, cutoff=0.3) or labels[:5]
+        raise UsageError(
+            f"The pattern {pattern} matches nothing in {where}.",
+            f"It has, among others: {', '.join(near)}. A partition is followed through its parent."
+            if near
+            else "It has no tables.",
+        )

@@ -1,56 +1,40 @@
 """The keeper's record of what it has told the connector, and of the names that it has given out."""
 
 from collections.abc import Collection
-from typing import Literal
+from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
+from cdcctl.errors import UsageError
 from cdcctl.tables import names
 from cdcctl.tables.known_tables import KnownTable
+from cdcctl.tables.patterns import matches
 from cdcctl.tables.purge import Purge
 from cdcctl.tables.schema import ColumnNames, Place, Shape
 from cdcctl.tables.source_table import SourceTable
+from cdcctl.tables.state_machine import CommandLost, Life, Purged, TableEvent, TableStatus, advance
 from cdcctl.value import Value
 
 
-class SourceState(Value):
-    """What tells a source from another one, and from an earlier self."""
-
-    system_id: str
-    database_oid: int
-    timeline: int
-    started_at: str
-    lsn: int
-    slot_restart_lsn: int | None
-
-
-def why_not_the_same(before: SourceState, now: SourceState) -> str | None:
-    if (before.system_id, before.database_oid) != (now.system_id, now.database_oid):
-        return "the source was replaced by another database"
-    slot_went_back = now.slot_restart_lsn is not None and now.slot_restart_lsn < (before.slot_restart_lsn or 0)
-    restarted = before.started_at != now.started_at
-    if now.lsn < before.lsn or (restarted and slot_went_back):
-        return "the source was restored to an earlier point"
-    if before.timeline != now.timeline:
-        return "the source was restored, or failed over"
-    return None
+def _from_format_1(fields: Any) -> Any:
+    """The first format had the state machine's fields beside the others, and some under other names."""
+    if not isinstance(fields, dict) or "due" not in fields:
+        return fields
+    life = {name: fields[name] for name in Life.model_fields if name in fields}
+    generation = fields["shape"]["generation"] if fields["shape"] else 0
+    renamed = {"copy_reason": fields["due"], "stop_reason": fields.get("halt"), "generation": generation}
+    return fields | {"life": life | renamed}
 
 
-def may_be_restored(before: SourceState, now: SourceState) -> bool:
-    """Backups hold no slots, so a server that comes back without its slot may come from one."""
-    return before.started_at != now.started_at and before.slot_restart_lsn is not None
-
-
-class Told(Value):
-    """An entry's record of what the connector has been told."""
+class BeforeCommand(Value):
+    """What the connector had been told of a table, before a command that may not reach it."""
 
     seen: SourceTable | None
     memberships: dict[int, str]
     shape: Shape | None
-    due: str | None
-    healing: bool
-    attempts: int
-    healed_at: float | None
+    life: Life
+
+    _migrate = model_validator(mode="before")(_from_format_1)
 
 
 class Repair(Value):
@@ -60,30 +44,28 @@ class Repair(Value):
 
 class Entry(BaseModel):
     place: Place
-    status: Literal["followed", "stopped", "dropped", "removed"] = "followed"
-    reason: str | None = None
-    # A stop that only `table resync` lifts.
-    halt: str | None = None
-    # Why a copy is due.
-    due: str | None = "it is new"
+    # Changed by `tell` alone.
+    life: Life = Life()
     topic_id: str | None = None
     column_names: dict[str, ColumnNames] = {}
     seen: SourceTable | None = None
     memberships: dict[int, str] = {}
     shape: Shape | None = None
-    copies: int = 0
-    whole_generation: int = 0
-    # Copies begun since the table was last whole and current.
-    attempts: int = 0
-    # Whether the copy that is due mends a fault, and so must keep within the budget.
-    healing: bool = False
-    healed_at: float | None = None
     # While a command may not have reached the source's log: what holds if it has not.
-    before_command: Told | None = None
+    before_command: BeforeCommand | None = None
     # Of the table that last had this name.
     oid: int = 0
     # The last one, under way or done.
     purge: Purge | None = None
+
+    _migrate = model_validator(mode="before")(_from_format_1)
+
+    def tell(self, event: TableEvent) -> None:
+        self.life = advance(self.life, event)
+
+    @property
+    def status(self) -> TableStatus:
+        return self.life.status
 
     @property
     def purging(self) -> bool:
@@ -91,7 +73,7 @@ class Entry(BaseModel):
 
     @property
     def awaits_copy_after_purge(self) -> bool:
-        return self.purge is not None and self.whole_generation <= self.purge.generation
+        return self.purge is not None and self.life.whole_generation <= self.purge.generation
 
     def begin_purge(self, numbers: Collection[int] | None) -> None:
         """Of these columns, or of the whole table. It takes in a purge that is under way."""
@@ -102,37 +84,24 @@ class Entry(BaseModel):
         purge.columns += [column.name for column in gone]
         self.shape = self.shape and self.shape.without(gone)
         self.restart_purge(purge)
-        if purge.whole:
-            self.status, self.reason, self.halt = "removed", None, None
+        self.tell(Purged(whole=purge.whole))
 
     def restart_purge(self, purge: Purge) -> None:
-        generation = self.shape.generation if self.shape else 0
-        self.purge = Purge(**purge.model_dump(exclude={"id", "stage", "generation"}), generation=generation)
-        self.seen, self.due, self.healing, self.attempts = None, "its old values were purged", False, 0
-
-    @property
-    def whole(self) -> bool:
-        return self.due is None and self.shape is not None and self.shape.generation == self.whole_generation
-
-    def heal(self, why: str) -> None:
-        if self.due is None:
-            self.due, self.healing = why, self.whole
-
-    def resync(self, why: str) -> None:
-        """Only for what the user asks: it lifts a stop, which may guard the only copy of some rows."""
-        self.due, self.halt, self.healing, self.attempts = why, None, False, 0
+        self.purge = Purge(**purge.model_dump(exclude={"id", "stage", "generation"}), generation=self.life.generation)
+        self.seen = None
+        self.tell(Purged(whole=False))
 
     def prepare_command(self) -> None:
-        self.before_command = Told(**{name: getattr(self, name) for name in Told.model_fields})
+        self.before_command = BeforeCommand(
+            seen=self.seen, memberships=self.memberships, shape=self.shape, life=self.life
+        )
 
     def withdraw_command(self) -> None:
         """Goes back to before it, so that the next look sends it again. A copy that is due since stays so."""
         told, self.before_command = self.before_command, None
         if told:
             self.seen, self.memberships, self.shape = told.seen, told.memberships, told.shape
-            self.attempts, self.healed_at = told.attempts, told.healed_at
-            if self.due is None:
-                self.due, self.healing = told.due, told.healing
+            self.tell(CommandLost(told.life))
 
 
 class Ledger(BaseModel):
@@ -168,6 +137,17 @@ class Ledger(BaseModel):
         )
         self.entries.append(Entry(place=place))
         return self.entries[-1]
+
+    def find(self, patterns: list[str]) -> list[Entry]:
+        """The listed tables that match, or all of them. A pattern that matches none is an error."""
+        listed = [entry for entry in self.entries if entry.status != "removed"]
+        chosen: dict[int, Entry] = {}
+        for pattern in patterns or ["*"]:
+            found = {e.place.id: e for e in listed if matches(pattern, e.place.schema_name, e.place.name)}
+            if patterns and not found:
+                raise UsageError(f"No table of this pipeline matches {pattern}.", "`cdcctl table list` names them.")
+            chosen |= found
+        return list(chosen.values())
 
     def to_purge_from_warehouse(self, done: Collection[str]) -> list[Entry]:
         return [e for e in self.entries if e.purge and e.purge.stage == "warehouse" and e.purge.id not in done]

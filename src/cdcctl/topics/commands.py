@@ -1,17 +1,12 @@
 """What the keeper tells the connector through the source's log, and what comes back."""
 
 from enum import StrEnum
-from typing import Literal, Self
+from typing import Literal
 
 from cdcctl.tables.schema import Shape, keyed_hash
 from cdcctl.value import Value
 
 MESSAGE_PREFIX = "cdcctl"
-MARKER_HEADER = "cdcctl.marker"
-# Before a marker's JSON, from format 2. Connect would parse bare JSON into a map, which sinks cannot handle.
-MARKER_PREFIX = b"json:"
-MAX_CHANGE_BYTES = 64 << 20
-MAX_RECORD_BYTES = MAX_CHANGE_BYTES + (1 << 20)
 
 
 class Command(Value):
@@ -70,15 +65,3 @@ class Progress(Value):
 class Reply(Value):
     token: str
     tables: dict[int, Progress]
-
-
-class Marker(Value):
-    """In a header on a table's topic: a copy begins or ends here, or the shape changes."""
-
-    type: Literal["begin", "end", "alter"]
-    serial: int
-    shape: Shape
-
-    @classmethod
-    def of_header(cls, header: bytes) -> Self:
-        return cls.model_validate_json(header.removeprefix(MARKER_PREFIX))

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from confluent_kafka import Message
 from pydantic import BaseModel, ConfigDict
 
-from cdcctl.clients.kafka import Record, header
+from cdcctl.clients.kafka import Kafka, Record, header
 from cdcctl.errors import UsageError
 from cdcctl.folder import mailbox
 from cdcctl.folder.files import Document
-from cdcctl.lifecycle.pipeline import Pipeline
-from cdcctl.runtimes.downloads import digest
+from cdcctl.folder.home import Home
 from cdcctl.tables.schema import Shape
 from cdcctl.topics import envelope
+from cdcctl.value import digest
 
 _ERRORS = "__connect.errors."
 _ID = "cdcctl.id"
@@ -25,12 +25,16 @@ class DeadLetter:
     topic: str
     offset: int
     cause: str
+    # The sink that set it aside, or the loader.
+    connector: str
     set_aside_at: float
     key: bytes | None
     value: bytes | None
 
 
-def set_aside(pipeline: Pipeline, unreadable: Sequence[tuple[Message, str]], topic_ids: Mapping[str, str]) -> None:
+def set_aside(
+    home: Home, kafka: Kafka, unreadable: Sequence[tuple[Message, str]], topic_ids: Mapping[str, str]
+) -> None:
     """A record has the same id whoever meets it and however often, so it is listed once."""
     records = []
     for message, why in unreadable:
@@ -46,51 +50,56 @@ def set_aside(pipeline: Pipeline, unreadable: Sequence[tuple[Message, str]], top
         headers = {_ERRORS + name: text for name, text in about.items()}
         headers[_ID] = digest(topic, topic_ids.get(topic), message.offset())[:10]
         records.append(Record(message.key(), message.value(), headers))
-    pipeline.kafka.ensure_topics({pipeline.topics.dead_letters: {}})
-    pipeline.kafka.send(pipeline.topics.dead_letters, records)
+    kafka.ensure_topics({home.topics.dead_letters: {}})
+    kafka.send(home.topics.dead_letters, records)
 
 
 def _text(message: Message, name: str) -> str:
     return (header(message, name) or b"").decode(errors="replace")
 
 
-def letters(pipeline: Pipeline) -> list[DeadLetter]:
+def parse(message: Message) -> DeadLetter:
+    topic, offset = _text(message, _ERRORS + "topic"), _text(message, _ERRORS + "offset")
+    return DeadLetter(
+        id=_text(message, _ID) or digest(topic, offset)[:10],
+        topic=topic,
+        offset=int(offset) if offset.isdigit() else -1,
+        cause=_text(message, _ERRORS + "exception.message"),
+        connector=_text(message, _ERRORS + "connector.name"),
+        set_aside_at=message.timestamp()[1] / 1000,
+        key=message.key(),
+        value=message.value(),
+    )
+
+
+def letters(home: Home, kafka: Kafka) -> list[DeadLetter]:
     found: dict[tuple[str, int, bytes | None], DeadLetter] = {}
     gone = set()
-    for message in pipeline.kafka.read(pipeline.topics.dead_letters):
+    for message in kafka.read(home.topics.dead_letters):
         if header(message, "cdcctl.removed"):
             gone.add(_text(message, "cdcctl.removed"))
             continue
-        topic, offset = _text(message, _ERRORS + "topic"), _text(message, _ERRORS + "offset")
-        letter = DeadLetter(
-            id=_text(message, _ID) or digest(topic, offset)[:10],
-            topic=topic,
-            offset=int(offset) if offset.isdigit() else -1,
-            cause=_text(message, _ERRORS + "exception.message"),
-            set_aside_at=message.timestamp()[1] / 1000,
-            key=message.key(),
-            value=message.value(),
-        )
+        letter = parse(message)
         found.setdefault((letter.topic, letter.offset, letter.value), letter)
     return [letter for letter in found.values() if letter.id not in gone]
 
 
-def choose(pipeline: Pipeline, ids: Sequence[str]) -> list[DeadLetter]:
+def choose(home: Home, kafka: Kafka, ids: Sequence[str]) -> list[DeadLetter]:
     """Those with the ids, or all."""
-    found = {letter.id: letter for letter in letters(pipeline)}
+    found = {letter.id: letter for letter in letters(home, kafka)}
     if unknown := [wanted for wanted in ids if wanted not in found]:
         raise UsageError(f"There is no dead letter {unknown[0]}.", "`cdcctl dlq list` shows their ids.")
     return [found[wanted] for wanted in dict.fromkeys(ids or found)]
 
 
-def remove(pipeline: Pipeline, chosen: Sequence[DeadLetter]) -> None:
+def remove(home: Home, kafka: Kafka, chosen: Sequence[DeadLetter]) -> None:
     """Takes them off the list; once it is empty, their bytes are deleted too."""
-    topic = pipeline.topics.dead_letters
+    topic = home.topics.dead_letters
     if chosen:
-        pipeline.kafka.send(topic, [Record(None, None, {"cdcctl.removed": letter.id}) for letter in chosen])
-        end = pipeline.kafka.ends([topic])
-        if not letters(pipeline):
-            pipeline.kafka.trim(end)
+        kafka.send(topic, [Record(None, None, {"cdcctl.removed": letter.id}) for letter in chosen])
+        end = kafka.ends([topic])
+        if not letters(home, kafka):
+            kafka.trim(end)
 
 
 class _Spooled(BaseModel):
@@ -99,10 +108,10 @@ class _Spooled(BaseModel):
     records: list[Record] | None = None
 
 
-def erase(pipeline: Pipeline, origins: Collection[str]) -> None:
+def erase(home: Home, kafka: Kafka, origins: Collection[str]) -> None:
     """Removes the bytes of these topics' letters. Kafka is sure to remove a file only with its whole topic."""
-    kafka, topic = pipeline.kafka, pipeline.topics.dead_letters
-    spool = Document(pipeline.home.path / "dead-letters.json", _Spooled)
+    topic = home.topics.dead_letters
+    spool = Document(home.path / "dead-letters.json", _Spooled)
     if not spool.path.exists() and not any(kafka.ends(kafka.topics([topic])).values()):
         return
     # The others wait in a file, so that a keeper that is killed loses none. One that is sent twice is listed once.
@@ -120,14 +129,14 @@ def _headers(message: Message) -> dict[str, str]:
     return {name: _text(message, name) for name in dict(message.headers() or [])}
 
 
-def replay(pipeline: Pipeline, chosen: Sequence[DeadLetter]) -> list[DeadLetter]:
+def replay(home: Home, chosen: Sequence[DeadLetter]) -> list[DeadLetter]:
     """Sends the source's present row for each letter whose key can be read, so no old row can win. Returns those."""
-    shapes = {entry.place.topic: entry.shape for entry in pipeline.home.ledger.read().followed}
+    shapes = {entry.place.topic: entry.shape for entry in home.ledger.read().followed}
     replayed = []
     for letter in chosen:
         shape = shapes.get(letter.topic)
         if shape and (key := _key_texts(shape, letter.key)):
-            mailbox.send(pipeline.home, mailbox.Request(type="repair", tables=[shape.id], keys=[key]))
+            mailbox.send(home, mailbox.Request(type="repair", tables=[shape.id], keys=[key]))
             replayed.append(letter)
     return replayed
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from cdcctl.clients.registry import SchemaVersion
+from cdcctl.clients.registry import Registry, SchemaVersion
 from cdcctl.errors import UsageError
-from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.folder.home import Home
 from cdcctl.tables import names
 
 # What a reader of the second type can make of data written as the first, by Avro's rules.
@@ -52,13 +52,13 @@ class Diff:
         ]
 
 
-def subject_for(pipeline: Pipeline, name: str) -> str:
+def subject_for(home: Home, registry: Registry, name: str) -> str:
     """A subject's own name, a topic's, or a table's."""
-    subjects = pipeline.registry.subjects()
+    subjects = registry.subjects()
     if found := next((subject for subject in (name, names.subject(name)) if subject in subjects), None):
         return found
     try:
-        tables = pipeline.entries([name])
+        tables = home.ledger.read().find([name])
     except UsageError:
         raise UsageError(f"No subject or table is named {name}.", "`cdcctl schema list` names the subjects.") from None
     if len(tables) > 1:
@@ -68,12 +68,12 @@ def subject_for(pipeline: Pipeline, name: str) -> str:
     return names.subject(tables[0].place.topic)
 
 
-def version(pipeline: Pipeline, subject: str, number: int | None) -> SchemaVersion:
+def version(registry: Registry, subject: str, number: int | None) -> SchemaVersion:
     """That version, or the latest."""
-    versions = pipeline.registry.versions(subject)
+    versions = registry.versions(subject)
     if not versions or number not in (None, *versions):
         raise UsageError(f"{subject} has no version {number or 'yet'}.", f"Its versions are {versions}.")
-    return pipeline.registry.version(subject, number or versions[-1])
+    return registry.version(subject, number or versions[-1])
 
 
 def fields(schema: Any) -> list[Field]:
@@ -90,10 +90,10 @@ def fields(schema: Any) -> list[Field]:
     return found
 
 
-def diff(pipeline: Pipeline, subject: str, older: int | None, newer: int | None) -> Diff:
-    new = version(pipeline, subject, newer)
-    earlier = [number for number in pipeline.registry.versions(subject) if number < new.version]
-    old = version(pipeline, subject, older or (earlier[-1] if earlier else new.version))
+def diff(registry: Registry, subject: str, older: int | None, newer: int | None) -> Diff:
+    new = version(registry, subject, newer)
+    earlier = [number for number in registry.versions(subject) if number < new.version]
+    old = version(registry, subject, older or (earlier[-1] if earlier else new.version))
     before, after = ({field.name: field for field in fields(side.schema)} for side in (old, new))
     added = [field for name, field in after.items() if name not in before]
     changed = [(before[name], field) for name, field in after.items() if before.get(name, field) != field]

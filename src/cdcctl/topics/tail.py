@@ -10,8 +10,10 @@ from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, Message
 
+from cdcctl.clients.kafka import Kafka
+from cdcctl.clients.registry import Registry
 from cdcctl.errors import UsageError
-from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.folder.home import Home
 from cdcctl.tables.names import JOBS_SCHEMA
 from cdcctl.tables.patterns import matches
 from cdcctl.topics import envelope
@@ -27,8 +29,10 @@ class Event:
     error: str | None = None
 
 
-def tail(pipeline: Pipeline, name: str, *, from_beginning: bool, follow: bool) -> Iterator[Event]:
-    entries = pipeline.home.ledger.read().entries
+def tail(
+    home: Home, kafka: Kafka, registry: Registry, name: str, *, from_beginning: bool, follow: bool
+) -> Iterator[Event]:
+    entries = home.ledger.read().entries
     tables = (
         [e for e in entries if matches(name, e.place.schema_name, e.place.name)]
         if name.count(".") < 2 or '"' in name
@@ -36,38 +40,38 @@ def tail(pipeline: Pipeline, name: str, *, from_beginning: bool, follow: bool) -
     )
     tables = [e for e in tables if e.status != "removed"] or [e for e in entries if e.place.topic == name]
     # A script may name its topic after a table, which its schema then tells from it.
-    runs = [state.run for state in pipeline.home.job_states.read().jobs.values() if state.run]
+    runs = [state.run for state in home.job_states.read().jobs.values() if state.run]
     if any(name in run.design.topics and not run.output for run in runs):
         tables = []
     if len(tables) > 1:
         raise UsageError(
             f"{name} matches more than one table.", f"Name one of {', '.join(e.place.label for e in tables[:8])}."
         )
-    topic = tables[0].place.topic if tables else _job_topic(pipeline, name) or name
-    if topic not in pipeline.kafka.topic_names():
+    topic = tables[0].place.topic if tables else _job_topic(home, name) or name
+    if topic not in kafka.topic_names():
         raise UsageError(
             f"No table, job or topic of this pipeline is named {name}.",
             "`cdcctl table list` names the tables, and `cdcctl flink list` the jobs and their topics.",
         )
-    start = OFFSET_BEGINNING if from_beginning else pipeline.kafka.ends([topic])[topic]
-    messages = pipeline.kafka.read(topic, start, follow=follow)
+    start = OFFSET_BEGINNING if from_beginning else kafka.ends([topic])[topic]
+    messages = kafka.read(topic, start, follow=follow)
     if not tables:
         return map(_json_event, messages)
-    return _change_events(pipeline, messages, {names.field: column for column, names in tables[0].column_names.items()})
+    return _change_events(registry, messages, {names.field: column for column, names in tables[0].column_names.items()})
 
 
-def _job_topic(pipeline: Pipeline, name: str) -> str | None:
-    state = pipeline.home.job_states.read().jobs.get(name.removeprefix(f"{JOBS_SCHEMA}."))
+def _job_topic(home: Home, name: str) -> str | None:
+    state = home.job_states.read().jobs.get(name.removeprefix(f"{JOBS_SCHEMA}."))
     topics = list(state.run.design.topics) if state and state.run else []
     if len(topics) > 1 and name not in topics:
         raise UsageError(f"The job {name} writes more than one topic.", f"Name one of {', '.join(topics)}.")
     return topics[0] if len(topics) == 1 else None
 
 
-def _change_events(pipeline: Pipeline, messages: Iterator[Message], names: dict[str, str]) -> Iterator[Event]:
+def _change_events(registry: Registry, messages: Iterator[Message], names: dict[str, str]) -> Iterator[Event]:
     @cache
     def reader(schema_id: int) -> envelope.Reader:
-        if (schema := pipeline.registry.schema(schema_id)) is None:
+        if (schema := registry.schema(schema_id)) is None:
             raise envelope.Unreadable(f"its schema id, {schema_id}, is not in the registry")
         return envelope.Reader(schema)
 

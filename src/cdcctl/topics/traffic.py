@@ -1,34 +1,16 @@
-"""Counts the changes that have reached the warehouse, and how long each took to get there."""
+"""How many changes have reached the warehouse, and how long each took to get there."""
 
-import time
-from collections import Counter
+from cdcctl.value import Value
 
-import polars as pl
-
-from cdcctl.topics import envelope
-from cdcctl.warehouses.base import LATENCY_BOUNDS, Traffic
-
-_BOUNDS_MS = pl.Series([bound * 1000 for bound in LATENCY_BOUNDS])
+LATENCY_BOUNDS = (0.025, 0.05, 0.1, 0.15, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 1800.0)
 
 
-def counted(so_far: Traffic, changes: pl.DataFrame) -> Traffic:
-    """With these changes, which have just arrived."""
-    codes, operations = changes["op"], Counter(so_far.operations)
-    operations.update({envelope.OPERATIONS[code]: count for code, count in Counter(codes.to_list()).items()})
-    # The source's clock may be a little ahead of this one.
-    ages = (time.time() * 1000 - changes["ts_ms"].filter(codes != "r")).clip(0).sort()
-    within = [*ages.search_sorted(_BOUNDS_MS, side="right").to_list(), len(ages)]
-    return Traffic(
-        operations=operations,
-        latency_counts=[old + new for old, new in zip(so_far.latency_counts, within, strict=True)],
-        latency_seconds=so_far.latency_seconds + float(ages.sum()) / 1000,
-    )
+class Traffic(Value):
+    """What has been applied from one topic since its reader started."""
 
-
-class Counting:
-    def __init__(self) -> None:
-        # Replaced whole, so other threads may read it.
-        self.by_topic: dict[str, Traffic] = {}
-
-    def add(self, topic: str, changes: pl.DataFrame) -> None:
-        self.by_topic = self.by_topic | {topic: counted(self.by_topic.get(topic, Traffic()), changes)}
+    # By insert, update, delete, truncate and copy.
+    operations: dict[str, int] = {}
+    # From a change's commit in the source to its commit here: how many took at most each of LATENCY_BOUNDS,
+    # then how many there were in all. Copied rows have no latency.
+    latency_counts: list[int] = [0] * (len(LATENCY_BOUNDS) + 1)
+    latency_seconds: float = 0

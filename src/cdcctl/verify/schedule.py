@@ -3,11 +3,13 @@
 import logging
 import time
 
+from cdcctl.clients.kafka import Kafka
 from cdcctl.errors import CdcctlError
-from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.folder.home import Home
 from cdcctl.progress import Progress
 from cdcctl.verify import verify_record
 from cdcctl.verify.verifier import Verifying
+from cdcctl.warehouses.base import Warehouse
 
 log = logging.getLogger(__name__)
 _CATCH_UP_SECONDS = 900
@@ -15,26 +17,30 @@ _RETRY_SECONDS = 900
 
 
 class VerifySchedule:
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
-        self._interval = pipeline.settings.verify_hours * 3600
+    def __init__(self, home: Home, kafka: Kafka, warehouse: Warehouse) -> None:
+        self._home = home
+        self._kafka = kafka
+        self._warehouse = warehouse
+        self._interval = home.settings.verify_hours * 3600
         self._not_before = 0.0
 
     def _is_due(self) -> bool:
-        home = self._pipeline.home
+        home = self._home
         report, last = home.report.read(), verify_record.read(home).finished_at or 0
         # Either would only keep it waiting, and a waiter makes the keeper hurry.
-        held = self._pipeline.config.paused or any(table.state == "copying" for table in report.tables)
+        held = self._home.config.read().paused or any(table.state == "copying" for table in report.tables)
         return bool(report.heartbeat_at) and not held and time.time() >= max(last + self._interval, self._not_before)
 
     def run(self) -> None:
         if not self._is_due():
             return
         try:
-            verdicts = Verifying(self._pipeline, _CATCH_UP_SECONDS, Progress()).run([], repair=False)
+            verdicts = Verifying(self._home, self._kafka, self._warehouse, _CATCH_UP_SECONDS, Progress()).run(
+                [], repair=False
+            )
         except CdcctlError as error:
             log.warning("Could not verify: %s", error.message)
-            verify_record.note_failure(self._pipeline.home, error.message)
+            verify_record.note_failure(self._home, error.message)
         else:
             log.info("Verified: %d of %d passed", sum(verdict.passed for verdict in verdicts), len(verdicts))
         finally:

@@ -6,14 +6,16 @@ from typing import Literal
 import psycopg
 
 from cdcctl.clients import postgres
+from cdcctl.clients.kafka import Kafka
 from cdcctl.errors import CdcctlError, Unhealthy, Unreachable
 from cdcctl.folder import mailbox, waiting
+from cdcctl.folder.home import Home
 from cdcctl.folder.report import JobReport
 from cdcctl.jobs import job_builder
 from cdcctl.jobs.dialect import dialects
-from cdcctl.lifecycle.pipeline import Pipeline
 from cdcctl.progress import Progress
 from cdcctl.source import catalog
+from cdcctl.source.connecting import connect_to_source
 from cdcctl.source.giving_way import PoliteReader
 from cdcctl.tables.names import JOBS_SCHEMA
 from cdcctl.tables.patterns import exactly
@@ -21,7 +23,7 @@ from cdcctl.tables.schema import Shape
 from cdcctl.tables.state import Entry
 from cdcctl.verify import source_digest, verify_record
 from cdcctl.verify.comparison import MOST_DIFFERENCES, Comparison, Difference, Side, compare
-from cdcctl.warehouses.base import Incomparable
+from cdcctl.warehouses.base import Incomparable, Warehouse
 from cdcctl.warehouses.digests import Digest
 
 
@@ -40,23 +42,27 @@ class Verdict:
 
 
 class Verifying:
-    def __init__(self, pipeline: Pipeline, timeout: float | None, progress: Progress) -> None:
-        self._pipeline = pipeline
+    def __init__(
+        self, home: Home, kafka: Kafka, warehouse: Warehouse, timeout: float | None, progress: Progress
+    ) -> None:
+        self._home = home
+        self._kafka = kafka
+        self._warehouse = warehouse
         self._timeout = timeout
         self._progress = progress
-        self._hex_floats = pipeline.warehouse.spells_floats_in_hex
+        self._hex_floats = warehouse.spells_floats_in_hex
 
     def run(self, patterns: list[str], *, repair: bool) -> list[Verdict]:
         with self._progress.step("Waiting for the warehouse to catch up"):
-            caught_up = waiting.wait(self._pipeline, self._timeout, patterns)
+            caught_up = waiting.wait(self._home, self._timeout, patterns)
         verdicts = []
-        with self._pipeline.source() as source, self._pipeline.source() as observer:
+        with connect_to_source(self._home) as source, connect_to_source(self._home) as observer:
             self._source = PoliteReader(source, observer)
             # With the usual work_mem, the sums of the ranges would spill to disk.
             source.execute("SET lock_timeout = '30s'; SET default_transaction_read_only = on; SET work_mem = '32MB'")
             self._foreign_cast = catalog.cast_by_other_role(source)
-            if self._pipeline.settings.hash_columns:
-                for name, text in source_digest.hash_key_settings(self._pipeline.home.secrets.read().hashing).items():
+            if self._home.settings.hash_columns:
+                for name, text in source_digest.hash_key_settings(self._home.secrets.read().hashing).items():
                     source.execute("SELECT set_config(%s, %s, false)", [name, text])
             for table in caught_up.tables:
                 with self._progress.step(f"Comparing {table.label}"):
@@ -64,21 +70,21 @@ class Verifying:
             for job in caught_up.jobs:
                 with self._progress.step(f"Comparing {JOBS_SCHEMA}.{job.name}"):
                     verdicts.append(self._job(job, repair=repair))
-        verify_record.note(self._pipeline.home, {each.table: each.state for each in verdicts}, whole=not patterns)
+        verify_record.note(self._home, {each.table: each.state for each in verdicts}, whole=not patterns)
         return verdicts
 
     def _entry(self, label: str) -> Entry:
-        return next(entry for entry in self._pipeline.home.ledger.read().entries if entry.place.label == label)
+        return next(entry for entry in self._home.ledger.read().entries if entry.place.label == label)
 
     def _catch_up(self, label: str) -> None:
-        waiting.wait(self._pipeline, self._timeout, [label])
+        waiting.wait(self._home, self._timeout, [label])
 
     def _table(self, label: str, *, repair: bool) -> Verdict:
         entry = self._entry(label)
         if entry.status != "followed" or entry.shape is None:
-            return Verdict(label, "stopped" if entry.status == "stopped" else "skipped", reason=entry.reason)
+            return Verdict(label, "stopped" if entry.status == "stopped" else "skipped", reason=entry.life.reason)
         try:
-            copy = self._pipeline.warehouse.digest(entry.shape)
+            copy = self._warehouse.digest(entry.shape)
             digest = source_digest.of_table(entry.shape, hex_floats=self._hex_floats, by_value=copy.by_value)
             verdict = _verdict(label, self._compare(label, digest, copy))
         except (Unreachable, Unhealthy):
@@ -102,22 +108,22 @@ class Verifying:
         by_key = shape.repairable and 0 < len(keys) < MOST_DIFFERENCES and all(map(all, keys))
         requests = [mailbox.Request(type="repair", tables=[shape.id], keys=keys)] if by_key else []
         for request in [*requests, mailbox.Request(type="recopy", tables=[shape.id])]:
-            mailbox.send(self._pipeline.home, request)
+            mailbox.send(self._home, request)
             self._catch_up(verdict.table)
             if (again := self._table(verdict.table, repair=False)).state == "equal":
                 return Verdict(verdict.table, "repaired", again.rows, verdict.differences)
         return again
 
     def _job(self, job: JobReport, *, repair: bool) -> Verdict:
-        label, run = exactly(JOBS_SCHEMA, job.name), self._pipeline.home.job_states.read().jobs[job.name].run
+        label, run = exactly(JOBS_SCHEMA, job.name), self._home.job_states.read().jobs[job.name].run
         if job.state in ("failed", "stopped"):
             return Verdict(
                 label, "stopped" if job.state == "failed" else "skipped", reason=job.reason or "The job is stopped."
             )
         if run is None or run.output is None:
             return Verdict(label, "skipped", reason="The job writes no table.")
-        wanted = self._pipeline.config.jobs[job.name]
-        inputs = job_builder.inputs(self._pipeline, wanted)
+        wanted = self._home.config.read().jobs[job.name]
+        inputs = job_builder.inputs(self._home, wanted)
         if any(column.treatment == "hash" for table in inputs for column in table.columns):
             return Verdict(label, "skipped", reason="The job reads hashed columns.")
         if self._foreign_cast:
@@ -130,7 +136,7 @@ class Verifying:
             dialects.for_postgres(wanted.sql, inputs), columns, run.output.key, hex_floats=self._hex_floats
         )
         try:
-            verdict = _verdict(label, self._compare(label, digest, self._pipeline.warehouse.digest(run.output)))
+            verdict = _verdict(label, self._compare(label, digest, self._warehouse.digest(run.output)))
         except (psycopg.ProgrammingError, psycopg.DataError, psycopg.NotSupportedError) as error:
             return Verdict(label, "skipped", reason=f"Postgres cannot run its query: {postgres.first_line(error)}.")
         except Incomparable as error:
@@ -138,13 +144,13 @@ class Verifying:
         if verdict.state == "equal" or not repair:
             return verdict
         # A job whose topic is gone is rebuilt.
-        self._pipeline.kafka.delete_topics([run.output.topic])
+        self._kafka.delete_topics([run.output.topic])
         self._catch_up(label)
         again = self._job(job, repair=False)
         return Verdict(label, "repaired", again.rows, verdict.differences) if again.state == "equal" else again
 
     def _compare(self, label: str, source: Digest, copy: Digest) -> Comparison:
-        warehouse = Side(copy, lambda sql: self._pipeline.warehouse.query(sql).rows)
+        warehouse = Side(copy, lambda sql: self._warehouse.query(sql).rows)
         return compare(Side(source, self._source.rows), warehouse, lambda: self._catch_up(label))
 
 

@@ -1,48 +1,25 @@
 """The one interface to a warehouse."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from cdcctl.errors import CdcctlError
+from cdcctl.folder.config import Secrets
+from cdcctl.folder.home import Home
 from cdcctl.folder.jobs import Output
-from cdcctl.folder.report import TableReport
+from cdcctl.folder.report import Duty, Problem, TableReport
+from cdcctl.progress import Progress
+from cdcctl.runtimes.base import Runtime
+from cdcctl.runtimes.services import Additions
+from cdcctl.settings import Settings
 from cdcctl.tables.schema import Shape
-from cdcctl.value import Value
+from cdcctl.tables.state import Entry
+from cdcctl.topics.delivery import Delivery
+from cdcctl.topics.traffic import Traffic
 from cdcctl.warehouses.digests import Digest
-
-
-class Delivery(Value):
-    """How much of one topic is in the warehouse."""
-
-    topic_id: str = ""
-    # The next offset to read, and the one after the last record that was read.
-    position: int = 0
-    past_last_record: int = 0
-    generation: int = 0
-    serial: int = 0
-    # Why this generation cannot be completed.
-    fault: str | None = None
-    # Why the table must stop, since a new copy would fare no better.
-    halt: str | None = None
-    # Columns that were turned into text for a value that their type could not hold.
-    widened: list[str] = []
-
-
-LATENCY_BOUNDS = (0.025, 0.05, 0.1, 0.15, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 1800.0)
-
-
-class Traffic(Value):
-    """What has been applied from one topic since its reader started."""
-
-    # By insert, update, delete, truncate and copy.
-    operations: dict[str, int] = {}
-    # From a change's commit in the source to its commit here: how many took at most each of LATENCY_BOUNDS,
-    # then how many there were in all. Copied rows have no latency.
-    latency_counts: list[int] = [0] * (len(LATENCY_BOUNDS) + 1)
-    latency_seconds: float = 0
 
 
 @dataclass(frozen=True)
@@ -59,15 +36,58 @@ class Incomparable(CdcctlError):
 
 
 class Warehouse(ABC):
-    # Whether `digest` spells floats by their bits in hex, or else as source_digest does without that.
-    spells_floats_in_hex = True
+    """In the order of a pipeline's life: prepare, apply, position, check, query, digest, destroy."""
 
-    def with_own_names(self, tables: list[TableReport]) -> list[TableReport]:
-        """The tables, with the names that they and their columns have here."""
-        return tables
+    # What people call it, and what writes to it.
+    title: ClassVar[str]
+    writer_title: ClassVar[str]
+    additions: ClassVar[Additions]
+    # Of its sink connectors, with what people call each.
+    sink_classes: ClassVar[Mapping[str, str]] = {}
+    # Whether `digest` spells floats by their bits in hex, or else as source_digest does without that.
+    spells_floats_in_hex: ClassVar[bool] = True
+
+    def __init__(self, home: Home, runtime: Runtime) -> None:
+        """It must be cheap, and need no settings of its own: each kind is built, to be left or purged."""
+        self._home = home
+        self._runtime = runtime
+
+    @classmethod
+    def keep_secrets(cls, secrets: Secrets, given: Settings) -> None:
+        """For a plan: puts those of the given settings into `secrets` that daemons need, and that are not remembered."""
+
+    def prepare(self, progress: Progress) -> None:
+        """Raises unless it can be written to. It comes before `up` changes anything, so a failure changes nothing."""
+
+    def sinks(self) -> dict[str, str]:
+        """The names of its connectors in Connect, by the names that users give them."""
+        return {}
+
+    def sink_configs(self) -> dict[str, dict[str, str]]:
+        """Of those that should be registered now."""
+        return {}
+
+    def secret_files(self) -> dict[str, bytes]:
+        """That its connectors read."""
+        return {}
+
+    def apply(self, is_awaited: Callable[[], bool]) -> dict[str, Duty]:
+        """The keeper's share in bringing the topics here. Each record must count once, whatever is killed when."""
+        return {}
+
+    def is_applying(self) -> bool:
+        """Whether what writes to it has got past its own checks."""
+        return True
 
     @abstractmethod
-    def deliveries(self) -> dict[str, Delivery]:
+    def leave(self) -> None:
+        """The pipeline writes to another warehouse from now on. What is here stays."""
+
+    def purge_at_rest(self, entries: Sequence[Entry]) -> None:
+        """Carries out their purges in what the pipeline left here, as far as that needs no login."""
+
+    @abstractmethod
+    def positions(self) -> dict[str, Delivery]:
         """By topic. It is asked many times a second, and must cost the user nothing."""
 
     @abstractmethod
@@ -77,6 +97,18 @@ class Warehouse(ABC):
     @abstractmethod
     def traffic(self) -> dict[str, Traffic]:
         """By topic."""
+
+    def check(self) -> list[Problem]:
+        """What keeps records from arriving, beyond a service that is down. It must cost the user nothing."""
+        return [
+            Problem(subject=topic, message=f"{topic} cannot be read: {delivery.error}.", fix="See `cdcctl doctor`.")
+            for topic, delivery in self.positions().items()
+            if delivery.error
+        ]
+
+    def with_own_names(self, tables: list[TableReport]) -> list[TableReport]:
+        """The tables, with the names that they and their columns have here."""
+        return tables
 
     @abstractmethod
     def query(self, sql: str) -> Result:
@@ -88,4 +120,8 @@ class Warehouse(ABC):
 
     @abstractmethod
     def digest(self, table: Shape | Output) -> Digest:
-        """How to hash a table here, with the spellings of cdcctl.clients.source_digest."""
+        """How to hash a table here, with the spellings of cdcctl.verify.source_digest."""
+
+    def destroy(self, *, dry_run: bool) -> list[str]:
+        """Removes what it keeps outside the pipeline's folder, if that is cdcctl's to remove. Says what goes."""
+        return []

@@ -1,31 +1,25 @@
-"""The loader: applies the topics to DuckDB in batches, and answers queries while it holds the file."""
+"""The loader: reads the topics, and hands them to a warehouse's writer in batches."""
 
 import logging
 import math
 import os
-import shutil
 import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 
-import duckdb
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Message
-from tenacity import Retrying, retry_if_exception_message, retry_if_not_exception_type, stop_after_delay, wait_fixed
 
-from cdcctl.clients.kafka import is_end
-from cdcctl.errors import Unhealthy
+from cdcctl.clients.kafka import Kafka, fault_of, is_end
+from cdcctl.errors import CdcctlError, Unhealthy
+from cdcctl.folder.home import Home
 from cdcctl.folder.jobs import Output
-from cdcctl.lifecycle.daemon import start
-from cdcctl.lifecycle.pipeline import Pipeline
-from cdcctl.tables.state import Entry
+from cdcctl.tables.state import Ledger
 from cdcctl.topics import dead_letters
-from cdcctl.topics.traffic import Counting
+from cdcctl.topics.counting import Counting
 from cdcctl.value import Value
-from cdcctl.warehouses.duckdb import database, rewrite, server
-from cdcctl.warehouses.duckdb.memory import Memory
-from cdcctl.warehouses.duckdb.writer import Loading
+from cdcctl.warehouses import loader_server
+from cdcctl.warehouses.loaded import LoadedWarehouse
 
 log = logging.getLogger(__name__)
 _BATCH_RECORDS = 100_000
@@ -34,10 +28,7 @@ _SMALL_BATCH = 1000
 _LONGEST_REST_SECONDS = 0.15
 _STUCK_SECONDS = 600
 _REFRESH_SECONDS = 0.2
-_TRIM_SECONDS = 1
 _PURGE_RETRY_SECONDS = 60
-# A commit reports it as an error of the transaction.
-_NO_MEMORY = "(?is).*(out of memory|failed to (allocate|pin)|could not allocate)"
 
 
 def _dumped(by_topic: Mapping[str, Value]) -> dict[str, object]:
@@ -45,62 +36,46 @@ def _dumped(by_topic: Mapping[str, Value]) -> dict[str, object]:
 
 
 class Loader:
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
-        folder = pipeline.home.warehouse
-        shutil.rmtree(folder / "exports", ignore_errors=True)
-        self._file = folder / database.FILE_NAME
-        if not self._file.exists():
-            self._file.with_suffix(".duckdb.wal").unlink(missing_ok=True)
-        # A query that began while the loader was down may still have the file.
-        patiently = Retrying(
-            retry=retry_if_exception_message(match="(?s).*lock"),
-            wait=wait_fixed(0.2),
-            stop=stop_after_delay(60),
-            reraise=True,
-        )
-        self._connection = patiently(database.open_file, folder, pipeline.settings.loader_memory_mb, read_only=False)
-        self._inode = self._file.stat().st_ino
-        self._memory = Memory(self._connection.cursor(), pipeline.settings.loader_memory_mb)
+    def __init__(self, home: Home, kafka: Kafka, warehouse: LoadedWarehouse) -> None:
+        self._home = home
+        self._kafka = kafka
         self._counting = Counting()
-        self._loading = Loading(self._connection.cursor(), self._set_aside, self._counting.add)
-        self._despite_queries = Retrying(
-            retry=retry_if_not_exception_type(duckdb.FatalException) & retry_if_exception_message(match=_NO_MEMORY),
-            before_sleep=lambda _: self._memory.end_queries(),
-            wait=wait_fixed(0.5),
-            stop=stop_after_delay(30),
-            reraise=True,
-        )
+        self._writer = warehouse.open_writer(self._set_aside, self._counting.add)
         self._sources: tuple[dict[str, str], list[Output], set[str]] | None = None
         self._consumer: Consumer | None = None
-        self._purged = rewrite.purged(self._connection)
+        # By topic, why it cannot be read just now.
+        self._errors: dict[str, str] = {}
+        self._purged = self._writer.purged()
         self._purge_failure: str | None = None
         self._purge_after = 0.0
-        self._refreshed_at = self._trimmed_at = self._turned_at = time.monotonic()
+        self._refreshed_at = self._turned_at = time.monotonic()
 
     def run(self, stopping: threading.Event) -> None:
-        self._refresh()
+        self._follow()
         pages: dict[str, Callable[[], object]] = {
             "/health": self._health,
             "/alive": dict,
             "/purged": lambda: {"ids": list(self._purged), "failure": self._purge_failure},
-            "/deliveries": lambda: _dumped(self._loading.deliveries),
+            "/deliveries": self._deliveries,
             "/traffic": lambda: _dumped(self._counting.by_topic),
         }
-        config, secrets = self._pipeline.config, self._pipeline.home.secrets.read()
-        server.serve(config.ports["loader"], secrets.api, self._connection, self._memory, self._file.parent, pages)
-        log.info("Loading into %s", self._file)
-        self._loading.migrate()
+        login = self._home.secrets.read().logins.of_service("loader")
+        assert login is not None
+        loader_server.serve(self._home.config.read().ports["loader"], login, pages, self._writer.routes())
+        self._writer.migrate()
         while not stopping.is_set():
             self._turned_at = time.monotonic()
             if self._turned_at - self._refreshed_at > _REFRESH_SECONDS:
-                self._refresh()
-            if self._turned_at - self._trimmed_at > _TRIM_SECONDS:
-                self._memory.trim_cache()
-                self._trimmed_at = self._turned_at
+                self._refreshed_at = self._turned_at
+                self._writer.maintain()
+                self._purge(self._follow())
             self._load()
-        with suppress(duckdb.TransactionException):  # A query is running; the log is replayed at the next start.
-            self._connection.execute("CHECKPOINT")
+        self._writer.close()
+
+    def _deliveries(self) -> dict[str, object]:
+        deliveries, errors = self._writer.deliveries, self._errors
+        failing = {topic: deliveries[topic].but(error=error) for topic, error in errors.items() if topic in deliveries}
+        return _dumped(deliveries | failing)
 
     def _health(self) -> dict[str, object]:
         if time.monotonic() - self._turned_at > _STUCK_SECONDS:
@@ -108,32 +83,31 @@ class Loader:
         return {}
 
     def _set_aside(self, unreadable: Sequence[tuple[Message, str]]) -> None:
-        topic_ids = {topic: delivery.topic_id for topic, delivery in self._loading.deliveries.items()}
-        dead_letters.set_aside(self._pipeline, unreadable, topic_ids)
+        topic_ids = {topic: delivery.topic_id for topic, delivery in self._writer.deliveries.items()}
+        dead_letters.set_aside(self._home, self._kafka, unreadable, topic_ids)
 
-    def _refresh(self) -> None:
-        self._refreshed_at = time.monotonic()
-        if not self._file.exists() or self._file.stat().st_ino != self._inode:
-            raise SystemExit("The warehouse's file was removed or replaced. Starting again, from what is there.")
-        home, ledger = self._pipeline.home, self._pipeline.home.ledger.read()
+    def _follow(self) -> Ledger:
+        """Returns the state that it went by."""
+        ledger, jobs = self._home.ledger.read(), self._home.job_states.read().jobs
         tables = {entry.place.topic: entry.topic_id for entry in ledger.entries if entry.topic_id}
-        jobs = home.job_states.read().jobs
         outputs = [job.run.output for job in jobs.values() if job.run and job.run.output]
         if (tables, outputs, set(jobs)) != self._sources:
             self._sources = tables, outputs, set(jobs)
-            self._despite_queries(self._loading.follow, tables, outputs, jobs.keys())
+            self._writer.follow(tables, outputs, jobs.keys())
             self._assign()
-        if ledger.to_purge_from_warehouse(self._purged) and self._refreshed_at >= self._purge_after:
-            self._purge(ledger.to_purge_from_warehouse(()))
+        return ledger
 
-    def _purge(self, entries: Sequence[Entry]) -> None:
-        log.info("Writing the file anew, to purge %s", ", ".join(entry.place.label for entry in entries))
+    def _purge(self, ledger: Ledger) -> None:
+        if not ledger.to_purge_from_warehouse(self._purged) or time.monotonic() < self._purge_after:
+            return
+        entries = ledger.to_purge_from_warehouse(())
+        log.info("Purging %s", ", ".join(entry.place.label for entry in entries))
         self._turned_at = math.inf  # However long it takes, the loader is not stuck.
         try:
-            rewrite.purge(self._loading, self._file.parent, entries)
-        except (duckdb.Error, OSError) as error:
-            log.warning("The purge failed: %s", error)
-            self._purge_failure, self._purge_after = str(error), time.monotonic() + _PURGE_RETRY_SECONDS
+            self._writer.purge(entries)
+        except CdcctlError as error:
+            log.warning("The purge failed: %s", error.message)
+            self._purge_failure, self._purge_after = error.message, time.monotonic() + _PURGE_RETRY_SECONDS
         else:
             # In place, since an exit would count as a crash.
             os.execv(sys.executable, sys.orig_argv)
@@ -141,8 +115,8 @@ class Loader:
     def _assign(self) -> None:
         if self._consumer:
             self._consumer.close()
-        starts = {topic: delivery.position or OFFSET_BEGINNING for topic, delivery in self._loading.deliveries.items()}
-        self._consumer = self._pipeline.kafka.consumer(starts, **{"auto.offset.reset": "error"})
+        starts = {topic: delivery.position or OFFSET_BEGINNING for topic, delivery in self._writer.deliveries.items()}
+        self._consumer = self._kafka.consumer(starts, **{"auto.offset.reset": "error"})
 
     def _load(self) -> None:
         assert self._consumer is not None
@@ -158,19 +132,21 @@ class Loader:
         if messages:
             began = time.monotonic()
             records = [message for message in messages if not message.error()] if events else messages
-            self._despite_queries(self._loading.load, records, ends)
+            self._writer.apply(records, ends)
             # A batch has a fixed cost, so without a rest a trickle of changes would take a whole core.
             if len(events) < len(messages) < _SMALL_BATCH:
                 time.sleep(min(2 * (time.monotonic() - began), _LONGEST_REST_SECONDS))
+        self._heed(events, messages)
+
+    def _heed(self, events: Sequence[Message], messages: Sequence[Message]) -> None:
+        if self._errors:
+            read = {message.topic() for message in messages if not fault_of(message)}
+            self._errors = {topic: error for topic, error in self._errors.items() if topic not in read}
         for event in events:
-            error = event.error()
+            topic, error = event.topic() or "", event.error()
             if error and error.code() == KafkaError._AUTO_OFFSET_RESET:
-                self._loading.fail(
-                    event.topic() or "", "its topic no longer has the place that the warehouse had reached", rewind=True
-                )
+                self._writer.rewind(topic, "its topic no longer has the place that the warehouse had reached")
                 self._assign()
-
-
-if __name__ == "__main__":
-    pipeline, stopping = start()
-    Loader(pipeline).run(stopping)
+            elif (fault := fault_of(event)) and self._errors.get(topic) != fault.str():
+                log.warning("%s cannot be read: %s", topic, fault.str())
+                self._errors = self._errors | {topic: fault.str()}

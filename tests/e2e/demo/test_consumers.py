@@ -49,7 +49,7 @@ def parcels(demo, request):
 
 
 def test_debeziums_jdbc_sink(demo, parcels, tmp_path):
-    login = demo.pipeline.source_parameters
+    login = demo.pipeline.home.source_parameters
     demo.sql("CREATE DATABASE target")
     url = f"jdbc:postgresql://127.0.0.1:{login['port']}/target"
     stock = {
@@ -110,7 +110,7 @@ def test_debeziums_jdbc_sink(demo, parcels, tmp_path):
 
 
 def totals(demo):
-    values = [message.value() for message in demo.pipeline.kafka.read("parcel-totals")]
+    values = [message.value() for message in demo.pipeline.runtime.kafka.read("parcel-totals")]
     return values and values[-1]
 
 

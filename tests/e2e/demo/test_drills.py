@@ -44,7 +44,7 @@ def test_malformed_records_are_set_aside_once(demo):
 
 
 def test_neither_an_old_record_nor_its_replay_puts_an_old_row_over_a_new_one(demo):
-    topic, kafka = "cdc.public.products", demo.pipeline.kafka
+    topic, kafka = "cdc.public.products", demo.pipeline.runtime.kafka
     demo.sql("UPDATE products SET name = 'Old' WHERE product_id = 2")
     demo.wait()
     *_, old = kafka.read(topic)
@@ -69,8 +69,8 @@ def test_a_drill_reports_a_removed_row_and_a_repeated_record(demo):
     def strike(pipeline, tally):
         topic = tally.shape(KEYLESS).topic
         demo.wait()
-        *_, last = pipeline.kafka.read(topic)
-        pipeline.kafka.send(topic, [Record(last.key(), last.value())])
+        *_, last = pipeline.runtime.kafka.read(topic)
+        pipeline.runtime.kafka.send(topic, [Record(last.key(), last.value())])
         pipeline.runtime.stop(["watchdog", "keeper", "loader"])
         with duckdb.connect(demo.home / "warehouse/cdcctl.duckdb") as warehouse:
             warehouse.execute(f"DELETE FROM {KEYLESS} WHERE id = 1")

@@ -103,7 +103,9 @@ def test_under_load_every_target_is_up_every_panel_has_data_and_the_page_is_heal
         expect(page.locator(".chart canvas")).to_have_count(4)
         expect(page.locator("#tables tr", has_text="public.orders")).to_contain_text("live")
         expect(page.locator("#jobs tr", has_text="order_revenue_by_category")).to_contain_text("running")
-        expect(page.get_by_role("link", name="prometheus")).to_have_attribute("href", demo.pipeline.url("prometheus"))
+        expect(page.get_by_role("link", name="prometheus")).to_have_attribute(
+            "href", demo.pipeline.runtime.url("prometheus")
+        )
         page.get_by_label("Filter the tables").fill("PUBLIC.PROD")
         expect(page.locator("#tables .name")).to_have_text(["public.products"])
         backgrounds = set()

@@ -178,9 +178,9 @@ def test_two_commands_at_once(demo):
 def test_a_reboot_then_up(demo):
     demo.run("load", "--rate", "200", "--duration", "1")
     pipeline = demo.pipeline
-    for name in ("supervisor", "watchdog", *reversed(pipeline.services)):
+    for name in ("supervisor", "watchdog", *reversed(pipeline.runtime.services)):
         pipeline.runtime.supervisor.signal(name, "KILL")
-    eventually(lambda: not pipeline.is_running())
+    eventually(lambda: not pipeline.home.is_running())
     demo.run("up")
     demo.run("load", "--rate", "200", "--duration", "1")
     assert_demo_exact(demo)

@@ -18,7 +18,7 @@ def shop(demo):
         demo.run("flink", "example", *EXAMPLES)
         yield demo
     finally:
-        if made := [name for name in EXAMPLES if name in demo.pipeline.config.jobs]:
+        if made := [name for name in EXAMPLES if name in demo.pipeline.home.config.read().jobs]:
             demo.run("flink", "remove", "--yes", *made)
         demo.sql("DROP TABLE IF EXISTS shipments")
         demo.sql("DROP DATABASE IF EXISTS shipping WITH (FORCE)")
@@ -26,7 +26,7 @@ def shop(demo):
 
 
 def messages(shop, topic):
-    found = shop.pipeline.kafka.read(topic)
+    found = shop.pipeline.runtime.kafka.read(topic)
     return [(message.key(), message.value() and json.loads(message.value())) for message in found]
 
 
@@ -49,14 +49,14 @@ def replayed(shop, topic):
 
 
 def copies(shop):
-    with psycopg.connect(**shop.pipeline.source_parameters | {"dbname": "shipping"}) as target:
+    with psycopg.connect(**shop.pipeline.home.source_parameters | {"dbname": "shipping"}) as target:
         in_target = target.execute(SHIPMENTS).fetchall()
     return [upserted(shop, "shipments"), replayed(shop, "shipments-cdc"), in_target, upserted(shop, "shipments-flat")]
 
 
 def job_slots(shop):
     every = {name for (name,) in shop.sql("SELECT slot_name FROM pg_replication_slots")}
-    return every - {shop.pipeline.slot}
+    return every - {shop.pipeline.home.slot}
 
 
 @pytest.mark.parametrize(
@@ -102,11 +102,11 @@ def test_plain_json_is_refused_with_the_two_ways_out(shop):
     )
     message = shop.fails("flink", "submit", "plain.sql", code=2)
     assert all(part in message for part in ("plain.sql, line", "upsert-kafka", "debezium-json")), message
-    assert "plain" not in shop.pipeline.config.jobs
+    assert "plain" not in shop.pipeline.home.config.read().jobs
 
 
 def test_the_password_is_in_no_log_and_on_no_page(shop):
-    flink, password = shop.pipeline.flink, shop.pipeline.source_parameters["password"]
+    flink, password = shop.pipeline.runtime.flink, shop.pipeline.home.source_parameters["password"]
     parts = ["", "/config", "/plan", "/exceptions", "/checkpoints/config", "/jobmanager/config"]
     pages = [flink.request("GET", f"/jobs/{job.id}{part}").text for job in flink.active_jobs() for part in parts]
     files = [*shop.home.glob("logs/*"), shop.home / "pipeline.json", shop.home / "jobs.json"]
@@ -135,4 +135,4 @@ def test_status_shows_each_slot_and_remove_drops_it(shop):
     eventually(lambda: len(job_slots(shop)) == 3 and shown() == job_slots(shop))
     shop.run("flink", "remove", "--yes", *EXAMPLES)
     assert not job_slots(shop)
-    assert not {"shipments", "shipments-cdc", "shipments-flat"} & shop.pipeline.kafka.topic_names()
+    assert not {"shipments", "shipments-cdc", "shipments-flat"} & shop.pipeline.runtime.kafka.topic_names()

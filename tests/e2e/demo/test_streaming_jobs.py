@@ -3,7 +3,7 @@
 import pytest
 
 from cdcctl.clients.kafka import Record
-from cdcctl.demo.shop import JOB
+from cdcctl.lifecycle.demo_database import JOB
 from cdcctl.runtimes.services import FLINK
 from tests.support import streaming
 from tests.support.command import ROOT, eventually
@@ -17,13 +17,13 @@ SINK = "CREATE TABLE t (a INT) WITH ('connector'='kafka', 'properties.bootstrap.
 
 @pytest.fixture
 def lab(demo):
-    before = set(demo.pipeline.config.jobs)
+    before = set(demo.pipeline.home.config.read().jobs)
     demo.sql(
         "CREATE SCHEMA lab; CREATE TABLE lab.items (id int PRIMARY KEY, colour text, weight int, note text);"
         "INSERT INTO lab.items SELECT n, 'c' || n % 3, n FROM generate_series(1, 20) AS n"
     )
     yield demo
-    if made := set(demo.pipeline.config.jobs) - before:
+    if made := set(demo.pipeline.home.config.read().jobs) - before:
         demo.run("flink", "remove", "--yes", *made)
     demo.sql("DROP SCHEMA lab CASCADE; DROP SCHEMA IF EXISTS lab_two CASCADE")
     demo.wait()
@@ -47,7 +47,7 @@ def test_the_shell_knows_the_tables(demo):
 
 def test_a_job_through_changes_of_its_file_and_of_its_table(lab):
     # Someone else's topic has the job's name, and the query has a table's name as an alias.
-    kafka = lab.pipeline.kafka
+    kafka = lab.pipeline.runtime.kafka
     kafka.ensure_topics({"weights": {}})
     kafka.send("weights", [Record(b"key", b"theirs")])
     query = {"weights": "SELECT colour, sum(weight) AS orders FROM items WHERE colour <> ';' GROUP BY colour"}
@@ -152,7 +152,7 @@ def test_a_script_takes_variables_and_runs_once_if_it_ends(lab):
     assert "TOPIC is not set" in lab.fails("flink", "submit", "once.sql", code=2)
     assert submit(lab, {"once": script}, TOPIC="just-once")["once"]["reason"] == "It has finished."
     lab.wait()
-    assert [message.value() for message in lab.pipeline.kafka.read("just-once")] == [b'{"a":1}']
+    assert [message.value() for message in lab.pipeline.runtime.kafka.read("just-once")] == [b'{"a":1}']
 
 
 @pytest.mark.parametrize(
@@ -167,11 +167,11 @@ def test_a_script_takes_variables_and_runs_once_if_it_ends(lab):
     ],
 )
 def test_a_mistake_is_placed_and_leaves_nothing(demo, text, told):
-    jobs, topics = demo.pipeline.config.jobs, demo.pipeline.kafka.topic_names()
+    jobs, topics = demo.pipeline.home.config.read().jobs, demo.pipeline.runtime.kafka.topic_names()
     (demo.folder / "bad.sql").write_bytes(text.encode("utf-8-sig"))
     message = demo.fails("flink", "submit", "bad.sql", code=2)
     assert told in message and "org.apache" not in message, message
-    assert (demo.pipeline.config.jobs, demo.pipeline.kafka.topic_names()) == (jobs, topics)
+    assert (demo.pipeline.home.config.read().jobs, demo.pipeline.runtime.kafka.topic_names()) == (jobs, topics)
 
 
 def test_a_job_that_fails_as_it_starts_is_taken_back_and_its_secret_is_not_shown(lab):
@@ -182,7 +182,7 @@ def test_a_job_that_fails_as_it_starts_is_taken_back_and_its_secret_is_not_shown
         INSERT INTO target SELECT id FROM items""")
     message = lab.fails("flink", "submit", "refused.sql", code=1, WRONG="it's-not-this")
     assert "password authentication failed" in message
-    assert "refused" not in lab.pipeline.config.jobs
+    assert "refused" not in lab.pipeline.home.config.read().jobs
     files = [*lab.home.glob("logs/*"), *lab.home.glob("*.json")]
     assert not [path for path in files if "s-not-this" in path.read_text(errors="replace") + message]
 

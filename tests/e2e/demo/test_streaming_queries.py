@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from cdcctl.demo.shop import JOB
+from cdcctl.lifecycle.demo_database import JOB
 from tests.support import streaming
 from tests.support.command import eventually
 from tests.support.streaming import QUERIES, assert_equal_to_postgres
@@ -21,7 +21,7 @@ def mart(demo):
         demo.run("flink", "submit", *streaming.save(demo, QUERIES))
         yield demo
     finally:
-        if made := [name for name in QUERIES if name in demo.pipeline.config.jobs]:
+        if made := [name for name in QUERIES if name in demo.pipeline.home.config.read().jobs]:
             demo.run("flink", "remove", "--yes", *made)
         demo.sql("DROP SCHEMA mart CASCADE")
         demo.wait()
@@ -76,7 +76,7 @@ def test_each_gets_its_key_and_equals_postgres(mart):
 
 
 def checkpoints(demo):
-    flink = demo.pipeline.flink
+    flink = demo.pipeline.runtime.flink
     return {job.name: flink.last_checkpoint(job.id)["id"] for job in flink.active_jobs()}
 
 

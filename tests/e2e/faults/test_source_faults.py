@@ -108,7 +108,7 @@ def test_a_dropped_slot_is_healed_once_an_hour(trial, source):
 def test_a_large_table_is_not_healed_unasked(trial, source):
     trial.cdcctl.run("up", CDCCTL_HEAL_MAX_GB="0.000001")
     trial.cdcctl.wait()
-    source.sql(f"ALTER PUBLICATION {trial.cdcctl.pipeline.config.publication} DROP TABLE keyed")
+    source.sql(f"ALTER PUBLICATION {trial.cdcctl.pipeline.home.config.read().publication} DROP TABLE keyed")
     assert "CDCCTL_HEAL_MAX_GB" in trial.cdcctl.wait().stopped["public.keyed"]
     trial.cdcctl.run("up", CDCCTL_HEAL_MAX_GB="")
     trial.cdcctl.run("table", "resync", "keyed")
@@ -155,7 +155,7 @@ def test_a_slot_that_someone_else_advanced(trial, source):
 )
 def test_an_altered_publication(trial, source, harm, mend, new_copies):
     script = f"{harm}; INSERT INTO keyless VALUES (-1); {mend}"
-    source.sql(script.replace("{}", trial.cdcctl.pipeline.config.publication))
+    source.sql(script.replace("{}", trial.cdcctl.pipeline.home.config.read().publication))
     trial.ends_exact(new_copies=new_copies)
 
 
@@ -178,7 +178,7 @@ def test_a_restored_source_leaves_the_old_tables_until_resync(trial, source):
         != list(map(list, source.sql("SELECT count(*) FROM keyed")))
     )
     # As when a job is rebuilt on a trimmed topic.
-    tables = [entry.place.id for entry in trial.cdcctl.pipeline.entries([])]
+    tables = [entry.place.id for entry in trial.cdcctl.pipeline.home.ledger.read().find([])]
     mailbox.send(trial.cdcctl.pipeline.home, mailbox.Request(type="recopy", tables=tables))
     assert len(trial.cdcctl.wait().stopped) == 2
     assert "only copy" in trial.cdcctl.run("status", code=4).stdout

@@ -15,7 +15,8 @@ def test_no_secret_shows(trial):
         cdcctl.run(*command).stdout for command in (["status", "--json"], ["connector", "show"], ["logs", "-n", "9999"])
     ]
     shown += [
-        pipeline.connect.request("GET", f"/connectors/postgres-source{path}").text for path in ("", "/tasks", "/status")
+        pipeline.runtime.connect.request("GET", f"/connectors/postgres-source{path}").text
+        for path in ("", "/tasks", "/status")
     ]
     for process in (psutil.Process(found.pid) for found in pipeline.runtime.processes().values() if found.pid):
         shown += [*process.cmdline(), *process.environ().values()]

@@ -18,12 +18,12 @@ def test_a_lost_warehouse_is_rebuilt_from_the_topics(trial):
 
 
 def test_a_lost_topic(trial):
-    trial.cdcctl.pipeline.kafka.delete_topics([TOPIC])
+    trial.cdcctl.pipeline.runtime.kafka.delete_topics([TOPIC])
     trial.ends_exact(new_copies=[0, 1])
 
 
 def test_lost_offsets(trial):
-    connect = trial.cdcctl.pipeline.connect
+    connect = trial.cdcctl.pipeline.runtime.connect
     trial.cdcctl.run("pause")
     trial.write()
     connect.request("DELETE", "/connectors/postgres-source/offsets")
@@ -33,7 +33,7 @@ def test_lost_offsets(trial):
 
 @pytest.mark.slow
 def test_a_lost_topic_of_offsets(trial):
-    trial.cdcctl.pipeline.kafka.delete_topics(["connect-offsets"])
+    trial.cdcctl.pipeline.runtime.kafka.delete_topics(["connect-offsets"])
     trial.ends_exact(new_copies=[1, 1])
 
 
@@ -41,7 +41,7 @@ def test_a_lost_topic_of_offsets(trial):
 def test_topics_are_trimmed_behind_the_loader_and_a_new_reader_gets_a_new_copy(trial):
     cdcctl = trial.cdcctl
     cdcctl.run("up", CDCCTL_RETENTION_DAYS="0")
-    kafka, runtime = cdcctl.pipeline.kafka, cdcctl.pipeline.runtime
+    kafka, runtime = cdcctl.pipeline.runtime.kafka, cdcctl.pipeline.runtime
     eventually(lambda: kafka.starts([TOPIC]) == kafka.ends([TOPIC]))
     runtime.signal("loader", "STOP")
     trial.write()
@@ -98,8 +98,10 @@ def test_the_broker_syncs_every_write(trial):
 
 def test_doctor_finds_what_was_changed_by_hand(trial):
     cdcctl, pipeline = trial.cdcctl, trial.cdcctl.pipeline
-    pipeline.kafka.admin.create_partitions([NewPartitions(TOPIC, 3)])[TOPIC].result()
-    pipeline.connect.apply("postgres-source", pipeline.connect.config("postgres-source") | {"poll.interval.ms": "30"})
+    pipeline.runtime.kafka.admin.create_partitions([NewPartitions(TOPIC, 3)])[TOPIC].result()
+    pipeline.runtime.connect.apply(
+        "postgres-source", pipeline.runtime.connect.config("postgres-source") | {"poll.interval.ms": "30"}
+    )
     trial.ends_exact(new_copies=[0, 0])
     problems = {
         finding["name"]: finding

@@ -23,10 +23,10 @@ def test_flink_comes_with_the_first_job_and_destroy_drops_the_job_s_slot(cdcctl)
             cdcctl.run("flink", "submit", "routes.sql", ROOT / "sql/examples/shipments_upsert.sql")
             cdcctl.wait()
             assert cdcctl.rows("SELECT sum(n)::int FROM streams.routes") == [[3]]
-            eventually(lambda: len(list(cdcctl.pipeline.kafka.read("shipments"))) == 3)
+            eventually(lambda: len(list(cdcctl.pipeline.runtime.kafka.read("shipments"))) == 3)
             eventually(lambda: cdcctl.json("status", code=None)["healthy"])
             slots = {name for (name,) in source.sql("SELECT slot_name FROM pg_replication_slots")}
-            (of_job,) = slots - {cdcctl.pipeline.slot}
+            (of_job,) = slots - {cdcctl.pipeline.home.slot}
             assert "slots of the job shipments_upsert" in cdcctl.run("destroy", "--dry-run").stdout
             assert f"A job's slot, {of_job}, holds" in cdcctl.run("down").stdout
         assert not source.sql("SELECT slot_name FROM pg_replication_slots UNION SELECT pubname FROM pg_publication")

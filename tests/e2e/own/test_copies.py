@@ -55,7 +55,7 @@ def test_added_then_resynced_under_writes_and_interrupted(own, source, name):
     with writing(source.connect, f"UPDATE {table} SET n = n + 1 WHERE id = {RANDOM_ID}", pause=0.01):
         (before,) = own.rows(f"SELECT count(*) FROM {table}")
         own.run("table", "resync", table)
-        interrupt_halfway(own, name, lambda: own.pipeline.connect.restart("postgres-source"))
+        interrupt_halfway(own, name, lambda: own.pipeline.runtime.connect.restart("postgres-source"))
         assert own.rows(f"SELECT count(*) FROM {table}") == [before]
         source.sql("INSERT INTO hidden.people VALUES ((SELECT count(*) + 1000 FROM hidden.people))")
         own.run("wait", "--table", "hidden.people")
@@ -120,7 +120,12 @@ def test_a_column_that_is_filled_between_the_look_and_the_copy_is_not_missed(own
     with ExitStack() as until_copied:
         with frozen(sender):
             own.run("table", "resync", table)
-            eventually(lambda: not (entry := own.pipeline.entries([table])[0]).due and not entry.before_command)
+            eventually(
+                lambda: (
+                    not (entry := own.pipeline.home.ledger.read().find([table])[0]).life.copy_reason
+                    and not entry.before_command
+                )
+            )
             until_copied.enter_context(frozen(own.pid("keeper")))
             source.sql(f"ALTER TABLE {table} ADD n int; UPDATE {table} SET n = 7")
         time.sleep(2)

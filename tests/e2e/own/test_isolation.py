@@ -36,14 +36,14 @@ def test_large_unchanged_values_after_small_ones_are_looked_up_a_few_at_a_time(o
         INSERT INTO {schema}.t SELECT id, 0, repeat(md5(id::text), 30000) FROM generate_series(3001, 3150) id""")
     own.wait()
     topic = own.table(schema, "t").topic
-    start = own.pipeline.kafka.ends([topic])[topic]
+    start = own.pipeline.runtime.kafka.ends([topic])[topic]
     source.sql(f"UPDATE {schema}.t SET n = 1 WHERE id <= 3000; UPDATE {schema}.t SET n = 1 WHERE id > 3000")
     own.wait()
     own.run("verify", f"{schema}.t")
     assert own.table(schema, "t").copies == 1
     # A poll is one Kafka transaction, whose end takes an offset.
     polls, following = [], None
-    for message in own.pipeline.kafka.read(topic, start):
+    for message in own.pipeline.runtime.kafka.read(topic, start):
         polls += [0] if message.offset() != following else []
         polls[-1] += len(message)
         following = message.offset() + 1

@@ -77,12 +77,19 @@ def test_arrays_with_another_delimiter_are_not_split_at_commas(own, source, sche
 def test_a_repair_invents_no_row_where_all_columns_are_key(own, source, schema):
     source.sql(f"CREATE TABLE {schema}.t (a int, b int, PRIMARY KEY (a, b)); INSERT INTO {schema}.t VALUES (1, 1)")
     own.wait()
-    (entry,) = own.pipeline.entries([f"{schema}.t"])
+    (entry,) = own.pipeline.home.ledger.read().find([f"{schema}.t"])
     repair = mailbox.Request(type="repair", tables=[entry.place.id], keys=[["1", "1"], ["2", "2"]])
     mailbox.send(own.pipeline.home, repair)
     own.wait()
     assert own.rows(f"FROM {schema}.t") == [[1, 1]]
-    events = tail.tail(own.pipeline, f"{schema}.t", from_beginning=True, follow=False)
+    events = tail.tail(
+        own.pipeline.home,
+        own.pipeline.runtime.kafka,
+        own.pipeline.runtime.registry,
+        f"{schema}.t",
+        from_beginning=True,
+        follow=False,
+    )
     assert [event.op for event in events] == ["copy", "copy", "delete"]
 
 
@@ -168,7 +175,7 @@ def test_hidden_columns_reach_no_topic_log_or_warehouse(own, source):
     hashes = [hmac.new(key, f"{n}@example.com".encode(), hashlib.sha256).hexdigest() for n in ("first", "second")]
     assert own.rows("FROM hidden.people WHERE id < 3 ORDER BY id") == [[1, hashes[0]], [2, hashes[1]]]
     own.run("verify", "hidden.people")
-    kept = [message.value() or b"" for message in own.pipeline.kafka.read("cdc.hidden.people")]
+    kept = [message.value() or b"" for message in own.pipeline.runtime.kafka.read("cdc.hidden.people")]
     kept += [path.read_bytes() for path in [*own.home.glob("logs/*"), *own.home.glob("*.json")]]
     assert not [secret for secret in (b"@example.com", b"ssn-one", b"ssn-two") if any(secret in part for part in kept)]
 
@@ -186,7 +193,7 @@ def test_any_debezium_consumer_reads_the_topic_right(own, source, schema):
     topic = f"cdc.{schema}.t"
     decode = AvroDeserializer(SchemaRegistryClient(own.json("kafka", "config")["registry"]))
     seen = []
-    for message in own.pipeline.kafka.read(topic):
+    for message in own.pipeline.runtime.kafka.read(topic):
         key = decode(message.key(), SerializationContext(topic, MessageField.KEY))
         value = decode(message.value(), SerializationContext(topic, MessageField.VALUE))
         seen.append((key, value and value["op"], value and value["after"]))
@@ -211,10 +218,12 @@ def test_each_event_has_the_lsn_of_its_commit_or_of_its_copy(own, source, schema
     own.wait()
     own.run("table", "resync", f"{schema}.t")
     own.wait()
-    (entry,) = own.pipeline.entries([f"{schema}.t"])
+    (entry,) = own.pipeline.home.ledger.read().find([f"{schema}.t"])
     reader = envelope.Reader(envelope.value_schema(entry.shape))
     events = [
-        reader.read(value) for message in own.pipeline.kafka.read(entry.shape.topic) if (value := message.value())
+        reader.read(value)
+        for message in own.pipeline.runtime.kafka.read(entry.shape.topic)
+        if (value := message.value())
     ]
     assert [event["op"] for event in events] == list("rccctrrrr")
     copied, fourth, second, third, *again = (event["source"]["lsn"] for event in events)

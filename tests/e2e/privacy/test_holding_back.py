@@ -63,7 +63,7 @@ def test_up_asks_before_it_exposes_a_column(private):
     assert "public.people.mail in the clear" in private.fails("up", code=2, CDCCTL_HASH_COLUMNS="letters.mail")
     plan = private.json("up", "--dry-run", CDCCTL_EXCLUDE_COLUMNS="", CDCCTL_HASH_COLUMNS="people.mail,people.ssn")
     assert plan["exposes"] == [{"column": "public.people.ssn", "hashed": True}]
-    assert (private.pipeline.settings.exclude_columns, private.pid("keeper")) == (["people.ssn"], keeper)
+    assert (private.pipeline.home.settings.exclude_columns, private.pid("keeper")) == (["people.ssn"], keeper)
 
 
 def test_a_script_cannot_read_a_hidden_column_past_the_pipeline(private):

@@ -36,8 +36,8 @@ def test_another_user_is_refused_by_every_port(private):
     with private.start("flink", "shell", "--file", "look.sql") as shell:
         assert any("in the clear" in line for line in shell.stdout)
         addresses = stranger.listening(private)
-        (job,) = [job for job in private.pipeline.flink.active_jobs() if "shell" in job.name]
-        private.pipeline.flink.cancel(job.id)
+        (job,) = [job for job in private.pipeline.runtime.flink.active_jobs() if "shell" in job.name]
+        private.pipeline.runtime.flink.cancel(job.id)
         shell.communicate()
     assert set(addresses) > set(idle)
     stranger.assert_refused(private, addresses)
@@ -85,13 +85,13 @@ def test_flinks_page_opens_only_with_its_token_and_only_reads(private):
 
 def test_no_password_is_in_a_log_an_argument_a_reply_or_a_bug_report(private):
     pipeline = private.pipeline
-    eventually(lambda: pipeline.flink.active_jobs())
+    eventually(lambda: pipeline.runtime.flink.active_jobs())
     private.run("doctor", "--bundle", "report.zip", code=None)
     with zipfile.ZipFile(private.folder / "report.zip") as bundle:
         told = [bundle.read(name).decode() for name in bundle.namelist()]
     told += [path.read_text() for path in pipeline.home.logs.iterdir()]
     told += [str(child.cmdline()) for child in psutil.Process(private.pid("keeper")).parent().children()]
-    told += [pipeline.connect.request("GET", "/connectors?expand=info").text]
-    paths = ["/jobmanager/config", *(f"/jobs/{job.id}/config" for job in pipeline.flink.active_jobs())]
-    told += [pipeline.flink.request("GET", path).text for path in paths]
-    assert not [password for password in pipeline.secrets.logins.passwords() if password in "".join(told)]
+    told += [pipeline.runtime.connect.request("GET", "/connectors?expand=info").text]
+    paths = ["/jobmanager/config", *(f"/jobs/{job.id}/config" for job in pipeline.runtime.flink.active_jobs())]
+    told += [pipeline.runtime.flink.request("GET", path).text for path in paths]
+    assert not [password for password in pipeline.home.secrets.read().logins.passwords() if password in "".join(told)]

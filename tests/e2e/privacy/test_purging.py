@@ -20,7 +20,7 @@ def submit(cdcctl, **jobs):
 def make_dead_letters(cdcctl, values):
     before = len(cdcctl.json("dlq", "list")["records"])
     for topic, value in values.items():
-        cdcctl.pipeline.kafka.send(topic, [Record(None, value.encode())])
+        cdcctl.pipeline.runtime.kafka.send(topic, [Record(None, value.encode())])
     eventually(lambda: len(cdcctl.json("dlq", "list")["records"]) == before + len(values))
 
 

@@ -105,7 +105,7 @@ def test_keys_rotate_under_load_and_show_nowhere(moved):
 
     shown = moved.json("connector", "show", "snowflake-sink")
     paths = [f"/connectors/{shown['name']}{path}" for path in ("", "/config", "/tasks")]
-    replies = [moved.pipeline.connect.request("GET", path).text for path in paths]
+    replies = [moved.pipeline.runtime.connect.request("GET", path).text for path in paths]
     assert all("${file:" in reply for reply in replies)
     logs = [path.read_text() for path in (moved.home / "logs").iterdir()]
     told = "".join([rotation.stdout, rotation.stderr, json.dumps(shown), *replies, *logs])
@@ -115,7 +115,9 @@ def test_keys_rotate_under_load_and_show_nowhere(moved):
 def test_the_connector_is_handed_no_password_but_its_own_key(moved, stand_in):
     assert len(stand_in.telemetry) == 2
     for config in stand_in.telemetry.values():
-        assert not [password for password in moved.pipeline.secrets.logins.passwords() if password in str(config)]
+        assert not [
+            password for password in moved.pipeline.home.secrets.read().logins.passwords() if password in str(config)
+        ]
         assert config["snowflake.jdbc.map"] == "disablePlatformDetection:true,CLIENT_TELEMETRY_ENABLED:false"
 
 
@@ -205,7 +207,7 @@ def test_a_rejected_row_stops_its_table_until_a_resync(moved, stand_in):
 def test_a_topic_that_is_made_anew_lands_in_a_new_raw_table(moved):
     topics = ["cdc.public.customers", "order_revenue_by_category"]
     before = [landing(moved, topic).raw for topic in topics]
-    moved.pipeline.kafka.delete_topics(topics)
+    moved.pipeline.runtime.kafka.delete_topics(topics)
     with shop_load(moved.pipeline, 3):
         time.sleep(2)
     assert_demo_exact(moved)

@@ -149,7 +149,7 @@ def test_a_key_without_order_is_copied_in_one_scan(own, source, schema):
         own.wait()
     own.wait()
     assert_exact(own, schema)
-    (entry,) = own.pipeline.entries([f"{schema}.t"])
+    (entry,) = own.pipeline.home.ledger.read().find([f"{schema}.t"])
     assert entry.shape.key and entry.shape.unordered_key
 
 
@@ -160,7 +160,9 @@ def test_publications_from_before_an_upgrade_do_not_break_updates(own, source, s
         ALTER TABLE {schema}.t REPLICA IDENTITY FULL; CREATE PUBLICATION another FOR TABLE {schema}.t""")
     own.wait()
     (check,) = [check for check in own.json("source", "check")["checks"] if check["name"] == "generated columns"]
-    source.sql(f"ALTER PUBLICATION {own.pipeline.config.publication} SET (publish_generated_columns = none)")
+    source.sql(
+        f"ALTER PUBLICATION {own.pipeline.home.config.read().publication} SET (publish_generated_columns = none)"
+    )
     assert not can_update(source, f"{schema}.t")
     source.sql(check["fix"])
     eventually(lambda: can_update(source, f"{schema}.t"), seconds=15)

@@ -39,7 +39,11 @@ def promtool(*arguments, given=None):
 
 
 def families(pipeline):
-    return list(metrics.families(Measuring(pipeline).read(), [], pipeline.settings))
+    return list(
+        metrics.families(
+            Measuring(pipeline.home, pipeline.runtime, pipeline.warehouse).read(), [], pipeline.home.settings
+        )
+    )
 
 
 def test_every_rule_passes_its_test():

@@ -18,10 +18,10 @@ from cdcctl.source import catalog
 from cdcctl.tables import schema
 from cdcctl.tables.types import TEXT, ColumnType
 from cdcctl.topics import envelope
-from cdcctl.topics.commands import MARKER_HEADER, Marker
+from cdcctl.topics.delivery import Delivery
+from cdcctl.topics.markers import MARKER_HEADER, Marker
 from cdcctl.verify import source_digest
 from cdcctl.verify.comparison import Side, compare
-from cdcctl.warehouses.base import Delivery
 from cdcctl.warehouses.snowflake import landing_updates, objects, provisioning, upkeep
 from cdcctl.warehouses.snowflake.access import Access
 from cdcctl.warehouses.snowflake.landings import Landing, Landings

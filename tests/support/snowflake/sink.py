@@ -6,8 +6,9 @@ from pathlib import Path
 
 from cdcctl.progress import Progress
 from cdcctl.runtimes import programs
-from cdcctl.runtimes.downloads import Packages, build_once, digest
+from cdcctl.runtimes.downloads import Packages, build_once
 from cdcctl.settings import Settings
+from cdcctl.value import digest
 
 _SOURCE = Path(__file__).with_name("SnowflakeStreamingSinkConnector.java")
 _DONOR = "com.snowflake:snowflake-kafka-connector:2.5.0"

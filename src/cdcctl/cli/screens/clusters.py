@@ -1,7 +1,7 @@
 """What a pipeline needs of a team's clusters."""
 
 from cdcctl.cli.screens.console import say, show, table
-from cdcctl.runtimes.external.cluster_checks import Findings, Needs
+from cdcctl.runtimes.workload import Findings, Needs
 
 
 def show_needs(needs: Needs) -> None:

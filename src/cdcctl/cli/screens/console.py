@@ -1,7 +1,5 @@
 """The one printer. Results go to stdout and progress to stderr; users' text is never taken for markup."""
 
-import dataclasses
-import json
 import re
 import sys
 from collections.abc import Collection, Iterable, Sequence
@@ -9,6 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from cdcctl.errors import CdcctlError
+from cdcctl.json_text import to_json
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
@@ -46,16 +45,6 @@ def say(text: str = "", *, style: str | None = None, stderr: bool = False) -> No
 
 def show(renderable: "RenderableType", *, stderr: bool = False) -> None:
     console(stderr=stderr).print(renderable)
-
-
-def _plain(value: object) -> object:
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return vars(value)
-    return value.model_dump(mode="json") if hasattr(value, "model_dump") else str(value)
-
-
-def to_json(document: object, *, indent: int | None = None) -> str:
-    return json.dumps(document, default=_plain, indent=indent)
 
 
 def emit(document: object) -> None:

@@ -10,7 +10,8 @@ import tempfile
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from cdcctl.cli.screens.console import console, counted, say, show, state_style, table, to_json, visible
+from cdcctl.cli.screens.console import console, counted, say, show, state_style, table, visible
+from cdcctl.json_text import to_json
 
 if TYPE_CHECKING:
     from cdcctl.topics.tail import Event

@@ -2,17 +2,13 @@
 
 from typing import Any
 
+from cdcctl.checks import Check
 from cdcctl.cli.screens.console import counted, say, show, size, table
 from cdcctl.clients import postgres
+from cdcctl.lifecycle.pipeline import runtime_class
 from cdcctl.lifecycle.plans import Plan
-from cdcctl.source.preflight import Check
 
 _MOST_TABLES = 30
-_WHERE = {
-    "local": "as local processes",
-    "compose": "in containers, under Docker Compose",
-    "external": "on your own clusters, and cdcctl's daemons on this machine",
-}
 
 
 def show_checks(checks: list[Check], *, stderr: bool = False) -> None:
@@ -58,7 +54,7 @@ def show_plan(plan: Plan, *, stderr: bool) -> None:
         show_namesakes(plan, stderr=stderr)
         return
     say(f"Plan: copy {source} into {plan.settings.warehouse}", style="bold", stderr=stderr)
-    say(f"The services will run {_WHERE[plan.settings.runtime or 'local']}.", stderr=stderr)
+    say(f"The services will run {runtime_class(plan.settings.runtime).description}.", stderr=stderr)
     followed = [item for item in plan.tables if not item.stopped]
     if plan.source:
         largest = sorted(followed, key=lambda item: -item.bytes)[:_MOST_TABLES]

@@ -11,10 +11,12 @@ from cdcctl.demo.drills.steps import PATIENCE, drilling, shop_load, verified
 from cdcctl.demo.drills.tally import KEYED, KEYLESS, Tally
 from cdcctl.errors import CdcctlError, Unhealthy, UsageError
 from cdcctl.folder import mailbox, waiting
-from cdcctl.lifecycle.pipeline import DEMO_DATABASE, Pipeline
+from cdcctl.folder.home import DEMO_DATABASE
+from cdcctl.lifecycle.pipeline import Pipeline
 from cdcctl.progress import Progress
 from cdcctl.runtimes.health import Health
 from cdcctl.source import replication
+from cdcctl.source.connecting import connect_to_source
 
 _CUT_SECONDS = 10
 _COPIED_ROWS = 120_000
@@ -41,15 +43,15 @@ class Outcome:
 
 
 def _signal(pipeline: Pipeline, service: str, signal_name: str) -> Callable[[], bool]:
-    health, pid = Health(pipeline), pipeline.runtime.processes()[service].pid
+    health, pid = Health(pipeline.home, pipeline.runtime), pipeline.runtime.processes()[service].pid
     pipeline.runtime.signal(service, signal_name)
     return lambda: all(status.state == "running" and status.pid != pid for status in health.services([service]))
 
 
 def _known(pipeline: Pipeline, service: str) -> str:
-    if service not in pipeline.services:
+    if service not in pipeline.runtime.services:
         raise UsageError(
-            f"This pipeline has no service {service}.", f"Its services are {', '.join(pipeline.services)}."
+            f"This pipeline has no service {service}.", f"Its services are {', '.join(pipeline.runtime.services)}."
         )
     return service
 
@@ -65,10 +67,10 @@ def freeze(pipeline: Pipeline, service: str) -> Fault:
 def kill_during_copy(service: str, table: str) -> Fault:
     def strike(pipeline: Pipeline, tally: Tally) -> Callable[[], bool]:
         shape = tally.shape(table)
-        start = pipeline.kafka.ends([shape.topic])[shape.topic]
+        start = pipeline.runtime.kafka.ends([shape.topic])[shape.topic]
         mailbox.send(pipeline.home, mailbox.Request(type="resync", tables=[shape.id]))
         if not _comes_true(
-            lambda: pipeline.kafka.ends([shape.topic])[shape.topic] > start + _COPIED_ROWS / 4, pause=0.005
+            lambda: pipeline.runtime.kafka.ends([shape.topic])[shape.topic] > start + _COPIED_ROWS / 4, pause=0.005
         ):
             raise Unhealthy("The copy did not begin.")
         return _signal(pipeline, service, "KILL")
@@ -78,7 +80,7 @@ def kill_during_copy(service: str, table: str) -> Fault:
 
 def _cut_source(pipeline: Pipeline, _tally: Tally) -> Callable[[], bool]:
     """The shop keeps the connections that it has; the pipeline loses its own, and is refused new ones."""
-    with postgres.connect(pipeline.source_parameters | {"dbname": "postgres"}) as server:
+    with postgres.connect(pipeline.home.source_parameters | {"dbname": "postgres"}) as server:
         try:
             server.execute(f"ALTER DATABASE {DEMO_DATABASE} ALLOW_CONNECTIONS false")
             server.execute(
@@ -93,8 +95,8 @@ def _cut_source(pipeline: Pipeline, _tally: Tally) -> Callable[[], bool]:
 
 def _drop_slot(pipeline: Pipeline, _tally: Tally) -> Callable[[], bool]:
     epoch = pipeline.home.ledger.read().epoch
-    with pipeline.source() as connection:
-        replication.drop_slot(connection, pipeline.slot)
+    with connect_to_source(pipeline.home) as connection:
+        replication.drop_slot(connection, pipeline.home.slot)
     return lambda: pipeline.home.ledger.read().epoch not in (None, epoch)
 
 
@@ -104,7 +106,7 @@ DROP_SLOT = Fault("drop-slot", _drop_slot)
 
 def suite(pipeline: Pipeline, seed: int) -> list[Fault]:
     """Every service but the monitors is killed. A freeze takes longer to notice, so each seed freezes three."""
-    services = [service for service in pipeline.services if service not in pipeline.runtime.monitors()]
+    services = [service for service in pipeline.runtime.services if service not in pipeline.runtime.monitors()]
     chance = random.Random(seed)
     frozen = [services[(seed * _FROZEN_IN_A_SUITE + step) % len(services)] for step in range(_FROZEN_IN_A_SUITE)]
     carriers = [service for service in ("connect", "kafka", "loader", "keeper") if service in services]
@@ -153,7 +155,7 @@ def _drill(pipeline: Pipeline, fault: Fault, chance: random.Random) -> Outcome:
             struck_at = time.monotonic()
             if not _comes_true(fault.strike(pipeline, tally)):
                 raise Unhealthy(f"It did not come back within {PATIENCE} s.")
-            waiting.wait(pipeline, PATIENCE)
+            waiting.wait(pipeline.home, PATIENCE)
             seconds = round(time.monotonic() - struck_at, 1)
         check = verified(pipeline)
         lost, doubled = tally.count()

@@ -4,9 +4,9 @@ import itertools
 import time
 
 from cdcctl.clients.kafka import Record
-from cdcctl.demo import shop
 from cdcctl.demo.drills.steps import Step, drilling, shop_load, verified
 from cdcctl.errors import UsageError
+from cdcctl.lifecycle import demo_database
 from cdcctl.lifecycle.pipeline import Pipeline
 from cdcctl.progress import Progress
 from cdcctl.tables.schema import Shape
@@ -38,13 +38,13 @@ def _records(pipeline: Pipeline, table: str, kind: str | None, count: int) -> tu
     if kind not in (None, *KINDS):
         raise UsageError(f"There is no kind {kind}.", f"The kinds are {', '.join(KINDS)}.")
     if kind == "bad-json":
-        state = pipeline.home.job_states.read().jobs.get(shop.JOB)
+        state = pipeline.home.job_states.read().jobs.get(demo_database.JOB)
         if not (state and state.run and state.run.output):
             raise UsageError(
-                f"bad-json goes to the topic of {shop.JOB}, which is not running.", "Choose another --kind."
+                f"bad-json goes to the topic of {demo_database.JOB}, which is not running.", "Choose another --kind."
             )
         return state.run.output.topic, [(kind, Record(b"malformed", b'{"category": '))] * count
-    entries = pipeline.entries([table])
+    entries = pipeline.home.ledger.read().find([table])
     if len(entries) > 1 or entries[0].shape is None or entries[0].status != "followed":
         raise UsageError(f"{table} is not one live table.", "`cdcctl table list` names them.")
     kinds = itertools.islice(itertools.cycle([kind] if kind else AVRO_KINDS), count)
@@ -56,12 +56,16 @@ def run(pipeline: Pipeline, table: str, kind: str | None, count: int, progress: 
         topic, records = _records(pipeline, table, kind, count)
         with progress.step(f"Writing {count} malformed records among good changes"), shop_load(pipeline, None):
             time.sleep(0.5)
-            offsets = pipeline.kafka.send(topic, [record for _, record in records])
+            offsets = pipeline.runtime.kafka.send(topic, [record for _, record in records])
             time.sleep(1)
         with progress.step("Looking for them"):
             check = verified(pipeline)
             # Where an offset comes twice the topic was made anew, and the later letter is this run's.
-            letters = {letter.offset: letter for letter in dead_letters.letters(pipeline) if letter.topic == topic}
+            letters = {
+                letter.offset: letter
+                for letter in dead_letters.letters(pipeline.home, pipeline.runtime.kafka)
+                if letter.topic == topic
+            }
     steps = [
         Step(
             each,

@@ -12,6 +12,7 @@ from cdcctl.errors import UsageError
 from cdcctl.folder import waiting
 from cdcctl.lifecycle.pipeline import Pipeline
 from cdcctl.progress import Progress
+from cdcctl.source.connecting import connect_to_source
 from cdcctl.tables import names
 from cdcctl.tables.patterns import exactly, literal, quote
 from cdcctl.tables.schema import Shape
@@ -36,8 +37,8 @@ class Change:
 
 
 def statement(pipeline: Pipeline, change: Change) -> str:
-    pipeline.require_demo("`evolve`")
-    with pipeline.source() as connection:
+    pipeline.home.require_demo("`evolve`")
+    with connect_to_source(pipeline.home) as connection:
         listed = "SELECT attname FROM pg_attribute WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped"
         present = {name for (name,) in connection.execute(listed, [_TABLE])}
         column = change.column or (RENAMED if RENAMED in present and COLUMN not in present else COLUMN)
@@ -84,15 +85,15 @@ def run(pipeline: Pipeline, change: Change, progress: Progress) -> list[Step]:
         sql = statement(pipeline, change)
         before, runs = _orders(pipeline), _job_runs(pipeline)
         subject = names.subject(before.place.topic)
-        version = pipeline.registry.versions(subject)[-1]
+        version = pipeline.runtime.registry.versions(subject)[-1]
         with progress.step("Changing the column under load"), shop_load(pipeline, None):
             time.sleep(_SECONDS_OF_LOAD)
             last_old_row = _alter(pipeline, sql)
             time.sleep(_SECONDS_OF_LOAD)
-            waiting.wait(pipeline, PATIENCE)
+            waiting.wait(pipeline.home, PATIENCE)
         with progress.step("Following it through the pipeline"):
-            waiting.wait(pipeline, PATIENCE)
-            after, diff = _orders(pipeline), subjects.diff(pipeline, subject, version, None)
+            waiting.wait(pipeline.home, PATIENCE)
+            after, diff = _orders(pipeline), subjects.diff(pipeline.runtime.registry, subject, version, None)
             return [
                 Step("source", passed=True, detail=sql),
                 Step("registry", diff.to_version > version, "\n".join(diff.lines())),
@@ -105,7 +106,7 @@ def run(pipeline: Pipeline, change: Change, progress: Progress) -> list[Step]:
 
 def _alter(pipeline: Pipeline, sql: str) -> int:
     try:
-        with pipeline.source(plain=True) as connection, connection.transaction():
+        with connect_to_source(pipeline.home, plain=True) as connection, connection.transaction():
             connection.execute(sql)
             return int(postgres.value(connection, f"SELECT coalesce(max(order_id), 0) FROM {_TABLE}"))
     except (psycopg.DataError, psycopg.ProgrammingError) as error:
@@ -115,7 +116,7 @@ def _alter(pipeline: Pipeline, sql: str) -> int:
 
 
 def _orders(pipeline: Pipeline) -> Entry:
-    return pipeline.entries([_TABLE])[0]
+    return pipeline.home.ledger.read().find([_TABLE])[0]
 
 
 def _job_runs(pipeline: Pipeline) -> dict[str, str]:
@@ -124,7 +125,7 @@ def _job_runs(pipeline: Pipeline) -> dict[str, str]:
 
 
 def _connectors(pipeline: Pipeline) -> Step:
-    statuses = pipeline.connect.statuses().values()
+    statuses = pipeline.runtime.connect.statuses().values()
     detail = "; ".join(
         f"{status.name} is {'running' if status.running else status.cause or status.state}" for status in statuses
     )
@@ -147,7 +148,7 @@ def _jobs(pipeline: Pipeline, before: dict[str, str]) -> Step:
 def _rows(pipeline: Pipeline, before: Entry, after: Entry, last_old_row: int) -> Step:
     shape: Shape | None = after.shape
     if shape is None or after.status != "followed":
-        return Step("warehouse", passed=False, detail=after.reason or "")
+        return Step("warehouse", passed=False, detail=after.life.reason or "")
     listed = next(table for table in pipeline.home.report.read().tables if table.topic == shape.topic)
     shown = [
         listed.columns[column.name] for column in shape.copied if column.name not in _SHOPS_OWN - {"order_id", "status"}
@@ -161,5 +162,9 @@ def _rows(pipeline: Pipeline, before: Entry, after: Entry, last_old_row: int) ->
         for row in result.rows:
             found += 1
             lines.append(f"{label}: " + " ".join(f"{name}={value}" for name, value in zip(shown, row, strict=True)))
-    how = "without a new copy" if after.copies == before.copies else "by a new copy, since Postgres rewrote the rows"
+    how = (
+        "without a new copy"
+        if after.life.copies == before.life.copies
+        else "by a new copy, since Postgres rewrote the rows"
+    )
     return Step("warehouse", found == 2, "\n".join([*lines, how]))

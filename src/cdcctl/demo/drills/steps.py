@@ -28,10 +28,10 @@ class Step:
 
 @contextmanager
 def drilling(pipeline: Pipeline, command: str) -> Iterator[None]:
-    pipeline.require_demo(f"`{command}`")
-    pipeline.require_running()
+    pipeline.home.require_demo(f"`{command}`")
+    pipeline.home.require_running()
     with pipeline.home.exclusively(command):
-        waiting.wait(pipeline, PATIENCE)
+        waiting.wait(pipeline.home, PATIENCE)
         yield
 
 
@@ -62,7 +62,9 @@ def shop_load(pipeline: Pipeline, seed: int | None) -> AbstractContextManager[No
 def verified(pipeline: Pipeline, patterns: list[str] | None = None) -> Step:
     """Compares the tables and the jobs' results with the source."""
     try:
-        verdicts = Verifying(pipeline, PATIENCE, Progress()).run(patterns or [], repair=False)
+        verdicts = Verifying(pipeline.home, pipeline.runtime.kafka, pipeline.warehouse, PATIENCE, Progress()).run(
+            patterns or [], repair=False
+        )
     except Unhealthy as error:
         return Step("verify", passed=False, detail=error.message)
     if failed := [f"{verdict.table} is {verdict.state}" for verdict in verdicts if not verdict.passed]:

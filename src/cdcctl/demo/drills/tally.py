@@ -37,17 +37,17 @@ class Tally:
         with shop.as_application(pipeline) as connection:
             connection.execute(_TABLES)
             connection.execute(_WRITE, [1, earlier_rows])
-        if not all(pipeline.selection.follows(*name.split(".")) for name in (KEYED, KEYLESS)):
-            control.follow(pipeline, ["chaos.*"], wanted=True)
-        if stopped := waiting.wait(pipeline, PATIENCE).stopped:
+        if not all(pipeline.home.selection.follows(*name.split(".")) for name in (KEYED, KEYLESS)):
+            control.follow(pipeline.home, ["chaos.*"], wanted=True)
+        if stopped := waiting.wait(pipeline.home, PATIENCE).stopped:
             raise Unhealthy(
                 f"A drill needs a healthy pipeline, and {next(iter(stopped))} is stopped.", "See `cdcctl status`."
             )
         topic = self.shape(KEYLESS).topic
-        self._start = pipeline.kafka.ends([topic])[topic]
+        self._start = pipeline.runtime.kafka.ends([topic])[topic]
 
     def shape(self, table: str) -> Shape:
-        shape = self._pipeline.entries([table])[0].shape
+        shape = self._pipeline.home.ledger.read().find([table])[0].shape
         assert shape is not None
         return shape
 
@@ -80,7 +80,7 @@ class Tally:
         reader = envelope.Reader(envelope.value_schema(shape))
         changes = (
             reader.read(value)
-            for message in self._pipeline.kafka.read(shape.topic, self._start)
+            for message in self._pipeline.runtime.kafka.read(shape.topic, self._start)
             if (value := message.value())
         )
         return Counter(change["after"]["id"] for change in changes if change["op"] == "c")

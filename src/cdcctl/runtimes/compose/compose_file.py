@@ -13,9 +13,9 @@ import yaml
 from cdcctl.runtimes.compose import site as inside
 from cdcctl.runtimes.compose.compose_engine import Engine
 from cdcctl.runtimes.compose.site import ComposeSite
-from cdcctl.runtimes.downloads import digest
 from cdcctl.runtimes.monitors import MONITORS
 from cdcctl.runtimes.services import DEPENDS_ON, ENVIRONMENT, FLINK, INITDB_OPTIONS, KINDS, Launch
+from cdcctl.value import digest
 
 Section = dict[str, Any]
 _REACH_THE_HOST = ("connect", *FLINK, "relay")

@@ -1,13 +1,12 @@
 """`compose`: the pipeline's Compose project, for people to read and drive themselves."""
 
 from cdcctl.errors import Unreachable, UsageError
-from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.runtimes.base import Runtime
 from cdcctl.runtimes.compose.project import Project
 from cdcctl.runtimes.compose.runtime import ComposeRuntime
 
 
-def project(pipeline: Pipeline) -> Project:
-    runtime = pipeline.runtime
+def project(runtime: Runtime) -> Project:
     if not isinstance(runtime, ComposeRuntime):
         raise UsageError(
             "This pipeline does not run under Docker Compose.",

@@ -16,12 +16,12 @@ from cdcctl.runtimes.compose.compose_engine import Engine
 from cdcctl.runtimes.compose.container_log import ContainerLog
 from cdcctl.runtimes.compose.project import Project
 from cdcctl.runtimes.compose.site import ComposeSite
-from cdcctl.runtimes.downloads import digest
 from cdcctl.runtimes.logs import Log
 from cdcctl.runtimes.plugins import PLUGINS
-from cdcctl.runtimes.services import FLINK, KINDS
+from cdcctl.runtimes.services import FLINK, KINDS, Additions
 from cdcctl.runtimes.supervisor import Process
 from cdcctl.settings import Settings
+from cdcctl.value import digest
 
 CONTAINERS = ["postgres", "kafka", "registry", "connect", *FLINK, *monitors.MONITORS, "relay"]
 _MONITORING = (*monitors.MONITORS, "relay")
@@ -37,11 +37,12 @@ def _with_relay(names: Collection[str]) -> list[str]:
 
 
 class ComposeRuntime(Runtime):
+    description = "in containers, under Docker Compose"
+    site_class = ComposeSite
     site: ComposeSite
 
-    def __init__(self, home: Home, settings: Settings) -> None:
-        super().__init__(home, settings)
-        self.site = ComposeSite(home, settings, self.package_path)
+    def __init__(self, home: Home, settings: Settings, additions: Additions | None = None) -> None:
+        super().__init__(home, settings, additions)
         self.project = Project(home)
         # Services of the user's override file, to start with the next of ours.
         self._added: list[str] = []
@@ -139,6 +140,9 @@ class ComposeRuntime(Runtime):
         """The containers stay, stopped, since they hold the logs and keep `docker volume prune` from the data."""
         super().close()
         self.project.stop(self.project.containers().values())
+
+    def belongings(self) -> list[str]:
+        return [f"the containers and volumes of the Compose project {self.project.name}"]
 
     def remove_data(self) -> None:
         if not self.project.file.exists():

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cdcctl.folder.files import write_if_changed
 from cdcctl.folder.home import Home
-from cdcctl.runtimes.services import Listener, Site
+from cdcctl.runtimes.services import Additions, Listener, Site
 from cdcctl.settings import Settings
 
 CONF = "/cdcctl/conf"
@@ -43,9 +43,10 @@ def _has_only_ipv6(host: str) -> bool:
 class ComposeSite(Site):
     bind = "0.0.0.0"
 
-    def __init__(self, home: Home, settings: Settings, package_path: Callable[[str], Path]) -> None:
-        super().__init__(home, settings)
-        self._package_path = package_path
+    def __init__(
+        self, home: Home, settings: Settings, additions: Additions, package_path: Callable[[str], Path]
+    ) -> None:
+        super().__init__(home, settings, additions, package_path)
         # The packages that descriptions have named, by their path inside.
         self.named_packages: dict[str, Path] = {}
 

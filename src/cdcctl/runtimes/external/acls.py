@@ -1,21 +1,13 @@
 """The Kafka ACLs that a pipeline needs, and those of the Connect workers themselves."""
 
 import shlex
-from dataclasses import dataclass
 from itertools import groupby
-from typing import Literal
+
+from cdcctl.runtimes.workload import Acl
 
 TOPIC_OPERATIONS = ("Create", "Delete", "Describe", "DescribeConfigs", "Read", "Write")
 GROUP_OPERATIONS = ("Delete", "Describe", "Read")
 _TRANSACTION_OPERATIONS = ("Describe", "Write")
-
-
-@dataclass(frozen=True)
-class Acl:
-    resource: Literal["topic", "group", "transactional-id"]
-    # It covers every name that starts so.
-    prefix: str
-    operations: tuple[str, ...]
 
 
 def of_pipeline(prefix: str, connect_group: str) -> list[Acl]:

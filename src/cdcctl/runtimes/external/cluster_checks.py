@@ -3,150 +3,109 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import replace
 from urllib.parse import urlsplit
 
+from cdcctl.checks import Check, Finding
 from cdcctl.clients import postgres
 from cdcctl.clients.kafka_faults import Denied
-from cdcctl.errors import CdcctlError, Unhealthy, Unreachable
-from cdcctl.lifecycle.pipeline import Pipeline
-from cdcctl.lifecycle.plans import Plan
-from cdcctl.runtimes.external import acls, cleanup, connect_checks, flink_checks, kafka_checks
-from cdcctl.runtimes.external.lease import Fenced, PrefixTaken
-from cdcctl.source import source_connector
-from cdcctl.source.preflight import Check, Finding
-from cdcctl.tables import names
-from cdcctl.warehouses.snowflake.sink import SINKS
+from cdcctl.clients.remote_kafka import RemoteKafka
+from cdcctl.errors import CdcctlError, Fenced, Unreachable
+from cdcctl.folder.logins import Clusters
+from cdcctl.runtimes.base import Runtime
+from cdcctl.runtimes.external import connect_checks, flink_checks, kafka_checks
+from cdcctl.runtimes.external.lease import Lease, PrefixTaken
+from cdcctl.runtimes.workload import Findings, Workload
 
 _REPLICAS = 3
 
 
-@dataclass(frozen=True)
-class Needs:
-    topics: list[str]
-    subjects: list[str]
-    connectors: list[str]
-    acls: list[acls.Acl]
-    # Whose ACLs they are.
-    principals: str
+class ClusterChecks:
+    def __init__(
+        self, runtime: Runtime, clusters: Clusters, kafka: RemoteKafka, lease: Lease, workload: Workload, *, first: bool
+    ) -> None:
+        self._home = runtime.home
+        self._runtime = runtime
+        self._clusters = clusters
+        self._kafka = kafka
+        self._lease = lease
+        self._workload = workload
+        self._first = first
 
+    def run(self, *, probing: bool, take_over: bool) -> Findings:
+        """It also notes in the planned config how many replicas topics take."""
+        found = Findings()
+        parts: dict[str, Callable[[], Iterable[Check]]] = {
+            "kafka": lambda: self._of_kafka(probing=probing, take_over=take_over),
+            "registry": self._of_registry,
+            "connect": self._of_connect,
+            "flink": self._of_flink,
+            "encryption": lambda: _named("encryption", _encryption(self._clusters)),
+        }
 
-@dataclass
-class Findings:
-    checks: list[Check] = field(default_factory=list)
-    unreachable: bool = False
+        def attempt(name: str) -> list[Check]:
+            checks: list[Check] = []
+            try:
+                for check in parts[name]():
+                    checks.append(check)
+            except CdcctlError as error:
+                subject = "lease" if isinstance(error, Fenced) else "prefix" if isinstance(error, PrefixTaken) else name
+                checks.append(Check(subject, "problem", error.message, error.fix))
+                found.unreachable |= isinstance(error, Unreachable)
+            return checks
 
-    def require_sound(self) -> None:
-        if failure := self.failure():
-            raise failure
+        with ThreadPoolExecutor() as pool:
+            found.checks = [check for checks in pool.map(attempt, parts) for check in checks]
+        return found
 
-    def failure(self) -> CdcctlError | None:
-        if problems := [check for check in self.checks if check.status == "problem"]:
-            return (Unreachable if self.unreachable else Unhealthy)(
-                "\n".join(["The clusters are not ready.", *(f"{check.name}: {check.detail}" for check in problems)]),
-                "\n".join(dict.fromkeys(check.fix for check in problems)),
-            )
-        return None
+    def _require_unused(self, kind: str, found: Iterable[str]) -> None:
+        if self._first and (first := min(found, default=None)):
+            raise PrefixTaken(self._home.settings.topic_prefix, f"the {kind} {first} is not this pipeline's")
 
+    def _of_kafka(self, *, probing: bool, take_over: bool) -> Iterator[Check]:
+        home, kafka, config = self._home, self._kafka, self._home.config.read()
+        brokers = kafka.brokers()
+        config.replicas = home.settings.kafka_replicas or max(config.replicas, min(brokers, _REPLICAS))
+        kafka.policy = replace(kafka.policy, replicas=config.replicas)
+        yield Check("kafka", "ok", f"It answers over {self._clusters.kafka.protocol}; brokers: {brokers}.")
+        prefixes = (self._runtime.scope, f"{home.settings.topic_prefix}.")
+        existing = {name for name in kafka.topic_names() if name.startswith(prefixes)}
+        self._require_unused("topic", existing - {home.topics.lease, *kafka_checks.probe_topics(home)})
+        if home.topics.lease in existing:
+            with suppress(Denied):  # The ACLs' own check names what is missing.
+                self._lease.term() if take_over else self._lease.require_no_other_holder()
+        yield from _named("replicas", kafka_checks.replicas(home, brokers))
+        yield from _named("ACLs", kafka_checks.permissions(home, kafka, probing=probing))
+        yield from _named("message size", kafka_checks.topics(home, kafka))
+        if probing and self._clusters.flink:
+            yield from _named("transactions", kafka_checks.transactions(home, kafka))
 
-def needs(plan: Plan) -> Needs:
-    pipeline, prefix = plan.pipeline(), plan.settings.topic_prefix
-    assert pipeline.clusters is not None
-    tables = {entry.place.topic: bool(entry.shape and entry.shape.key) for entry in plan.home.ledger.read().followed}
-    for table in (table for table in plan.tables if not table.stopped):
-        tables[names.topic_name(prefix, table.schema, table.table, tables)] = table.keyed
-    of_jobs = [topic for state in plan.home.job_states.read().jobs.values() for topic in state.topics]
-    sinks = [sink.name(pipeline) for sink in SINKS] if plan.settings.warehouse == "snowflake" else []
-    user = pipeline.clusters.kafka.user
-    return Needs(
-        topics=list(dict.fromkeys([*tables, *of_jobs, *cleanup.topics(pipeline)])),
-        subjects=[name for topic, keyed in tables.items() for name in names.subjects(topic, keyed=keyed)],
-        connectors=[pipeline.scope + name for name in (source_connector.NAME, *sinks)],
-        acls=acls.of_pipeline(prefix, plan.settings.connect_group),
-        principals=f"User:{user}" if user else "this machine's principal, and the workers'",
-    )
+    def _of_registry(self) -> Iterator[Check]:
+        self._require_unused("subject", self._runtime.registry.subjects())
+        yield Check("registry", "ok", "It answers Confluent's API.")
 
+    def _of_connect(self) -> Iterator[Check]:
+        runtime = self._runtime
+        yield from connect_checks.run(runtime, self._clusters.connect, self._workload)
+        self._require_unused("connector", (runtime.scope + name for name in runtime.connect.statuses()))
 
-def run(plan: Plan, *, probing: bool, take_over: bool) -> Findings:
-    """It also notes in the plan how many replicas topics take. Without `probing`, it writes nothing at all."""
-    found = Findings()
-    parts: dict[str, Callable[[], Iterable[Check]]] = {
-        "kafka": lambda: _kafka(plan, probing=probing, take_over=take_over),
-        "registry": lambda: _registry(plan),
-        "connect": lambda: _connect(plan),
-        "flink": lambda: _flink(plan),
-        "encryption": lambda: _named("encryption", _encryption(plan.pipeline())),
-    }
-
-    def attempt(name: str) -> list[Check]:
-        checks: list[Check] = []
-        try:
-            for check in parts[name]():
-                checks.append(check)
-        except CdcctlError as error:
-            subject = "lease" if isinstance(error, Fenced) else "prefix" if isinstance(error, PrefixTaken) else name
-            checks.append(Check(subject, "problem", error.message, error.fix))
-            found.unreachable |= isinstance(error, Unreachable)
-        return checks
-
-    with ThreadPoolExecutor() as pool:
-        found.checks = [check for checks in pool.map(attempt, parts) for check in checks]
-    return found
+    def _of_flink(self) -> Iterator[Check]:
+        if self._home.settings.flink_url:
+            yield from _named("flink", flink_checks.findings(self._home, self._runtime))
+        elif self._home.config.read().jobs:
+            yield Check("flink", "problem", "The pipeline has jobs, and no Flink.", "Set CDCCTL_FLINK_URL again.")
 
 
 def _named(name: str, findings: Iterable[Finding]) -> Iterator[Check]:
     return (Check(name, *finding) for finding in findings)
 
 
-def _require_unused(plan: Plan, kind: str, found: Iterable[str]) -> None:
-    if plan.first and (first := min(found, default=None)):
-        raise PrefixTaken(plan.settings.topic_prefix, f"the {kind} {first} is not this pipeline's")
-
-
-def _kafka(plan: Plan, *, probing: bool, take_over: bool) -> Iterator[Check]:
-    brokers = plan.pipeline().remote_kafka.brokers()
-    plan.config.replicas = plan.settings.kafka_replicas or max(plan.config.replicas, min(brokers, _REPLICAS))
-    pipeline = plan.pipeline()
-    assert pipeline.clusters is not None and pipeline.lease is not None
-    yield Check("kafka", "ok", f"It answers over {pipeline.clusters.kafka.protocol}; brokers: {brokers}.")
-    prefixes = (pipeline.scope, f"{plan.settings.topic_prefix}.")
-    existing = {name for name in pipeline.kafka.topic_names() if name.startswith(prefixes)}
-    _require_unused(plan, "topic", existing - {pipeline.topics.lease, *kafka_checks.probe_topics(pipeline)})
-    if pipeline.topics.lease in existing:
-        with suppress(Denied):  # The ACLs' own check names what is missing.
-            pipeline.lease.term() if take_over else pipeline.lease.require_no_other_holder()
-    yield from _named("replicas", kafka_checks.replicas(pipeline, brokers))
-    yield from _named("ACLs", kafka_checks.permissions(pipeline, probing=probing))
-    yield from _named("message size", kafka_checks.topics(pipeline))
-    if probing and pipeline.clusters.flink:
-        yield from _named("transactions", kafka_checks.transactions(pipeline))
-
-
-def _registry(plan: Plan) -> Iterator[Check]:
-    _require_unused(plan, "subject", plan.pipeline().registry.subjects())
-    yield Check("registry", "ok", "It answers Confluent's API.")
-
-
-def _connect(plan: Plan) -> Iterator[Check]:
-    pipeline = plan.pipeline()
-    yield from connect_checks.run(pipeline)
-    _require_unused(plan, "connector", (pipeline.scope + name for name in pipeline.connect.statuses()))
-
-
-def _flink(plan: Plan) -> Iterator[Check]:
-    if plan.settings.flink_url:
-        yield from _named("flink", flink_checks.findings(plan.pipeline()))
-    elif plan.config.jobs:
-        yield Check("flink", "problem", "The pipeline has jobs, and no Flink.", "Set CDCCTL_FLINK_URL again.")
-
-
 def _is_remote(address: str) -> bool:
     return not postgres.is_loopback({"host": urlsplit(address).hostname or ""})
 
 
-def _encryption(pipeline: Pipeline) -> Iterator[Finding]:
-    assert pipeline.clusters is not None
-    clusters, kafka = pipeline.clusters, pipeline.clusters.kafka
+def _encryption(clusters: Clusters) -> Iterator[Finding]:
+    kafka = clusters.kafka
     if not kafka.tls and any(_is_remote(f"//{server}") for server in kafka.servers.split(",")):
         yield "warning", "Rows travel to and from Kafka unencrypted.", "Use a listener with TLS."
     if kafka.tls and not kafka.checks_names:

@@ -3,17 +3,16 @@
 import re
 from collections.abc import Iterator
 
+from cdcctl.checks import Check, Finding
 from cdcctl.clients.connect import Connect
 from cdcctl.clients.http import Refused
 from cdcctl.errors import Unreachable
-from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.folder.home import Home
+from cdcctl.folder.logins import HttpLogin
 from cdcctl.runtimes import plugins, service_secrets
-from cdcctl.runtimes.external.runtime import secrets_folder
-from cdcctl.source import source_connector
-from cdcctl.source.preflight import Check, Finding
+from cdcctl.runtimes.base import Runtime
+from cdcctl.runtimes.workload import Workload
 from cdcctl.tables.schema import keyed_hash
-from cdcctl.warehouses.snowflake import plugin, sink
-from cdcctl.warehouses.snowflake.access import Access
 
 # The first that can stop a connector, and find plugins as the bundle's settings say.
 _OLDEST = (3, 6)
@@ -23,22 +22,19 @@ _ANY_STAMP, _THIS_STAMP = "errors.retry.timeout", "errors.retry.delay.max.ms"
 _INSTALL = "Install connect/plugins from `cdcctl bundle` on every worker, and restart them."
 
 
-def secret_files(pipeline: Pipeline) -> dict[str, bytes]:
+def secret_files(home: Home, workload: Workload) -> dict[str, bytes]:
     """All that the workers need, with a stamp by which they are found current."""
-    files = source_connector.secret_files(pipeline)
-    if pipeline.settings.warehouse == "snowflake":
-        files |= sink.key_files(Access(pipeline.home, pipeline.settings, pipeline.secrets.snowflake_passphrase))
-    version = keyed_hash(pipeline.secrets.signing, repr(sorted(files.items())))[:16]
+    files = workload.secret_files()
+    version = keyed_hash(home.secrets.read().signing, repr(sorted(files.items())))[:16]
     return files | {_STAMP: f"installed=1\n{version}=1\n".encode()}
 
 
-def run(pipeline: Pipeline) -> list[Check]:
-    assert pipeline.clusters is not None
-    login, checks, silent = pipeline.clusters.connect, [], []
+def run(runtime: Runtime, login: HttpLogin, workload: Workload) -> list[Check]:
+    checks, silent = [], []
     for url in login.urls:
-        worker = Connect("connect", url, login=login.but(urls=[url]), scope=pipeline.scope)
+        worker = Connect("connect", url, login=login.but(urls=[url]), scope=runtime.scope)
         try:
-            checks += [Check(name, *finding) for name, finding in _of_worker(pipeline, worker)]
+            checks += [Check(name, *finding) for name, finding in _of_worker(runtime, workload, worker)]
         except Unreachable as error:
             silent.append(error)
     if len(silent) == len(login.urls):
@@ -46,18 +42,18 @@ def run(pipeline: Pipeline) -> list[Check]:
     return [*dict.fromkeys(checks), *(Check("connect", "warning", error.message, error.fix) for error in silent)]
 
 
-def _of_worker(pipeline: Pipeline, worker: Connect) -> Iterator[tuple[str, Finding]]:
+def _of_worker(runtime: Runtime, workload: Workload, worker: Connect) -> Iterator[tuple[str, Finding]]:
     yield "connect", _version(worker)
-    yield "plugins", (found := _plugins(pipeline, worker))
+    yield "plugins", (found := _plugins(runtime, workload, worker))
     if found[0] == "problem":
         return
-    files = secret_files(pipeline)
-    config = source_connector.config(pipeline, "", files)
-    yield "secrets", (found := _secrets(pipeline, worker, files[_STAMP].decode()))
+    files = secret_files(runtime.home, workload)
+    config = workload.source_config(files)
+    yield "secrets", (found := _secrets(runtime, workload, worker, files[_STAMP].decode()))
     if found[0] == "problem":
         # Without these, the worker neither reads a file nor tries the source.
         config = {key: value for key, value in config.items() if "${" not in value and key != "database.hostname"}
-    faults = worker.faults(source_connector.NAME, config)
+    faults = worker.faults(workload.source_connector, config)
     yield "exactly once", _exactly_once(worker, faults.pop("exactly.once.support", None))
     unreached = faults.pop("database.hostname", None)
     if overrides := sorted(key for key in faults if ".override." in key):
@@ -80,30 +76,30 @@ def _version(worker: Connect) -> Finding:
     return "ok", f"Connect {version} answers.", ""
 
 
-def _plugins(pipeline: Pipeline, worker: Connect) -> Finding:
-    installed, build = worker.plugins(), plugins.CONNECT.build_id(pipeline.runtime.packages)
-    versions = [version for name, version in installed if name == source_connector.CONNECTOR_CLASS]
+def _plugins(runtime: Runtime, workload: Workload, worker: Connect) -> Finding:
+    installed, build = worker.plugins(), plugins.CONNECT.build_id(runtime.packages)
+    versions = [version for name, version in installed if name == workload.source_class]
     if not versions:
-        return "problem", f"The worker at {worker.url} lacks the plugin {source_connector.CONNECTOR_CLASS}.", _INSTALL
+        return "problem", f"The worker at {worker.url} lacks the plugin {workload.source_class}.", _INSTALL
     if not all(version.endswith(build) for version in versions):
         detail = f"The worker at {worker.url} has the plugin in version {', '.join(versions)}, not in build {build}."
         return "problem", detail, _INSTALL
-    if pipeline.settings.warehouse == "snowflake":
-        found = dict(installed).get(plugin.CONNECTOR_CLASS)
-        if found is None:
-            return "problem", f"The worker at {worker.url} lacks version 4 of Snowflake's connector.", _INSTALL
-        return "ok", f"Debezium {versions[0]}, and Snowflake's connector {found}.", ""
-    return "ok", f"Debezium {versions[0]}.", ""
+    found = [f"Debezium {versions[0]}"]
+    for name, title in workload.sink_classes.items():
+        if name not in dict(installed):
+            return "problem", f"The worker at {worker.url} lacks {title}, {name}.", _INSTALL
+        found.append(f"{title} {dict(installed)[name]}")
+    return "ok", f"{', and '.join(found)}.", ""
 
 
-def _secrets(pipeline: Pipeline, worker: Connect, stamp: str) -> Finding:
-    folder = secrets_folder(pipeline.settings, "connect")
-    install = f"Run `cdcctl bundle DIR`, and put DIR/secrets/connect/{pipeline.settings.topic_prefix} at {folder}."
-    references = [service_secrets.connect_reference(pipeline, _STAMP, line[:-2]) for line in stamp.splitlines()]
-    faults = _unresolved(worker, dict(zip((_ANY_STAMP, _THIS_STAMP), references, strict=True)))
+def _secrets(runtime: Runtime, workload: Workload, worker: Connect, stamp: str) -> Finding:
+    folder = runtime.secrets_folder("connect")
+    install = f"Run `cdcctl bundle DIR`, and put DIR/secrets/connect/{runtime.settings.topic_prefix} at {folder}."
+    references = [service_secrets.connect_reference(runtime, _STAMP, line[:-2]) for line in stamp.splitlines()]
+    faults = _unresolved(workload, worker, dict(zip((_ANY_STAMP, _THIS_STAMP), references, strict=True)))
     # A provider that may read the folder above fails on it, as it is no file. Any other leaves the reference as it is.
     above = {_ANY_STAMP: f"${{file:{folder.rpartition('/')[0]}:none}}"}
-    if faults is None or (_ANY_STAMP in faults and _unresolved(worker, above) is None):
+    if faults is None or (_ANY_STAMP in faults and _unresolved(workload, worker, above) is None):
         return "problem", f"The worker at {worker.url} cannot read this pipeline's secrets in {folder}.", install
     if _ANY_STAMP in faults:
         detail = f"The worker at {worker.url} has no config provider named file that may read {folder}."
@@ -114,10 +110,10 @@ def _secrets(pipeline: Pipeline, worker: Connect, stamp: str) -> Finding:
     return "ok", f"The workers read them from {folder}.", ""
 
 
-def _unresolved(worker: Connect, references: dict[str, str]) -> dict[str, str] | None:
+def _unresolved(workload: Workload, worker: Connect, references: dict[str, str]) -> dict[str, str] | None:
     """None if the worker tried to read a file, and could not."""
     try:
-        return worker.faults(source_connector.NAME, {"connector.class": source_connector.CONNECTOR_CLASS, **references})
+        return worker.faults(workload.source_connector, {"connector.class": workload.source_class, **references})
     except Refused as error:
         if "Could not read properties" not in error.detail:
             raise

@@ -5,25 +5,30 @@ backup that it came from.
 """
 
 import hmac
+import logging
+import os
 import secrets
+import signal
 import socket
 import threading
+import time
 import zlib
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from contextlib import suppress
 
 from pydantic import BaseModel
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
-from cdcctl.errors import CdcctlError, Unhealthy, Unreachable
+from cdcctl.clients.kafka import Kafka, Record
+from cdcctl.errors import CdcctlError, Fenced, Unhealthy, Unreachable
+from cdcctl.folder.config import Config, SharedState
 from cdcctl.folder.files import Document
-from cdcctl.folder.home import Config, JobStates
-from cdcctl.tables.state import Ledger
+from cdcctl.folder.home import Home
+from cdcctl.runtimes.supervisor import Supervisor
 from cdcctl.value import Value
 
-if TYPE_CHECKING:
-    from cdcctl.lifecycle.pipeline import Pipeline
-
+log = logging.getLogger(__name__)
+_CONFIRM_SECONDS = 2
 _TOPIC_CONFIG = {"segment.ms": "14400000"}
 _CHOICES = {"overrides", "paused", "jobs", "connectors"}
 # An old backup must not bare a column that has been hidden since.
@@ -31,18 +36,11 @@ _SELECTION = ("tables", "exclude", "exclude_columns", "hash_columns")
 _SIGNATURE_BYTES = 32
 
 
-class State(Value):
-    ledger: Ledger
-    jobs: JobStates
-    choices: dict[str, Any]
-    selection: dict[str, Any]
-
-
 class Term(Value):
     number: int
     holder: str
     place: str
-    state: State | None = None
+    state: SharedState | None = None
 
 
 class Claim(BaseModel):
@@ -56,15 +54,6 @@ class Claim(BaseModel):
     caught_up: bool = False
 
 
-class Fenced(CdcctlError):
-    def __init__(self, place: str) -> None:
-        self.place = place
-        super().__init__(
-            f"This pipeline is run from {place}, so this folder is fenced off.",
-            "To run it from here instead, run `cdcctl up --take-over`, which stops it there.",
-        )
-
-
 class PrefixTaken(Unhealthy):
     def __init__(self, prefix: str, evidence: str) -> None:
         super().__init__(
@@ -74,10 +63,12 @@ class PrefixTaken(Unhealthy):
 
 
 class Lease:
-    def __init__(self, pipeline: "Pipeline") -> None:
-        self._pipeline = pipeline
-        self._topic = pipeline.topics.lease
-        self._claim = Document(pipeline.home.run / "lease.json", Claim)
+    def __init__(self, home: Home, kafka: Kafka, supervisor: Supervisor) -> None:
+        self._home = home
+        self._kafka = kafka
+        self._supervisor = supervisor
+        self._topic = home.topics.lease
+        self._claim = Document(home.run / "lease.json", Claim)
         self._lock = threading.RLock()
         self._read_to = ("", 0)
         self._term: Term | None = None
@@ -86,7 +77,7 @@ class Lease:
     def term(self) -> Term | None:
         """The one in force: the first claim of the highest number, with the last state that a holder wrote."""
         with self._lock:
-            kafka, name = self._pipeline.kafka, self._topic
+            kafka, name = self._kafka, self._topic
             topic = kafka.topics([name]).get(name)
             if topic is None or topic.id != self._read_to[0]:
                 self._read_to, self._term, self._foreign = (topic.id if topic else "", 0), None, False
@@ -96,7 +87,7 @@ class Lease:
                     end = max(end, (message.offset() or 0) + 1)
                 self._read_to = topic.id, end
             if self._foreign:
-                raise PrefixTaken(self._pipeline.settings.topic_prefix, f"another pipeline holds {name}")
+                raise PrefixTaken(self._home.settings.topic_prefix, f"another pipeline holds {name}")
             return self._term
 
     def _take(self, record: Term | None) -> None:
@@ -107,7 +98,7 @@ class Lease:
             self._term = record.but(state=record.state or (held.state if held else None))
 
     def _signature(self, body: bytes) -> bytes:
-        return hmac.digest(self._pipeline.secrets.signing.encode(), b"lease" + body, "sha256")
+        return hmac.digest(self._home.secrets.read().signing.encode(), b"lease" + body, "sha256")
 
     def _opened(self, record: bytes) -> Term | None:
         signature, body = record[:_SIGNATURE_BYTES], record[_SIGNATURE_BYTES:]
@@ -115,14 +106,12 @@ class Lease:
         return Term.model_validate_json(zlib.decompress(body)) if signed else None
 
     def _append(self, term: Term) -> int:
-        from cdcctl.clients.kafka import Record
-
         body = zlib.compress(term.model_dump_json().encode())
-        return self._pipeline.kafka.send(self._topic, [Record(None, self._signature(body) + body)])[0]
+        return self._kafka.send(self._topic, [Record(None, self._signature(body) + body)])[0]
 
     def was_claimed_here(self) -> bool:
         claim = self._claim.read()
-        return bool(claim.holder) and claim.inode == self._pipeline.home.run.stat().st_ino
+        return bool(claim.holder) and claim.inode == self._home.run.stat().st_ino
 
     def _is_ours(self, term: Term) -> bool:
         claim = self._claim.read()
@@ -147,12 +136,12 @@ class Lease:
             if state != term.state:
                 offset = self._append(term.but(state=state))
                 self.confirm()
-                self._pipeline.kafka.trim({self._topic: offset})
+                self._kafka.trim({self._topic: offset})
 
-    def _state(self) -> State:
-        home = self._pipeline.home
+    def _state(self) -> SharedState:
+        home = self._home
         config = home.config.read()
-        return State(
+        return SharedState(
             ledger=home.ledger.read(),
             jobs=home.job_states.read(),
             choices=config.model_dump(mode="json", include=_CHOICES),
@@ -163,13 +152,13 @@ class Lease:
     @retry(retry=retry_if_exception_type(Unreachable), wait=wait_fixed(0.5), stop=stop_after_delay(20), reraise=True)
     def acquire(self, *, take_over: bool, given: Collection[str]) -> None:
         """`given` names the settings that this command was given, which win over the former holder's."""
-        home = self._pipeline.home
-        self._pipeline.kafka.ensure_topics({self._topic: _TOPIC_CONFIG})
+        home = self._home
+        self._kafka.ensure_topics({self._topic: _TOPIC_CONFIG})
         former = self.term() if take_over else self.require_no_other_holder()
         earlier = former.holder if former and self._is_ours(former) else ""
         # Each start is a new term, which fences off even an image of this very disk.
-        if not (earlier and self._pipeline.is_running()):
-            self._pipeline.runtime.close()
+        if not (earlier and self._home.is_running()):
+            self._supervisor.close()
             holder, place = secrets.token_hex(8), f"{socket.gethostname()}:{home.path}"
             caught_up = bool(earlier) and self._claim.read().caught_up
             self._claim.save(Claim(holder=holder, earlier=earlier, inode=home.run.stat().st_ino, caught_up=caught_up))
@@ -181,8 +170,25 @@ class Lease:
             self._claim.save(self._claim.load().model_copy(update={"caught_up": True}))
         home.fenced.unlink(missing_ok=True)
 
-    def _adopt(self, state: State, given: Collection[str]) -> None:
-        home = self._pipeline.home
+    def stop_when_fenced(self) -> None:
+        """Runs until then."""
+        while True:
+            try:
+                self.confirm()
+            except Fenced as fenced:
+                log.error("%s", fenced.message)
+                with suppress(OSError):
+                    self._home.fenced.write_text(fenced.place)
+                # It would only start the daemons again.
+                self._supervisor.signal("supervisor", "TERM")
+                os.kill(os.getpid(), signal.SIGTERM)
+                return
+            except CdcctlError:
+                pass  # The keeper's rounds fail and tell of it.
+            time.sleep(_CONFIRM_SECONDS)
+
+    def _adopt(self, state: SharedState, given: Collection[str]) -> None:
+        home = self._home
         ledger, done_here = state.ledger.model_copy(deep=True), [entry.purge for entry in home.ledger.read().entries]
         for entry in ledger.entries:
             # This folder's warehouse is from before the purge.

@@ -4,63 +4,20 @@ import os
 import pwd
 import shutil
 import tempfile
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 
-from cdcctl.folder.home import Home
 from cdcctl.progress import Progress
 from cdcctl.runtimes import monitors, programs
 from cdcctl.runtimes.base import Runtime
-from cdcctl.runtimes.services import INITDB_OPTIONS, KINDS, Site
-from cdcctl.settings import Settings
-
-# Postgres refuses to run as root, and no other user may enter the pipeline's folder.
-_ROOTS_DEMOS = Path("/var/lib/cdcctl")
-
-
-class LocalSite(Site):
-    bind = "127.0.0.1"
-
-    def __init__(self, home: Home, settings: Settings, package_path: Callable[[str], Path]) -> None:
-        super().__init__(home, settings)
-        self._package_path = package_path
-        self.progress = Progress()
-
-    def host(self, service: str) -> str:
-        return "127.0.0.1"
-
-    def conf(self, service: str) -> str:
-        return str(self.home.conf(service))
-
-    def data(self, name: str) -> str:
-        if name == "postgres" and os.geteuid() == 0 and not self.home.data(name).exists():
-            return str(_ROOTS_DEMOS / self.home.config.read().id / name)
-        return str(self.home.data(name))
-
-    def package(self, name: str) -> str:
-        return str(self._package_path(name))
-
-    def program(self, name: str) -> str:
-        if name == "java":
-            return str(programs.java_home(self.settings, self.progress) / "bin" / name)
-        if name == "prometheus":
-            return str(programs.prometheus(self.settings, self.progress))
-        if name == "grafana":
-            return str(programs.grafana(self.settings))
-        stamp = Path(self.data("postgres")) / "PG_VERSION"
-        major = int(stamp.read_text()) if stamp.exists() else None
-        return str(programs.postgres_bin(self.settings, self.progress, major) / name)
-
-    def grafana_home(self) -> str:
-        return str(programs.grafana_home(Path(self.program("grafana"))))
+from cdcctl.runtimes.host_site import ROOTS_DEMOS, HostSite
+from cdcctl.runtimes.services import INITDB_OPTIONS, KINDS
 
 
 class LocalRuntime(Runtime):
-    site: LocalSite
-
-    def __init__(self, home: Home, settings: Settings) -> None:
-        super().__init__(home, settings)
-        self.site = LocalSite(home, settings, self.package_path)
+    description = "as local processes"
+    site_class = HostSite
+    site: HostSite
 
     def find_monitors(self, progress: Progress) -> None:
         def obtain(name: str) -> bool:
@@ -105,7 +62,7 @@ class LocalRuntime(Runtime):
                     (entry for entry in pwd.getpwall() if entry.pw_name == "postgres"), pwd.getpwnam("nobody")
                 )
                 user = {"user": account.pw_uid, "group": account.pw_gid}
-                for folder in (_ROOTS_DEMOS, data.parent):
+                for folder in (ROOTS_DEMOS, data.parent):
                     folder.chmod(0o755)
                 for path in (scratch, password):
                     os.chown(path, account.pw_uid, account.pw_gid)
@@ -114,4 +71,4 @@ class LocalRuntime(Runtime):
             (Path(scratch) / "new").rename(data)
 
     def remove_data(self) -> None:
-        shutil.rmtree(_ROOTS_DEMOS / self.home.config.read().id, ignore_errors=True)
+        shutil.rmtree(ROOTS_DEMOS / self.home.config.read().id, ignore_errors=True)

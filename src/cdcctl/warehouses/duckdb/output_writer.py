@@ -11,12 +11,13 @@ from confluent_kafka import Message
 from cdcctl.folder.jobs import Output
 from cdcctl.tables.names import JOBS_SCHEMA
 from cdcctl.tables.patterns import quote
+from cdcctl.topics.reader import offset_of
 from cdcctl.warehouses.duckdb import types
 from cdcctl.warehouses.duckdb.table import Target, upsert
-from cdcctl.warehouses.duckdb.table_writer import Reader
+from cdcctl.warehouses.duckdb.table_writer import TopicWriter
 
 
-class OutputReader(Reader):
+class OutputWriter(TopicWriter):
     """A job's topic holds its whole result, so a new topic starts a new table."""
 
     output: Output
@@ -55,7 +56,7 @@ class OutputReader(Reader):
             names = [column.name for column in columns]
             target = Target(self._name, list(map(quote, names)), values, list(map(names.index, self.output.key)))
             upsert(self.batch.connection, target, frame.filter(fitting))
-        self.passed(messages[-1])
+        self.passed(offset_of(messages[-1]))
 
     def _row(self, message: Message) -> list[Any]:
         # The key's columns come from the key alone, so that a row and its tombstone spell them alike.

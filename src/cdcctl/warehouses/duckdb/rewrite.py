@@ -6,8 +6,8 @@ from pathlib import Path
 
 from cdcctl.tables.patterns import literal, quote
 from cdcctl.tables.state import Entry
+from cdcctl.warehouses.duckdb.batch_writer import BatchWriter
 from cdcctl.warehouses.duckdb.database import COPY_PREFIX, FILE_NAME, Connection, open_file
-from cdcctl.warehouses.duckdb.writer import Loading
 
 _COLUMNS = """
     SELECT column_name FROM duckdb_columns()
@@ -22,15 +22,15 @@ def purged(connection: Connection) -> set[str]:
     return {purge for (purge,) in connection.execute("FROM _cdc.purges").fetchall()}
 
 
-def purge(loading: Loading, folder: Path, entries: Sequence[Entry]) -> None:
+def purge(batches: BatchWriter, folder: Path, entries: Sequence[Entry]) -> None:
     """Replaces the file. The connection must not be used again, nor closed: it would write the old file's log."""
     ids = []
     for entry in entries:
         assert entry.purge is not None
-        _drop_columns(loading.connection, entry, entry.purge.kept)
-        loading.forget(entry.place.topic, entry.purge.jobs)
+        _drop_columns(batches.connection, entry, entry.purge.kept)
+        batches.forget(entry.place.topic, entry.purge.jobs)
         ids.append(entry.purge.id)
-    rewritten = _rewrite(loading.connection, folder, ids)
+    rewritten = _rewrite(batches.connection, folder, ids)
     # First, since the new file must not meet it. Without it the old file is whole too, as of an earlier moment.
     (folder / f"{FILE_NAME}.wal").unlink(missing_ok=True)
     rewritten.replace(folder / FILE_NAME)
@@ -41,7 +41,7 @@ def purge_at_rest(folder: Path, memory_mb: int, entries: Sequence[Entry]) -> Non
     """For the file that a pipeline left behind when it moved to another warehouse."""
     if (folder / FILE_NAME).exists():
         with open_file(folder, memory_mb, read_only=False) as connection:
-            purge(Loading(connection, lambda _: None), folder, entries)
+            purge(BatchWriter(connection, lambda _: None), folder, entries)
 
 
 def _drop_columns(connection: Connection, entry: Entry, kept: Collection[str]) -> None:

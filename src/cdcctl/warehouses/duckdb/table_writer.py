@@ -2,19 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Protocol
 
 import polars as pl
 from confluent_kafka import Message
-from pydantic import ValidationError
 
-from cdcctl.clients.kafka import header
 from cdcctl.tables.patterns import quote
 from cdcctl.tables.schema import Shape
-from cdcctl.topics.commands import MARKER_HEADER, Marker
-from cdcctl.topics.decoding import Decoder
+from cdcctl.topics.delivery import Delivery
+from cdcctl.topics.markers import Marker
+from cdcctl.topics.reader import TableReader, TableWriter
 from cdcctl.value import Value
-from cdcctl.warehouses.base import Delivery
 from cdcctl.warehouses.duckdb.database import COPY_PREFIX, FORMAT, Connection
 from cdcctl.warehouses.duckdb.table import Diverged, Table
 
@@ -44,7 +43,7 @@ class Batch(Protocol):
         """Tells of changes, with their operations and their times in the source."""
 
 
-class Reader(ABC):
+class TopicWriter(ABC):
     def __init__(self, batch: Batch, topic: str, delivery: Delivery, layout: Layout) -> None:
         self.batch = batch
         self.topic = topic
@@ -54,25 +53,52 @@ class Reader(ABC):
     @abstractmethod
     def read(self, messages: Sequence[Message]) -> None: ...
 
-    def passed(self, message: Message) -> None:
-        following = (message.offset() or 0) + 1
-        self.delivery = self.delivery.but(position=following, past_last_record=following)
+    def passed(self, offset: int) -> None:
+        self.delivery = self.delivery.but(position=offset + 1, past_last_record=offset + 1)
 
 
-class TableReader(Reader):
-    _decoder: tuple[Shape, Decoder] | None = None
+class SourceTableWriter(TopicWriter, TableWriter):
+    @cached_property
+    def _reader(self) -> TableReader:
+        return TableReader(self)
 
     def read(self, messages: Sequence[Message]) -> None:
-        start = 0
-        for place in [place for place, message in enumerate(messages) if message.headers()]:
-            if marker := self._marker(messages[place]):
-                self._read_changes(messages[start:place])
-                self.batch.commit()
-                self._obey(marker)
-                # The record may be a row too. If it is read again, its marker counts once all the same.
-                self.batch.commit()
-                start = place
-        self._read_changes(messages[start:])
+        self._reader.read(messages)
+
+    @property
+    def shape(self) -> Shape | None:
+        return self.layout.shape
+
+    def begin(self, marker: Marker, offset: int) -> None:
+        shape = marker.shape
+        self.batch.commit()
+        self.layout = Layout(format=FORMAT, shape=shape, copying=True)
+        self.delivery = self.delivery.but(generation=shape.generation, serial=marker.serial, fault=None, widened=[])
+        self._table(shape).create()
+        self.batch.commit()
+
+    def follow(self, marker: Marker, offset: int) -> None:
+        shape, former = marker.shape, self.layout.shape
+        assert former is not None
+        self.batch.commit()
+        self.delivery = self.delivery.but(serial=marker.serial)
+        table = self._table(former)
+        if marker.type == "alter":
+            table.alter(shape)
+        else:
+            self.batch.connection.execute(
+                f"DROP TABLE IF EXISTS {quote(shape.target_schema, shape.target_name)};"
+                f"ALTER TABLE {quote(shape.target_schema, f'{COPY_PREFIX}{shape.id}')} "
+                f"RENAME TO {quote(shape.target_name)}"
+            )
+        self._lay_out(shape, table, copying=self.layout.copying and marker.type == "alter")
+        self.batch.commit()
+
+    def break_off(self, offset: int) -> None:
+        raise Diverged("records are missing from its topic")
+
+    def set_aside(self, message: Message, why: str) -> None:
+        self.batch.set_aside(message, why)
 
     def migrate(self) -> None:
         if shape := self.layout.shape:
@@ -80,39 +106,9 @@ class TableReader(Reader):
             table.convert_text()
             self._lay_out(shape, table, copying=self.layout.copying)
 
-    def _marker(self, message: Message) -> Marker | None:
-        try:
-            marker = Marker.of_header(header(message, MARKER_HEADER) or b"")
-        except ValidationError:
-            return None
-        return marker if marker.shape.topic == self.topic else None
-
     def _table(self, shape: Shape) -> Table:
         name = f"{COPY_PREFIX}{shape.id}" if self.layout.copying else shape.target_name
         return Table(self.batch.connection, name, shape, self.layout.widened, self.layout.scales)
-
-    def _obey(self, marker: Marker) -> None:
-        shape, former = marker.shape, self.layout.shape
-        if (shape.generation, marker.serial) <= (self.delivery.generation, self.delivery.serial):
-            return
-        if marker.type == "begin":
-            self.layout = Layout(format=FORMAT, shape=shape, copying=True)
-            self.delivery = self.delivery.but(generation=shape.generation, serial=marker.serial, fault=None, widened=[])
-            self._table(shape).create()
-        elif self.delivery.fault is None:
-            if former is None or (shape.generation, marker.serial) != (former.generation, self.delivery.serial + 1):
-                raise Diverged("records are missing from its topic")
-            self.delivery = self.delivery.but(serial=marker.serial)
-            table = self._table(former)
-            if marker.type == "alter":
-                table.alter(shape)
-            else:
-                self.batch.connection.execute(
-                    f"DROP TABLE IF EXISTS {quote(shape.target_schema, shape.target_name)};"
-                    f"ALTER TABLE {quote(shape.target_schema, f'{COPY_PREFIX}{shape.id}')} "
-                    f"RENAME TO {quote(shape.target_name)}"
-                )
-            self._lay_out(shape, table, copying=self.layout.copying and marker.type == "alter")
 
     def _lay_out(self, shape: Shape, table: Table, *, copying: bool) -> None:
         self.layout = Layout(
@@ -121,34 +117,9 @@ class TableReader(Reader):
         names = [column.name for column in shape.columns if column.number in table.widened]
         self.delivery = self.delivery.but(widened=names)
 
-    def _read_changes(self, messages: Sequence[Message]) -> None:
+    def apply(self, changes: pl.DataFrame) -> None:
         shape = self.layout.shape
-        # Tombstones say nothing that the deletes before them did not.
-        values = [value for message in messages if (value := message.value()) is not None]
-        if values and shape and self.delivery.fault is None:
-            if self._decoder is None or self._decoder[0] is not shape:
-                self._decoder = shape, Decoder(shape)
-            changes, unreadable = self._decoder[1].decode(values)
-            records = [message for message in messages if message.value() is not None] if unreadable else []
-            for place, why in unreadable.items():
-                self.batch.set_aside(records[place], why)
-            if changes is not None:
-                self._apply(shape, self._in_sequence(changes))
-        if messages:
-            self.passed(messages[-1])
-
-    def _in_sequence(self, changes: pl.DataFrame) -> pl.DataFrame:
-        """Drops what was applied before, and refuses to go on past a hole."""
-        generation, serial = self.delivery.generation, self.delivery.serial
-        changes = changes.filter(pl.col("generation") >= generation)
-        fresh = changes.filter(pl.col("serial") > pl.col("serial").cum_max().shift(1, fill_value=0).clip(serial))
-        if (changes["generation"] > generation).any() or (len(fresh) and fresh["serial"][-1] != serial + len(fresh)):
-            raise Diverged("records are missing from its topic")
-        return fresh
-
-    def _apply(self, shape: Shape, changes: pl.DataFrame) -> None:
-        if changes.is_empty():
-            return
+        assert shape is not None
         table = self._table(shape)
         truncates = (changes["op"] == "t").arg_true()
         rows = table.rows(changes[truncates[-1] + 1 :] if len(truncates) else changes)

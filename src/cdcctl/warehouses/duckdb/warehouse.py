@@ -3,52 +3,44 @@
 import itertools
 import json
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import httpx
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
-from cdcctl.clients.http import HttpService, Refused
+from cdcctl.clients.http import Refused
 from cdcctl.errors import CdcctlError, Unreachable
 from cdcctl.folder.jobs import Output
 from cdcctl.tables.names import JOBS_SCHEMA
 from cdcctl.tables.patterns import quote
 from cdcctl.tables.schema import Shape
-from cdcctl.warehouses.base import Delivery, Result, Traffic, Warehouse
+from cdcctl.tables.state import Entry
+from cdcctl.warehouses.base import Result
 from cdcctl.warehouses.digests import Digest, without_negative_zero
 from cdcctl.warehouses.duckdb import types
+from cdcctl.warehouses.loaded import LoadedWarehouse, Observe, SetAside, Writer
 
 if TYPE_CHECKING:
     from cdcctl.warehouses.duckdb.database import Connection
 
 T = TypeVar("T")
-_MAKE_ROOM = "It is tried again. It needs as much free disk as the warehouse takes."
 _NUMBER = "('0x' || left({}, 15))::BIGINT"
 
 
-class DuckDB(Warehouse):
-    def __init__(self, folder: Path, loader: HttpService, loader_runs: Callable[[], bool], memory_mb: int) -> None:
-        self._folder = folder
-        self._loader = loader
-        self._loader_runs = loader_runs
-        self._memory_mb = memory_mb
+class DuckDB(LoadedWarehouse):
+    title = "DuckDB"
 
-    def deliveries(self) -> dict[str, Delivery]:
-        return {topic: Delivery(**fields) for topic, fields in self._loader.get("/deliveries", timeout=3).items()}
+    def open_writer(self, set_aside: SetAside, observe: Observe) -> Writer:
+        from cdcctl.warehouses.duckdb.file_writer import FileWriter
 
-    def purged(self) -> set[str]:
-        try:
-            answer = self._loader.get("/purged", timeout=3)
-        except Unreachable:
-            return set()  # It starts again after each purge.
-        if answer["failure"]:
-            raise CdcctlError(f"The warehouse could not be purged: {answer['failure']}", _MAKE_ROOM)
-        return set(answer["ids"])
+        return FileWriter(self._home.warehouse, self._home.settings.loader_memory_mb, set_aside, observe)
 
-    def traffic(self) -> dict[str, Traffic]:
-        return {topic: Traffic(**fields) for topic, fields in self._loader.get("/traffic", timeout=3).items()}
+    def purge_at_rest(self, entries: Sequence[Entry]) -> None:
+        from cdcctl.warehouses.duckdb import rewrite
+
+        rewrite.purge_at_rest(self._home.warehouse, self._home.settings.loader_memory_mb, entries)
 
     def query(self, sql: str) -> Result:
         def through_loader() -> Result:
@@ -74,7 +66,7 @@ class DuckDB(Warehouse):
             from cdcctl.warehouses.duckdb import database
 
             with self._open() as connection:
-                return database.export(connection, self._folder)
+                return database.export(connection, self._home.warehouse)
 
         made, tables = self._either(through_loader, from_file)
         # Across disks a move is a copy, which must not leave half a file under the wanted name.
@@ -92,7 +84,7 @@ class DuckDB(Warehouse):
         patiently = Retrying(
             retry=retry_if_exception_type(_Busy), wait=wait_fixed(0.2), stop=stop_after_delay(30), reraise=True
         )
-        return patiently(lambda: through_loader() if self._loader_runs() else from_file())
+        return patiently(lambda: through_loader() if self._home.runs("loader") else from_file())
 
     def _post(self, path: str, body: str) -> Iterator[dict[str, Any]]:
         answered = False
@@ -117,10 +109,10 @@ class DuckDB(Warehouse):
 
         from cdcctl.warehouses.duckdb import database
 
-        if not (self._folder / database.FILE_NAME).exists():
+        if not (self._home.warehouse / database.FILE_NAME).exists():
             raise Unreachable("There is no warehouse yet.", "Run `cdcctl up`.")
         try:
-            return database.open_file(self._folder, self._memory_mb, read_only=True)
+            return database.open_file(self._home.warehouse, self._home.settings.loader_memory_mb, read_only=True)
         except duckdb.IOException as error:
             raise _Busy(f"Cannot open the warehouse. {error}", "Close the program that has it open.") from error
 

@@ -13,7 +13,6 @@ from cdcctl.warehouses.snowflake.account import HOLDERS, Account, Holder, Object
 from cdcctl.warehouses.snowflake.keys import Key, Keys
 from cdcctl.warehouses.snowflake.landings import Landings
 from cdcctl.warehouses.snowflake.sessions import Session
-from cdcctl.warehouses.snowflake.warehouse import Snowflake
 
 _PASSPHRASE = "snowflake_key_passphrase"
 
@@ -99,9 +98,6 @@ class Access:
         return sessions.log_in(
             self.account, names.users["owner"], self.keys.of("owner").private, names.reader_role, names
         )
-
-    def warehouse(self) -> Snowflake:
-        return Snowflake(self, self.landings.read)
 
     def ask_for_audit(self) -> None:
         self.audit_request.touch()

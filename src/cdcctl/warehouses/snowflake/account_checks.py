@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
+from cdcctl.checks import Check
 from cdcctl.errors import CdcctlError, Unhealthy, Unreachable
-from cdcctl.source.preflight import Check
 from cdcctl.tables.patterns import quote
 from cdcctl.warehouses.snowflake import objects, provisioning
 from cdcctl.warehouses.snowflake.access import Access

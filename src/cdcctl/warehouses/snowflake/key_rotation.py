@@ -7,8 +7,8 @@ from pydantic import BaseModel
 from cdcctl.clients.connect import ConnectorStatus
 from cdcctl.errors import CdcctlError, Unhealthy
 from cdcctl.folder.files import Document
-from cdcctl.lifecycle.pipeline import Pipeline
 from cdcctl.progress import Progress
+from cdcctl.runtimes.base import Runtime
 from cdcctl.tables.patterns import quote
 from cdcctl.warehouses.snowflake import sink
 from cdcctl.warehouses.snowflake.access import Access
@@ -44,7 +44,7 @@ def steps(access: Access) -> list[str]:
     ]
 
 
-def rotate(access: Access, progress: Progress) -> None:
+def rotate(access: Access, runtime: Runtime, progress: Progress) -> None:
     """Starts a rotation, or finishes the one that was interrupted."""
     journal, current = _journal(access), {holder: access.keys.of(holder).fingerprint for holder in HOLDERS}
     with access.home.exclusively("keys rotate"), access.admin() as admin:
@@ -57,7 +57,7 @@ def rotate(access: Access, progress: Progress) -> None:
             with progress.step(f"Giving {access.objects.users[holder]} a new key"):
                 _introduce(access, admin, holder, slot)
         with progress.step("Moving the connector to its new key"):
-            _move_connector(access)
+            _move_connector(access, runtime)
         for holder, user in access.objects.users.items():
             held = [slot for slot, fingerprint in admin.key_slots(user).items() if fingerprint == old[holder]]
             run_as_admin(admin, [f"ALTER USER {quote(user)} UNSET {slot}" for slot in held])
@@ -90,21 +90,23 @@ def _introduce(access: Access, admin: Session, holder: Holder, slot: str) -> Non
     new.path.replace(old.path)
 
 
-def _move_connector(access: Access) -> None:
+def _move_connector(access: Access, runtime: Runtime) -> None:
     """The keeper sees the new key by itself. A stopped pipeline takes it up when it starts."""
-    if not access.in_use or not (pipeline := Pipeline(access.home)).is_running():
+    if not access.in_use or not access.home.is_running():
         return
-    deadline, reference = time.monotonic() + _MOVE_SECONDS, sink.key_reference(pipeline, access)
-    names = {each.name(pipeline) for each in sink.SINKS}
+    deadline, reference = time.monotonic() + _MOVE_SECONDS, sink.key_reference(runtime, access)
+    names = {each.name(access.home) for each in sink.SINKS}
 
     def moved(status: ConnectorStatus) -> bool:
-        tasks = pipeline.connect.task_configs(status.name)
+        tasks = runtime.connect.task_configs(status.name)
         return status.running and {task["snowflake.private.key"] for task in tasks} == {reference}
 
-    while not all(moved(status) for status in pipeline.connect.statuses().values() if status.name in names):
+    while not all(moved(status) for status in runtime.connect.statuses().values() if status.name in names):
         if time.monotonic() > deadline:
             fix = (
-                "Give the workers the secrets of a new `cdcctl bundle`" if pipeline.clusters else "See `cdcctl status`"
+                "See `cdcctl status`"
+                if runtime.owns_services
+                else "Give the workers the secrets of a new `cdcctl bundle`"
             )
             raise Unhealthy(
                 "The connector is not running with its new key yet, so the old keys were not retired.",

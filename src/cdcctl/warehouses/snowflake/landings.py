@@ -4,8 +4,9 @@ from pydantic import BaseModel
 
 from cdcctl.folder.jobs import Output
 from cdcctl.tables.schema import Shape
-from cdcctl.topics.commands import Marker
-from cdcctl.warehouses.base import Delivery, Traffic
+from cdcctl.topics.delivery import Delivery
+from cdcctl.topics.markers import Marker
+from cdcctl.topics.traffic import Traffic
 
 
 class Generation(BaseModel):

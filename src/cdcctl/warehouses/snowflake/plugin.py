@@ -9,8 +9,9 @@ from pathlib import Path
 from cdcctl.errors import CdcctlError, Unreachable, UsageError
 from cdcctl.progress import Progress
 from cdcctl.runtimes import javac
-from cdcctl.runtimes.downloads import Packages, build_once, digest
+from cdcctl.runtimes.downloads import Packages, build_once
 from cdcctl.settings import Settings
+from cdcctl.value import digest
 
 CONNECTOR_CLASS = "com.snowflake.kafka.connector.SnowflakeStreamingSinkConnector"
 AVRO_CONVERTER = "cdcctl.snowflake.AvroConverter"

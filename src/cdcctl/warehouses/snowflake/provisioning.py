@@ -111,9 +111,7 @@ class Teardown:
 
 
 def plan_teardown(access: Access, session: Session) -> Teardown:
-    from cdcctl.lifecycle.pipeline import Pipeline
-
-    if access.in_use and Pipeline(access.home).is_running():
+    if access.in_use and access.home.is_running():
         raise UsageError("The pipeline is writing to Snowflake.", "Stop it first, with `cdcctl down`.")
     names, plan = access.objects, Teardown(["USE ROLE SYSADMIN"])
     # This role sees every object, where SYSADMIN would overlook those of roles that it does not hold.

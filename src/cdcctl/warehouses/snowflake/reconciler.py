@@ -6,16 +6,18 @@ from collections.abc import Iterable
 
 from cdcctl.errors import CdcctlError
 from cdcctl.folder import mailbox
+from cdcctl.folder.home import Home
 from cdcctl.folder.jobs import Output
 from cdcctl.folder.report import Problem
-from cdcctl.lifecycle.pipeline import Pipeline
-from cdcctl.runtimes.downloads import digest
+from cdcctl.runtimes.base import Runtime
 from cdcctl.tables.purge import Purge
 from cdcctl.tables.state import Entry
 from cdcctl.topics import dead_letters
-from cdcctl.warehouses.base import Delivery, Traffic
-from cdcctl.warehouses.duckdb import rewrite as duckdb_purging
+from cdcctl.topics.delivery import Delivery
+from cdcctl.topics.traffic import Traffic
+from cdcctl.value import digest
 from cdcctl.warehouses.snowflake import landing_updates, objects, views
+from cdcctl.warehouses.snowflake.access import Access
 from cdcctl.warehouses.snowflake.account import column_name, raw_name, view_name
 from cdcctl.warehouses.snowflake.landings import Landing, Landings
 from cdcctl.warehouses.snowflake.sessions import Session, StatementFailed
@@ -29,17 +31,18 @@ _RISKY_BYTES = 8 << 20
 
 
 class SnowflakeKeeping:
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
-        self._access = pipeline.snowflake
+    def __init__(self, home: Home, runtime: Runtime, access: Access) -> None:
+        self._home = home
+        self._runtime = runtime
+        self._access = access
         self._names = self._access.objects
         self._state = self._access.landings.load()
         if self._state.destination != self._access.destination:
             self._state = Landings(
                 destination=self._access.destination, raws_made=self._state.raws_made, audited_at=time.time()
             )
-        self._sinks = {sink.alias: Registering(pipeline, sink) for sink in SINKS}
-        self._trailing = Trailing(pipeline)
+        self._sinks = {sink.alias: Registering(runtime, access, sink) for sink in SINKS}
+        self._trailing = Trailing(home, runtime)
         self._session: Session | None = None
         self._login_failure: tuple[float, CdcctlError] | None = None
         self._refused: dict[str, tuple[float, Problem]] = {}
@@ -100,8 +103,8 @@ class SnowflakeKeeping:
         self._survey_at = None
 
     def _purge(self) -> None:
-        pipeline, state = self._pipeline, self._state
-        entries = pipeline.home.ledger.read().to_purge_from_warehouse(state.purged)
+        state = self._state
+        entries = self._home.ledger.read().to_purge_from_warehouse(state.purged)
         for entry in entries:
             assert entry.purge is not None
             for landing in list(state.topics.values()):
@@ -109,15 +112,13 @@ class SnowflakeKeeping:
                     self._purge_table(landing, entry.purge)
                 elif landing.output and landing.output.name in entry.purge.jobs:
                     self._drop(landing)
-        if entries:
-            duckdb_purging.purge_at_rest(pipeline.home.warehouse, pipeline.settings.loader_memory_mb, entries)
-            state.purged += [entry.purge.id for entry in entries if entry.purge]
+            state.purged.append(entry.purge.id)
 
     def _purge_table(self, landing: Landing, purge: Purge) -> None:
         shown = [column.name for column in views.columns(landing)] or landing.kept or []
         if not (kept := [name for name in shown if name in map(column_name, purge.kept)]):
             return self._drop(landing)
-        table = raw_name(landing.view, f"{self._pipeline.config.id}_{purge.id}")
+        table = raw_name(landing.view, f"{self._home.config.read().id}_{purge.id}")
         self._execute(objects.keep_only(landing, kept, table, self._names))
         self._state.topics[landing.topic] = Landing(
             topic=landing.topic, view=landing.view, raw=table, delivery=Delivery(), traffic=landing.traffic, kept=kept
@@ -130,7 +131,7 @@ class SnowflakeKeeping:
         self._refused.pop(landing.topic, None)
 
     def _place(self) -> None:
-        home, landings = self._pipeline.home, self._state.topics
+        home, landings = self._home, self._state.topics
         for entry in home.ledger.read().followed:
             former = landings.get(entry.place.topic)
             if entry.topic_id and (former is None or former.delivery.topic_id != entry.topic_id):
@@ -151,10 +152,10 @@ class SnowflakeKeeping:
     def _place_table(self, entry: Entry, former: Landing | None) -> None:
         place, start = entry.place, 0
         # After a purge, the topic is new, and starts with a copy.
-        if entry.whole_generation and (former is None or former.lost) and not entry.awaits_copy_after_purge:
+        if entry.life.whole_generation and (former is None or former.lost) and not entry.awaits_copy_after_purge:
             # Its topic's history may be trimmed, or hold columns that have been excluded since.
-            start = self._pipeline.kafka.ends([place.topic])[place.topic]
-            mailbox.send(self._pipeline.home, mailbox.Request(type="recopy", tables=[place.id]))
+            start = self._runtime.kafka.ends([place.topic])[place.topic]
+            mailbox.send(self._home, mailbox.Request(type="recopy", tables=[place.id]))
         self._land(place.topic, Delivery(topic_id=entry.topic_id or "", position=start), place.schema_name, place.name)
 
     def _land(self, topic: str, start: Delivery, schema: str | None, name: str, output: Output | None = None) -> None:
@@ -165,7 +166,7 @@ class SnowflakeKeeping:
         state.topics[topic] = Landing(
             topic=topic,
             view=view,
-            raw=raw_name(view, f"{self._pipeline.config.id}_{state.raws_made}"),
+            raw=raw_name(view, f"{self._home.config.read().id}_{state.raws_made}"),
             delivery=start,
             traffic=former.traffic if former else Traffic(),
             output=output,
@@ -193,7 +194,7 @@ class SnowflakeKeeping:
             if landing.attached and now >= self._refused.get(topic, (0,))[0]
         }
         # A job's topic may have been made anew since its landing was.
-        topics = self._pipeline.kafka.topics(attached)
+        topics = self._runtime.kafka.topics(attached)
         landings = {name: attached[name] for name, t in topics.items() if t.id == attached[name].delivery.topic_id}
         stretches = self._trailing.read(self._state, landings) if landings else {}
         for topic, landing in landings.items():
@@ -212,7 +213,9 @@ class SnowflakeKeeping:
         """Records count as delivered only once the view shows them, so nothing is kept of a failed attempt."""
         landing = before.model_copy(deep=True)
         if unreadable := landing_updates.read(landing, stretch.messages):
-            dead_letters.set_aside(self._pipeline, unreadable, {landing.topic: landing.delivery.topic_id})
+            dead_letters.set_aside(
+                self._home, self._runtime.kafka, unreadable, {landing.topic: landing.delivery.topic_id}
+            )
         landing.delivery = landing.delivery.but(position=max(landing.delivery.position, stretch.following))
         statements = objects.make_view(landing, self._names, self._access.settings.snowflake_dynamic_minutes)
         if statements and landing.applied != digest(statements):

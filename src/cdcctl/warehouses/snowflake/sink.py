@@ -12,11 +12,11 @@ from dataclasses import dataclass
 
 from cdcctl.errors import Unhealthy
 from cdcctl.folder.files import write_if_changed
-from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.folder.home import Home
 from cdcctl.runtimes import service_secrets
-from cdcctl.runtimes.downloads import digest
-from cdcctl.runtimes.ports import USUAL
+from cdcctl.runtimes.base import Runtime
 from cdcctl.templates import render
+from cdcctl.value import digest
 from cdcctl.warehouses.snowflake import sessions
 from cdcctl.warehouses.snowflake.access import Access
 from cdcctl.warehouses.snowflake.landings import Landing, Landings
@@ -31,12 +31,12 @@ class Sink:
     alias: str
     for_jobs: bool
 
-    def name(self, pipeline: Pipeline) -> str:
+    def name(self, home: Home) -> str:
         """Snowflake keeps offsets by connector name, so no two pipelines may share one."""
-        return f"{self.alias.replace('-', '_')}_{pipeline.config.id}"
+        return f"{self.alias.replace('-', '_')}_{home.config.read().id}"
 
-    def group(self, pipeline: Pipeline) -> str:
-        return f"connect-{pipeline.scope}{self.name(pipeline)}"
+    def group(self, runtime: Runtime) -> str:
+        return f"connect-{runtime.scope}{self.name(runtime.home)}"
 
     def landings(self, state: Landings) -> list[Landing]:
         return [each for each in state.topics.values() if bool(each.output) == self.for_jobs and not each.lost]
@@ -45,18 +45,14 @@ class Sink:
 SINKS = (Sink("snowflake-sink", for_jobs=False), Sink("snowflake-jobs", for_jobs=True))
 
 
-def real_name(pipeline: Pipeline, name: str) -> str:
-    return next((sink.name(pipeline) for sink in SINKS if sink.alias == name), name)
-
-
 def _key_file(access: Access) -> str:
     """Named after the key, so that a new key is a new config, which restarts the task."""
     path = access.keys.path("sink")
     return f"key-{digest(path.read_text(errors='replace') if path.exists() else '')}.properties"
 
 
-def key_reference(pipeline: Pipeline, access: Access) -> str:
-    return service_secrets.connect_reference(pipeline, _key_file(access), "key")
+def key_reference(runtime: Runtime, access: Access) -> str:
+    return service_secrets.connect_reference(runtime, _key_file(access), "key")
 
 
 def key_files(access: Access) -> dict[str, bytes]:
@@ -74,9 +70,7 @@ def remove_old_keys(access: Access) -> None:
             path.unlink()
 
 
-def config(pipeline: Pipeline, access: Access, sink: Sink, landings: Iterable[Landing]) -> dict[str, str]:
-    site = pipeline.runtime.site
-    usual = f"http://{site.host('registry')}:{USUAL['registry']}/apis/ccompat/v7"
+def config(runtime: Runtime, access: Access, sink: Sink, landings: Iterable[Landing]) -> dict[str, str]:
     text = render(
         "connectors/snowflake-sink.json",
         connector_class=CONNECTOR_CLASS,
@@ -85,45 +79,38 @@ def config(pipeline: Pipeline, access: Access, sink: Sink, landings: Iterable[La
         raws={landing.topic: landing.raw for landing in landings},
         url=access.account.url,
         names=access.objects,
-        key_reference=key_reference(pipeline, access),
-        registry_url=pipeline.registry_url_for_services() if site.ports or pipeline.clusters else usual,
-        dead_letters=pipeline.topics.dead_letters,
-        max_record_bytes=pipeline.max_record_bytes,
+        key_reference=key_reference(runtime, access),
+        registry_url=runtime.registry_url_for_services(),
+        dead_letters=runtime.home.topics.dead_letters,
+        max_record_bytes=runtime.settings.max_record_bytes,
     )
-    converter = {} if sink.for_jobs else service_secrets.converter_login(pipeline)
-    return dict(json.loads(text)) | converter | service_secrets.connector_login(pipeline)
+    converter = {} if sink.for_jobs else service_secrets.converter_login(runtime)
+    return dict(json.loads(text)) | converter | service_secrets.connector_login(runtime)
 
 
-def wanted_configs(pipeline: Pipeline) -> dict[str, dict[str, str]]:
-    access = pipeline.snowflake
+def wanted_configs(runtime: Runtime, access: Access) -> dict[str, dict[str, str]]:
     state = access.landings.read()
     attached = {sink: [landing for landing in sink.landings(state) if landing.attached] for sink in SINKS}
-    return {sink.name(pipeline): config(pipeline, access, sink, found) for sink, found in attached.items() if found}
+    return {sink.name(runtime.home): config(runtime, access, sink, found) for sink, found in attached.items() if found}
 
 
-def preview(alias: str) -> dict[str, str] | None:
-    """A sink's config by the present settings, with or without a pipeline. None for another connector's name."""
-    if (sink := next((sink for sink in SINKS if sink.alias == alias), None)) is None:
-        return None
-    access = Access.here()
-    return config(Pipeline(access.home), access, sink, sink.landings(access.landings.read()))
-
-
-def unregister(pipeline: Pipeline) -> None:
-    for name in pipeline.connect.statuses().keys() & {sink.name(pipeline) for sink in SINKS}:
-        pipeline.connect.delete(name)
+def preview(runtime: Runtime, access: Access, alias: str) -> dict[str, str]:
+    """A sink's config by the present settings, with or without a pipeline."""
+    sink = next(sink for sink in SINKS if sink.alias == alias)
+    return config(runtime, access, sink, sink.landings(access.landings.read()))
 
 
 class Registering:
-    def __init__(self, pipeline: Pipeline, sink: Sink) -> None:
-        self._pipeline = pipeline
+    def __init__(self, runtime: Runtime, access: Access, sink: Sink) -> None:
+        self._runtime = runtime
+        self._access = access
         self._sink = sink
         self._restart_after = 0.0
 
     def run(self, state: Landings) -> None:
         """Raises while the connector is failing."""
-        pipeline, access, landings = self._pipeline, self._pipeline.snowflake, self._sink.landings(state)
-        connect, name = pipeline.connect, self._sink.name(pipeline)
+        runtime, access, landings = self._runtime, self._access, self._sink.landings(state)
+        connect, name = runtime.connect, self._sink.name(runtime.home)
         status = connect.statuses().get(name)
         if not landings:
             if status:
@@ -134,14 +121,14 @@ class Registering:
             if status and (status.state != "STOPPED" or status.tasks):
                 connect.stop(name)
                 return
-            present = pipeline.kafka.topics([landing.topic for landing in new])
+            present = runtime.kafka.topics([landing.topic for landing in new])
             starts = {landing.topic: landing.delivery.position for landing in new if landing.topic in present}
-            if starts and not pipeline.kafka.set_group_offsets(self._sink.group(pipeline), starts):
+            if starts and not runtime.kafka.set_group_offsets(self._sink.group(runtime), starts):
                 return
-        wanted = config(pipeline, access, self._sink, landings)
+        wanted = config(runtime, access, self._sink, landings)
         if status is None or state.connectors.get(name) != digest(wanted):
             write_key(access)
-            pipeline.kafka.ensure_topics({pipeline.topics.dead_letters: {}})
+            runtime.kafka.ensure_topics({runtime.home.topics.dead_letters: {}})
             connect.apply(name, wanted)
             state.connectors[name] = digest(wanted)
         elif status.failed:
@@ -155,7 +142,7 @@ class Registering:
         if time.monotonic() >= self._restart_after:
             log.warning("Restarting %s, which failed: %s", self._sink.alias, cause)
             self._restart_after = time.monotonic() + _RESTART_SECONDS
-            self._pipeline.connect.restart(name)
+            self._runtime.connect.restart(name)
         known = sessions.explain(cause)
         raise SinkFailed(
             f"The connector {self._sink.alias} failed. {known.message if known else cause}",

@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 
 from confluent_kafka import Consumer, Message, TopicPartition
 
-from cdcctl.clients.kafka import header, is_end
-from cdcctl.lifecycle.pipeline import Pipeline
-from cdcctl.warehouses.snowflake.landing_updates import offset
+from cdcctl.clients.kafka import fault_of, is_end
+from cdcctl.folder.home import Home
+from cdcctl.runtimes.base import Runtime
+from cdcctl.topics import dead_letters
+from cdcctl.topics.reader import offset_of
 from cdcctl.warehouses.snowflake.landings import Landing, Landings
 from cdcctl.warehouses.snowflake.sink import SINKS
 
@@ -28,8 +30,9 @@ class Stretch:
 
 
 class Trailing:
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
+    def __init__(self, home: Home, runtime: Runtime) -> None:
+        self._home = home
+        self._runtime = runtime
         self._consumer: Consumer | None = None
         # By raw table: the record that it was found to lack, and since when. None once Snowflake was asked about it.
         self._awaited: dict[str, tuple[int, float | None]] = {}
@@ -38,23 +41,21 @@ class Trailing:
 
     def note_dead_letters(self, state: Landings) -> None:
         """A record that the sink set aside is in no raw table, even if it was sound."""
-        kafka, topic = self._pipeline.kafka, self._pipeline.topics.dead_letters
+        kafka, topic = self._runtime.kafka, self._home.topics.dead_letters
         end = kafka.ends([topic])[topic]
-        names = {(self._pipeline.scope + sink.name(self._pipeline)).encode() for sink in SINKS}
-        for letter in kafka.read(topic, state.dead_letters_read) if end != state.dead_letters_read else ():
-            its_topic, at, connector = (
-                header(letter, f"__connect.errors.{name}") or b"" for name in ("topic", "offset", "connector.name")
-            )
-            landing = state.topics.get(its_topic.decode(errors="replace"))
-            if landing and connector in names and at.isdigit() and int(at) >= landing.delivery.position:
-                landing.set_aside.append(int(at))
+        names = {self._runtime.scope + sink.name(self._home) for sink in SINKS}
+        for message in kafka.read(topic, state.dead_letters_read) if end != state.dead_letters_read else ():
+            letter = dead_letters.parse(message)
+            landing = state.topics.get(letter.topic)
+            if landing and letter.connector in names and letter.offset >= landing.delivery.position:
+                landing.set_aside.append(letter.offset)
         state.dead_letters_read = end
 
     def read(self, state: Landings, landings: Mapping[str, Landing]) -> dict[str, Stretch]:
-        kafka = self._pipeline.kafka
+        kafka = self._runtime.kafka
         committed: dict[str, int] = {}
         for sink in (sink for sink in SINKS if sink.landings(state)):
-            committed |= kafka.group_offsets(sink.group(self._pipeline))
+            committed |= kafka.group_offsets(sink.group(self._runtime))
         # After the offsets: a record is set aside before the group passes it.
         self.note_dead_letters(state)
         ends, limits = kafka.ends(landings), {}
@@ -68,7 +69,7 @@ class Trailing:
         return self._fetch(landings, limits) if limits else {}
 
     def _fetch(self, landings: Mapping[str, Landing], limits: dict[str, int]) -> dict[str, Stretch]:
-        consumer = self._consumer = self._consumer or self._pipeline.kafka.consumer({})
+        consumer = self._consumer = self._consumer or self._runtime.kafka.consumer({})
         consumer.assign([TopicPartition(topic, 0, landings[topic].delivery.position) for topic in limits])
         found: dict[str, Stretch] = defaultdict(Stretch)
         records = size = 0
@@ -76,7 +77,9 @@ class Trailing:
             while limits and records < _MOST_RECORDS and size < _MOST_BYTES:
                 if (message := consumer.poll(_PATIENCE_SECONDS)) is None:
                     break
-                topic, at = message.topic() or "", offset(message)
+                if error := fault_of(message):
+                    raise self._runtime.kafka.failure(error)
+                topic, at = message.topic() or "", offset_of(message)
                 if topic not in limits or (message.error() and not is_end(message)):
                     continue
                 if not is_end(message) and (at < limits[topic] or at in landings[topic].set_aside):

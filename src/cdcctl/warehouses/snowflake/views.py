@@ -8,7 +8,7 @@ from cdcctl.tables.names import free
 from cdcctl.tables.patterns import quote
 from cdcctl.tables.schema import Column
 from cdcctl.tables.types import TEXT, ColumnType
-from cdcctl.topics.commands import MARKER_HEADER
+from cdcctl.topics.markers import MARKER_HEADER
 from cdcctl.warehouses.snowflake import types
 from cdcctl.warehouses.snowflake.account import Objects, column_name
 from cdcctl.warehouses.snowflake.landings import Generation, Landing

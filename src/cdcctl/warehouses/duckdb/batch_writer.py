@@ -12,11 +12,12 @@ from confluent_kafka import Message
 from cdcctl.folder.jobs import Output
 from cdcctl.tables.names import JOBS_SCHEMA
 from cdcctl.tables.patterns import literal, quote
-from cdcctl.warehouses.base import Delivery
+from cdcctl.topics.delivery import Delivery
+from cdcctl.topics.reader import offset_of
 from cdcctl.warehouses.duckdb.database import FORMAT, Connection
-from cdcctl.warehouses.duckdb.output_writer import OutputReader
+from cdcctl.warehouses.duckdb.output_writer import OutputWriter
 from cdcctl.warehouses.duckdb.table import Diverged
-from cdcctl.warehouses.duckdb.table_writer import Layout, Reader, TableReader
+from cdcctl.warehouses.duckdb.table_writer import Layout, SourceTableWriter, TopicWriter
 
 log = logging.getLogger(__name__)
 _STATE_TABLES = {"_cdc.positions": "state", "_cdc.layouts": "layout"}
@@ -24,7 +25,7 @@ _STATE_TABLES = {"_cdc.positions": "state", "_cdc.layouts": "layout"}
 _PASSING = (duckdb.IOException, duckdb.OutOfMemoryException, duckdb.FatalException, duckdb.TransactionException)
 
 
-class Loading:
+class BatchWriter:
     def __init__(
         self,
         connection: Connection,
@@ -36,7 +37,7 @@ class Loading:
         self._observe = observe
         self._unreadable: list[tuple[Message, str]] = []
         self._applied: list[tuple[str, pl.DataFrame]] = []
-        self._readers: dict[str, Reader] = {}
+        self._writers: dict[str, TopicWriter] = {}
         stored = connection.execute("SELECT topic, state, layout FROM _cdc.positions JOIN _cdc.layouts USING (topic)")
         self._saved = {
             topic: (Delivery.model_validate_json(state), Layout.model_validate_json(layout))
@@ -60,20 +61,20 @@ class Loading:
             raise
 
     def _follow(self, tables: Mapping[str, str], outputs: Sequence[Output], kept_outputs: Collection[str]) -> None:
-        self._readers = {}
+        self._writers = {}
         self.connection.begin()
         for topic, topic_id in tables.items():
             delivery, layout = self._saved.get(topic, (Delivery(), Layout()))
             if delivery.topic_id != topic_id:
                 delivery = delivery.but(topic_id=topic_id, position=0, past_last_record=0)
-            self._readers[topic] = TableReader(self, topic, delivery, layout)
+            self._writers[topic] = SourceTableWriter(self, topic, delivery, layout)
         for output in outputs:
             delivery, layout = self._saved.get(output.topic, (Delivery(), Layout()))
-            self._readers[output.topic] = reader = OutputReader(self, output.topic, delivery, layout)
-            reader.output = output
+            self._writers[output.topic] = writer = OutputWriter(self, output.topic, delivery, layout)
+            writer.output = output
             if delivery.topic_id != output.topic_id:
-                reader.delivery, reader.layout = Delivery(topic_id=output.topic_id), Layout(output=output.name)
-                reader.create()
+                writer.delivery, writer.layout = Delivery(topic_id=output.topic_id), Layout(output=output.name)
+                writer.create()
         for topic, (_, layout) in list(self._saved.items()):
             if layout.output and layout.output not in kept_outputs:
                 self._forget(topic, layout.output)
@@ -81,14 +82,14 @@ class Loading:
 
     def migrate(self) -> None:
         """Brings each table that an earlier release made to the present format, in a transaction of its own."""
-        for reader in self._readers.values():
-            if isinstance(reader, TableReader) and reader.layout.shape and reader.layout.format < FORMAT:
+        for writer in self._writers.values():
+            if isinstance(writer, SourceTableWriter) and writer.layout.shape and writer.layout.format < FORMAT:
                 self.connection.begin()
                 try:
-                    reader.migrate()
+                    writer.migrate()
                 except duckdb.CatalogException as error:  # It was dropped or altered by hand.
                     self._roll_back()
-                    self.fail(reader.topic, str(error).splitlines()[0])
+                    self.fail(writer.topic, str(error).splitlines()[0])
                 else:
                     self._save()
 
@@ -114,16 +115,16 @@ class Loading:
             while by_topic and not self._try(by_topic):
                 pass
         for topic, end in ends.items():
-            reader = self._readers[topic]
-            reader.delivery = reader.delivery.but(position=max(end, reader.delivery.position))
+            writer = self._writers[topic]
+            writer.delivery = writer.delivery.but(position=max(end, writer.delivery.position))
         self._publish()
 
     def _try(self, by_topic: Mapping[str | None, Sequence[Message]]) -> bool:
         """False if a table failed: it is then left as it was, and the others are to be tried again."""
         self.connection.begin()
         for topic, messages in by_topic.items():
-            reader = self._readers[topic or ""]
-            position = reader.delivery.position
+            writer = self._writers[topic or ""]
+            position = writer.delivery.position
             unread = (
                 messages
                 if (messages[0].offset() or 0) >= position
@@ -131,14 +132,14 @@ class Loading:
             )
             try:
                 if unread:
-                    reader.read(unread)
+                    writer.read(unread)
             except _PASSING:
                 raise
             except (Diverged, duckdb.Error) as error:
                 self._roll_back()
-                if reader.delivery.fault or isinstance(reader, OutputReader):
-                    reader.passed(unread[-1])
-                self.fail(reader.topic, str(error).splitlines()[0])
+                if writer.delivery.fault or isinstance(writer, OutputWriter):
+                    writer.passed(offset_of(unread[-1]))
+                self.fail(writer.topic, str(error).splitlines()[0])
                 return False
         self._save()
         return True
@@ -147,14 +148,14 @@ class Loading:
         with suppress(duckdb.TransactionException):  # A commit that failed has ended it.
             self.connection.rollback()
         self._applied.clear()
-        for topic in self._readers.keys() & self._saved.keys():
-            self._readers[topic].delivery, self._readers[topic].layout = self._saved[topic]
+        for topic in self._writers.keys() & self._saved.keys():
+            self._writers[topic].delivery, self._writers[topic].layout = self._saved[topic]
 
     def fail(self, topic: str, why: str, *, rewind: bool = False) -> None:
         """Leaves the table as it is until its next copy begins."""
         log.warning("%s: %s", topic, why)
-        reader = self._readers[topic]
-        reader.delivery = reader.delivery.but(fault=why, **({"position": 0} if rewind else {}))
+        writer = self._writers[topic]
+        writer.delivery = writer.delivery.but(fault=why, **({"position": 0} if rewind else {}))
         self.connection.begin()
         self._save()
 
@@ -172,7 +173,7 @@ class Loading:
         if self._unreadable:
             self._send_dead_letters(self._unreadable)
             self._unreadable = []
-        now = {topic: (reader.delivery, reader.layout) for topic, reader in self._readers.items()}
+        now = {topic: (writer.delivery, writer.layout) for topic, writer in self._writers.items()}
         for part, (table, column) in enumerate(_STATE_TABLES.items()):
             changed = {
                 topic: literal(state[part].model_dump_json())
@@ -194,4 +195,4 @@ class Loading:
             self._observe(*self._applied.pop())
 
     def _publish(self) -> None:
-        self.deliveries = {topic: reader.delivery for topic, reader in self._readers.items()}
+        self.deliveries = {topic: writer.delivery for topic, writer in self._writers.items()}

@@ -1,0 +1,45 @@
+"""How paths and addresses look to a process on this machine."""
+
+import os
+from pathlib import Path
+
+from cdcctl.progress import Progress
+from cdcctl.runtimes import programs
+from cdcctl.runtimes.services import Site
+
+# Postgres refuses to run as root, and no other user may enter the pipeline's folder.
+ROOTS_DEMOS = Path("/var/lib/cdcctl")
+
+
+class HostSite(Site):
+    bind = "127.0.0.1"
+    # Tells of programs that have to be fetched.
+    progress = Progress()
+
+    def host(self, service: str) -> str:
+        return "127.0.0.1"
+
+    def conf(self, service: str) -> str:
+        return str(self.home.conf(service))
+
+    def data(self, name: str) -> str:
+        if name == "postgres" and os.geteuid() == 0 and not self.home.data(name).exists():
+            return str(ROOTS_DEMOS / self.home.config.read().id / name)
+        return str(self.home.data(name))
+
+    def package(self, name: str) -> str:
+        return str(self._package_path(name))
+
+    def program(self, name: str) -> str:
+        if name == "java":
+            return str(programs.java_home(self.settings, self.progress) / "bin" / name)
+        if name == "prometheus":
+            return str(programs.prometheus(self.settings, self.progress))
+        if name == "grafana":
+            return str(programs.grafana(self.settings))
+        stamp = Path(self.data("postgres")) / "PG_VERSION"
+        major = int(stamp.read_text()) if stamp.exists() else None
+        return str(programs.postgres_bin(self.settings, self.progress, major) / name)
+
+    def grafana_home(self) -> str:
+        return str(programs.grafana_home(Path(self.program("grafana"))))

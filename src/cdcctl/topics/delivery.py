@@ -1,0 +1,22 @@
+"""A reader's place in a topic."""
+
+from cdcctl.value import Value
+
+
+class Delivery(Value):
+    """How much of one topic is in the warehouse."""
+
+    topic_id: str = ""
+    # The next offset to read, and the one after the last record that was read.
+    position: int = 0
+    past_last_record: int = 0
+    generation: int = 0
+    serial: int = 0
+    # Why this generation cannot be completed.
+    fault: str | None = None
+    # Why the table must stop, since a new copy would fare no better.
+    halt: str | None = None
+    # Columns that were turned into text for a value that their type could not hold.
+    widened: list[str] = []
+    # Why its consumer cannot read just now. It is not stored.
+    error: str | None = None
