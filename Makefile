@@ -22,10 +22,10 @@ test-snowflake: $(INSTALLED)
 	TEST_SNOWFLAKE_CONNECTION="$(CONNECTION)" $(BIN)/pytest -m '' tests/e2e/snowflake
 
 test-compose: $(INSTALLED)
-	$(BIN)/python -m tests.compose.engine $(BIN)/pytest tests/compose
+	$(BIN)/python -m tests.runtimes.compose.containers.engine $(BIN)/pytest tests/runtimes/compose/containers
 
 test-cluster: $(INSTALLED)
-	$(BIN)/pytest tests/cluster
+	$(BIN)/pytest tests/runtimes/external/clusters
 
 bench: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'

@@ -8,7 +8,9 @@ from pydantic import BaseModel, ConfigDict
 
 
 class Value(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    """An alias is a field's name in the stored format, which outlasts the names in the code."""
+
+    model_config = ConfigDict(frozen=True, validate_by_name=True, serialize_by_alias=True)
 
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)

@@ -61,11 +61,11 @@ def verify(
 ) -> None:
     """Compare source and warehouse row by row. Exits 4 if they differ."""
     from cdcctl.cli.screens import data, progress
-    from cdcctl.verify.verifier import Verifying
+    from cdcctl.verify.verifier import Verifier
 
     pipeline = options.running()
     with progress.shown(log_steps=False) as shown:
-        verdicts = Verifying(pipeline.home, pipeline.runtime.kafka, pipeline.warehouse, timeout, shown).run(
+        verdicts = Verifier(pipeline.home, pipeline.runtime.kafka, pipeline.warehouse, timeout, shown).run(
             tables or [], repair=repair
         )
     passed = all(verdict.passed for verdict in verdicts)

@@ -94,10 +94,10 @@ def _show_plan(plan: "Plan", *, take_over: bool, as_json: bool) -> None:
 
 def _show_started(pipeline: "Pipeline", *, as_json: bool) -> None:
     from cdcctl.cli.screens import status as screens
-    from cdcctl.monitoring.status import Watching
+    from cdcctl.monitoring.status import StatusReader
 
     if as_json:
-        return emit(screens.document(Watching(pipeline.home, pipeline.runtime).status()))
+        return emit(screens.document(StatusReader(pipeline.home, pipeline.runtime).status()))
     tables = [table for table in pipeline.home.report.read().tables if table.state != "dropped"]
     stopped = [table for table in tables if table.state == "stopped"]
     say(
@@ -164,7 +164,7 @@ def down(
         say(f"The slot {stopped.slot} holds {size(stopped.retained_wal_bytes)} of WAL.")
     for slot in stopped.job_slots:
         say(f"A job's slot, {slot.name}, holds {size(slot.retained_bytes)} of WAL.")
-    if not pipeline.home.config.read().demo and pipeline.home.ledger.read().epoch:
+    if not pipeline.home.config.read().demo and pipeline.home.pipeline_state.read().epoch:
         limit = f"up to {stopped.wal_limit}" if stopped.wal_limit else "without limit"
         say(f"Until the next `cdcctl up`, all new WAL is kept, {limit}. `cdcctl down --release-slot` lets it go.")
     return None

@@ -22,7 +22,7 @@ Open = Annotated[bool, typer.Option("--open/--no-open", help="Open the page in a
 def serve(pipeline: "Pipeline", title: str, path: str, port: int | None, *, open_browser: bool, as_json: bool) -> None:
     from cdcctl.cli.screens import progress
     from cdcctl.dashboard import server
-    from cdcctl.monitoring.snapshot import Viewing
+    from cdcctl.monitoring.snapshot import SnapshotReader
 
     with progress.shown() as shown:
         charts = pipeline.runtime.packages.fetch("charts", shown)
@@ -32,7 +32,7 @@ def serve(pipeline: "Pipeline", title: str, path: str, port: int | None, *, open
         print(to_json({"url": url}) if as_json else f"{title} is at {url} until Ctrl-C.", flush=True)
         if open_browser and console().is_terminal:
             _open(pipeline, url)
-        server.serve(listener, token, Viewing(pipeline.rebuilt).view, charts, pipeline.runtime.flink)
+        server.serve(listener, token, SnapshotReader(pipeline.rebuilt).snapshot, charts, pipeline.runtime.flink)
 
 
 def _open(pipeline: "Pipeline", url: str) -> None:

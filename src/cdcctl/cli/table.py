@@ -78,13 +78,17 @@ def resync(patterns: Patterns, yes: Yes = False, dry_run: DryRun = False, as_jso
     from cdcctl.keeper import control
 
     pipeline = options.running()
-    entries = pipeline.home.ledger.read().find(patterns)
-    labels = [entry.place.label for entry in entries]
+    table_states = pipeline.home.pipeline_state.read().find(patterns)
+    labels = [table_state.route.label for table_state in table_states]
     if dry_run:
         return _preview("resync", labels, as_json=as_json)
     options.confirm(f"Replace {', '.join(labels)} with a new copy from the source?", yes=yes, only_on_terminal=True)
     return _show(
-        [table for table in control.resync(pipeline.home, pipeline.runtime.kafka, entries) if table.label in labels],
+        [
+            table
+            for table in control.resync(pipeline.home, pipeline.runtime.kafka, table_states)
+            if table.label in labels
+        ],
         as_json=as_json,
     )
 
@@ -119,11 +123,11 @@ def purge(patterns: Patterns, yes: Yes = False, dry_run: DryRun = False, as_json
     from cdcctl.keeper import control
 
     pipeline = options.running()
-    entries = control.purgeable(pipeline.home, patterns)
-    labels = [entry.place.label for entry in entries]
+    table_states = control.purgeable(pipeline.home, patterns)
+    labels = [table_state.route.label for table_state in table_states]
     if dry_run:
         return _preview("purge", labels, as_json=as_json)
     options.confirm(f"Erase all rows of {', '.join(labels)}, and the results of the jobs that read them?", yes=yes)
     with progress.shown(log_steps=False) as shown, shown.step("Purging"):
-        control.purge(pipeline.home, entries)
+        control.purge(pipeline.home, table_states)
     return emit({"purged": labels}) if as_json else say(f"Purged {', '.join(labels)}.")

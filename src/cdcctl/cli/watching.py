@@ -28,28 +28,30 @@ def status(
     from rich.live import Live
 
     from cdcctl.cli.screens import status as screens
-    from cdcctl.monitoring.snapshot import Viewing
-    from cdcctl.monitoring.status import Watching
+    from cdcctl.monitoring.snapshot import SnapshotReader
+    from cdcctl.monitoring.status import StatusReader
 
     pipeline = options.pipeline()
     if not watch:
-        now = Watching(pipeline.home, pipeline.runtime).status()
+        now = StatusReader(pipeline.home, pipeline.runtime).status()
         emit(screens.document(now)) if as_json else show(screens.screen(now))
         raise typer.Exit(0 if now.healthy else options.UNHEALTHY if now.running else 3)
-    viewing, stop = Viewing(pipeline.rebuilt), options.stop_event()
-    view = viewing.view()
+    snapshots, stop = SnapshotReader(pipeline.rebuilt), options.stop_event()
+    snapshot = snapshots.snapshot()
     if console().is_terminal and not as_json:
-        with Live(screens.screen(view.status, view.points), console=console(), screen=True, auto_refresh=False) as live:
+        with Live(
+            screens.screen(snapshot.status, snapshot.points), console=console(), screen=True, auto_refresh=False
+        ) as live:
             while not stop.wait(1):
-                view = viewing.view()
-                live.update(screens.screen(view.status, view.points), refresh=True)
+                snapshot = snapshots.snapshot()
+                live.update(screens.screen(snapshot.status, snapshot.points), refresh=True)
         return
     while not stop.is_set():
         if as_json:
-            print(to_json(screens.document(view.status)), flush=True)
+            print(to_json(screens.document(snapshot.status)), flush=True)
         else:
-            show(screens.screen(view.status, view.points))
-        view = view if stop.wait(2) else viewing.view()
+            show(screens.screen(snapshot.status, snapshot.points))
+        snapshot = snapshot if stop.wait(2) else snapshots.snapshot()
 
 
 @app.command(epilog=examples("dashboard", "dashboard --port 8090 --no-open"))

@@ -4,7 +4,7 @@ from dataclasses import fields
 from typing import Any
 
 from cdcctl.folder.report import JobReport, TableReport
-from cdcctl.monitoring.snapshot import View
+from cdcctl.monitoring.snapshot import Snapshot
 from cdcctl.monitoring.status import Status
 from cdcctl.monitoring.trends import Point
 from cdcctl.runtimes.health import ServiceStatus
@@ -30,37 +30,37 @@ def _state(status: Status, *services: str) -> str:
     return next((state for state in states if state != "running"), "running" if status.running else "stopped")
 
 
-def _connectors_state(view: View, *, source: bool) -> str:
-    if (worker := _state(view.status, "connect")) != "running":
+def _connectors_state(snapshot: Snapshot, *, source: bool) -> str:
+    if (worker := _state(snapshot.status, "connect")) != "running":
         return worker
-    connectors = [each for each in view.readings.connectors or [] if (each.name == source_connector.NAME) == source]
+    connectors = [each for each in snapshot.readings.connectors or [] if (each.name == source_connector.NAME) == source]
     states = [state.lower() for each in connectors for state in (each.state, *each.tasks)]
     return next((state for state in states if state != "running"), "running" if states else "unknown")
 
 
-def _flow(view: View) -> Document:
-    status, readings, now = view.status, view.readings, view.points[-1]
+def _flow(snapshot: Snapshot) -> Document:
+    status, readings, now = snapshot.status, snapshot.readings, snapshot.points[-1]
     retained, jobs = readings.retained_wal_bytes, status.report.jobs
     source = _state(status, "postgres")
-    writers = view.warehouse.additions.services
+    writers = snapshot.warehouse.additions.services
     job_ages = [age for job in jobs if (age := readings.age(job.settled_at)) is not None]
     troubled = [job.state for job in jobs if job.state not in ("running", "stopped")]
     flink = _state(status, *FLINK)
     return {
         "source": {"state": "unknown" if source == "running" and not retained else source},
         "capture": {
-            "state": "paused" if status.paused and status.running else _connectors_state(view, source=True),
+            "state": "paused" if status.paused and status.running else _connectors_state(snapshot, source=True),
             "rate": now.topic_records,
             "lag": max(retained.values(), default=None),
         },
         "kafka": {"state": _state(status, "kafka")},
         "load": {
-            "name": view.warehouse.writer_title,
-            "state": _state(status, *writers) if writers else _connectors_state(view, source=False),
+            "name": snapshot.warehouse.writer_title,
+            "state": _state(status, *writers) if writers else _connectors_state(snapshot, source=False),
             "rate": now.changes,
             "lag": now.lag,
         },
-        "warehouse": {"name": view.warehouse.title, "freshness": now.freshness},
+        "warehouse": {"name": snapshot.warehouse.title, "freshness": now.freshness},
         "flink": {
             "state": next(iter(troubled), flink) if flink == "running" else flink,
             "rate": now.flink_records,
@@ -71,12 +71,12 @@ def _flow(view: View) -> Document:
     }
 
 
-def _wrong(view: View) -> list[Document]:
-    status, letters = view.status, view.readings.dead_letters
+def _wrong(snapshot: Snapshot) -> list[Document]:
+    status, letters = snapshot.status, snapshot.readings.dead_letters
     found = [("bad", problem.message, problem.fix) for problem in status.problems]
     found += [
         ("bad" if alert.labels.get("severity") == "critical" else "warn", notes["summary"], notes["fix"])
-        for alert in view.alerts or []
+        for alert in snapshot.alerts or []
         if alert.labels["alertname"] not in _ALERTS_OF_PROBLEMS and (notes := alert.annotations)
     ]
     found += [("warn", warning.message, warning.fix) for warning in status.warnings]
@@ -85,8 +85,8 @@ def _wrong(view: View) -> list[Document]:
     return [{"level": level, "message": message, "fix": fix} for level, message, fix in found]
 
 
-def _table(view: View, table: TableReport, lags: dict[str, int], verified: dict[str, str]) -> Document:
-    traffic = view.readings.traffic
+def _table(snapshot: Snapshot, table: TableReport, lags: dict[str, int], verified: dict[str, str]) -> Document:
+    traffic = snapshot.readings.traffic
     counts = traffic[table.topic].operations if traffic and table.topic in traffic else {}
     return {
         "name": table.label,
@@ -96,18 +96,18 @@ def _table(view: View, table: TableReport, lags: dict[str, int], verified: dict[
         "estimated": table.rows_estimated,
         "changes": None if traffic is None else sum(counts.values()) - counts.get("copy", 0),
         "lag": lags.get(table.topic),
-        "freshness": view.readings.age(table.settled_at),
+        "freshness": snapshot.readings.age(table.settled_at),
         "verified": verified.get(table.label),
     }
 
 
-def _job(view: View, job: JobReport) -> Document:
+def _job(snapshot: Snapshot, job: JobReport) -> Document:
     return {
         "name": job.name,
         "state": job.state,
         "reason": job.reason,
-        "freshness": view.readings.age(job.settled_at),
-        "counts": (view.readings.flink or {}).get(job.name),
+        "freshness": snapshot.readings.age(job.settled_at),
+        "counts": (snapshot.readings.flink or {}).get(job.name),
     }
 
 
@@ -115,20 +115,20 @@ def _page(service: ServiceStatus) -> str | None:
     return "flink/" if service.name == FLINK[0] else service.url if service.name in MONITORS else None
 
 
-def document(view: View) -> Document:
-    status, readings = view.status, view.readings
+def document(snapshot: Snapshot) -> Document:
+    status, readings = snapshot.status, snapshot.readings
     lags, verified = readings.lags or {}, readings.verified.of_listed(status.report)
     tables = sorted(status.report.tables, key=lambda table: table.state in ("live", "dropped"))
     return {
         "at": readings.at,
         "healthy": status.healthy,
         "source": status.source,
-        "wrong": _wrong(view),
-        "flow": _flow(view),
+        "wrong": _wrong(snapshot),
+        "flow": _flow(snapshot),
         "free_bytes": readings.free_bytes,
-        "trend": {field.name: [getattr(point, field.name) for point in view.points] for field in fields(Point)},
-        "tables": [_table(view, table, lags, verified) for table in tables],
-        "jobs": [_job(view, job) for job in status.report.jobs],
+        "trend": {field.name: [getattr(point, field.name) for point in snapshot.points] for field in fields(Point)},
+        "tables": [_table(snapshot, table, lags, verified) for table in tables],
+        "jobs": [_job(snapshot, job) for job in status.report.jobs],
         "dead_letters": readings.dead_letters,
         "services": [{"name": each.name, "state": each.state, "page": _page(each)} for each in status.services],
     }

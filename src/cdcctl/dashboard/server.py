@@ -25,7 +25,7 @@ from cdcctl.dashboard.document import document
 from cdcctl.dashboard.flink_proxy import FlinkProxy
 from cdcctl.errors import CdcctlError
 from cdcctl.json_text import to_json
-from cdcctl.monitoring.snapshot import View
+from cdcctl.monitoring.snapshot import Snapshot
 
 _CHART_FILES = {"uPlot.iife.min.js": "text/javascript", "uPlot.min.css": "text/css"}
 _HEADERS = [
@@ -51,8 +51,8 @@ def listen(port: int | None) -> socket.socket:
 class _Data:
     """However many tabs are open, the pipeline is measured once a second at most."""
 
-    def __init__(self, view: Callable[[], View]) -> None:
-        self._view = view
+    def __init__(self, snapshot: Callable[[], Snapshot]) -> None:
+        self._snapshot = snapshot
         self._lock = threading.Lock()
         self._text = ""
         self._expires = 0.0
@@ -61,7 +61,7 @@ class _Data:
         with self._lock:
             if time.monotonic() >= self._expires:
                 try:
-                    self._text = to_json(document(self._view()))
+                    self._text = to_json(document(self._snapshot()))
                 except (CdcctlError, OSError) as error:
                     fix = error.fix if isinstance(error, CdcctlError) else "Run `cdcctl status`."
                     self._text = to_json({"error": {"message": str(error), "fix": fix}})
@@ -83,10 +83,12 @@ def _refuse(_request: Request) -> Response:
     return PlainTextResponse("Open the whole address that cdcctl printed, with its token.", HTTPStatus.FORBIDDEN)
 
 
-def serve(listener: socket.socket, token: str, view: Callable[[], View], charts: Path, flink: HttpService) -> None:
+def serve(
+    listener: socket.socket, token: str, snapshot: Callable[[], Snapshot], charts: Path, flink: HttpService
+) -> None:
     page = StaticFiles(directory=Path(__file__).with_name("page"), html=True)
     routes = [
-        Route("/data.json", _Data(view).respond),
+        Route("/data.json", _Data(snapshot).respond),
         Route("/flink/{path:path}", FlinkProxy(flink).respond),
         *_chart_routes(charts),
         Mount("/", page),

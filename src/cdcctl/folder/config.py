@@ -9,7 +9,7 @@ from cdcctl.folder.generated_logins import FlinkCertificate, Logins
 from cdcctl.folder.jobs import Job, JobStates
 from cdcctl.folder.logins import Clusters
 from cdcctl.tables.selection import Override
-from cdcctl.tables.state import Ledger
+from cdcctl.tables.state import PipelineState
 from cdcctl.value import Value
 
 
@@ -60,7 +60,7 @@ class Secrets(BaseModel):
 class SharedState(Value):
     """What a folder that takes the pipeline over must know."""
 
-    ledger: Ledger
+    pipeline_state: PipelineState = Field(alias="ledger")
     jobs: JobStates
     choices: dict[str, Any]
     selection: dict[str, Any]

@@ -20,7 +20,7 @@ from cdcctl.settings import Settings, validated
 from cdcctl.tables.names import Topics
 from cdcctl.tables.selection import Selection
 from cdcctl.tables.source_state import LastSeen
-from cdcctl.tables.state import Ledger
+from cdcctl.tables.state import PipelineState
 
 # Format 1 lacks some fields, which have defaults, so it is read as it is.
 FORMAT = 2
@@ -40,7 +40,7 @@ class Home:
         self.warehouse = path / "warehouse"
         self.config = Document(path / "pipeline.json", Config)
         self.secrets = Document(path / "secrets.json", Secrets)
-        self.ledger = Document(path / "tables.json", Ledger)
+        self.pipeline_state = Document(path / "tables.json", PipelineState)
         self.last_seen = Document(path / "source.json", LastSeen)
         self.job_states = Document(path / "jobs.json", JobStates)
         self.report = Document(self.run / "report.json", Report, durable=False)

@@ -22,7 +22,7 @@ def _last_run(home: Home) -> tuple[Path, int] | None:
 def has_run_elsewhere(home: Home) -> bool:
     """True of a copy, and of a folder that was moved to another disk or restored. A rename keeps the inode."""
     last = _last_run(home)
-    return home.fenced.exists() or (last[1] != home.run.stat().st_ino if last else home.ledger.path.exists())
+    return home.fenced.exists() or (last[1] != home.run.stat().st_ino if last else home.pipeline_state.path.exists())
 
 
 def original(home: Home) -> Home | None:

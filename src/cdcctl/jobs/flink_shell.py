@@ -24,7 +24,7 @@ from cdcctl.runtimes.base import Runtime
 from cdcctl.runtimes.host_site import HostSite
 from cdcctl.runtimes.services import Additions, flink_launch, flink_tls
 from cdcctl.runtimes.supervisor import write_files
-from cdcctl.tables.schema import Shape
+from cdcctl.tables.schema import TableSchema
 from cdcctl.topics import envelope
 from cdcctl.topics.markers import marker_of
 
@@ -45,19 +45,27 @@ sql-client.execution.result-mode: TABLEAU
 
 def trimmed_tables(home: Home, kafka: Kafka, registry: Registry) -> list[str]:
     """Those that would read as empty, since the start of their newest copy is no longer in their topic."""
-    shapes = [entry.shape for entry in home.ledger.read().followed if entry.shape and entry.life.whole]
-    starts = kafka.starts([shape.topic for shape in shapes])
-    return [shape.label for shape in shapes if starts[shape.topic] > 0 and not _holds_its_copy(kafka, registry, shape)]
+    table_schemas = [
+        table_state.table_schema
+        for table_state in home.pipeline_state.read().followed
+        if table_state.table_schema and table_state.life.whole
+    ]
+    starts = kafka.starts([table_schema.topic for table_schema in table_schemas])
+    return [
+        table_schema.label
+        for table_schema in table_schemas
+        if starts[table_schema.topic] > 0 and not _holds_its_copy(kafka, registry, table_schema)
+    ]
 
 
-def _holds_its_copy(kafka: Kafka, registry: Registry, shape: Shape) -> bool:
-    for message in kafka.read(shape.topic):
+def _holds_its_copy(kafka: Kafka, registry: Registry, table_schema: TableSchema) -> bool:
+    for message in kafka.read(table_schema.topic):
         if marker := marker_of(message):
-            return marker.type == "begin" or marker.shape.generation < shape.generation
+            return marker.type == "begin" or marker.table_schema.generation < table_schema.generation
         with suppress(envelope.Unreadable, KeyError):
             value = message.value() or b""
             if schema := registry.schema(envelope.schema_id(value)):
-                return bool(envelope.Reader(schema).read(value)["source"]["generation"] < shape.generation)
+                return bool(envelope.Reader(schema).read(value)["source"]["generation"] < table_schema.generation)
     return False
 
 
@@ -112,5 +120,7 @@ def _their_tls(login: HttpLogin, folder: Path) -> tuple[str, dict[str, str | byt
 
 def _definitions(home: Home, runtime: Runtime) -> str:
     kafka = job_builder.kafka_properties(runtime) | {"group.id": f"{runtime.scope}cdcctl-shell"}
-    tables = flink_sql.all_inputs(job_builder.shapes(home))
-    return "".join(f"{text};\n" for table in tables for text in flink_sql.declare(table, table.shape.generation, kafka))
+    tables = flink_sql.all_inputs(job_builder.table_schemas(home))
+    return "".join(
+        f"{text};\n" for table in tables for text in flink_sql.declare(table, table.table_schema.generation, kafka)
+    )

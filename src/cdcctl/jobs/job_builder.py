@@ -17,7 +17,7 @@ from cdcctl.runtimes.base import Runtime
 from cdcctl.source import catalog
 from cdcctl.source.connecting import connect_to_source
 from cdcctl.tables.patterns import literal
-from cdcctl.tables.schema import Shape, keyed_hash
+from cdcctl.tables.schema import TableSchema, keyed_hash
 from cdcctl.value import digest
 
 _SESSION = {
@@ -41,16 +41,20 @@ def parsed(job: Job) -> Select | Script:
     return job_files.parse(job.sql, job.file)
 
 
-def shapes(home: Home) -> list[Shape]:
-    entries = home.ledger.read().entries
-    return [entry.shape for entry in entries if entry.shape and entry.status in ("followed", "stopped")]
+def table_schemas(home: Home) -> list[TableSchema]:
+    table_states = home.pipeline_state.read().tables
+    return [
+        table_state.table_schema
+        for table_state in table_states
+        if table_state.table_schema and table_state.status in ("followed", "stopped")
+    ]
 
 
 def inputs(home: Home, job: Job) -> list[Input]:
     file, state = parsed(job), home.job_states.read().jobs.get(job.name)
     design = job.design or (state.run.design if state and state.run else None)
     defined = [table.name for table in file.definitions] if isinstance(file, Script) else []
-    tables = flink_sql.all_inputs(shapes(home), design.tables if design else ())
+    tables = flink_sql.all_inputs(table_schemas(home), design.tables if design else ())
     return flink_sql.inputs_of(file.tokens, tables, defined)
 
 
@@ -58,13 +62,13 @@ def fingerprint(home: Home, job: Job, tables: Sequence[Input]) -> str:
     """Changes with all that a job's state depends on, and not with its comments or layout."""
     file = parsed(job)
     tokens, key = (dialects.for_flink(file.tokens), file.key) if isinstance(file, Select) else (file.tokens, None)
-    topic_ids = {entry.place.id: entry.topic_id for entry in home.ledger.read().entries}
-    signatures = [(table.signature(), topic_ids[table.shape.id]) for table in tables]
+    topic_ids = {table_state.route.id: table_state.topic_id for table_state in home.pipeline_state.read().tables}
+    signatures = [(table.signature(), topic_ids[table.table_schema.id]) for table in tables]
     return digest([token.text for token in tokens], key, job.variables, signatures)
 
 
 def is_current(home: Home, job: Job, tables: Sequence[Input], design: Design) -> bool:
-    return design.fingerprint == fingerprint(home, job, [t for t in tables if t.shape.id in design.tables])
+    return design.fingerprint == fingerprint(home, job, [t for t in tables if t.table_schema.id in design.tables])
 
 
 def kafka_properties(runtime: Runtime) -> dict[str, str]:
@@ -98,7 +102,7 @@ def _session(
     interval = {"execution.checkpointing.interval": f"{seconds}s"}
     with _explained(job), runtime.gateway.session(settings | interval) as session:
         for table in tables:
-            generation = (run.inputs if run else {}).get(table.shape.id, table.shape.generation)
+            generation = (run.inputs if run else {}).get(table.table_schema.id, table.table_schema.generation)
             compared = file.compared(table) if isinstance(file, Select) else ()
             for statement in flink_sql.declare(table, generation, kafka, compared):
                 session.run(statement)
@@ -116,7 +120,7 @@ def design(home: Home, runtime: Runtime, job: Job, tables: Sequence[Input]) -> t
     read = [table for table in tables if flink_sql.is_scanned(table, plan)]
     if found.output and not read:
         raise Mistake(job.file, None, "the query reads no captured table.", "`cdcctl table list` names them.")
-    ids = [table.shape.id for table in read]
+    ids = [table.table_schema.id for table in read]
     return found.but(fingerprint=fingerprint(home, job, read), tables=ids), plan.strip()
 
 
@@ -213,7 +217,9 @@ def _empty_row(
 def _design_script(home: Home, runtime: Runtime, job: Job, script: Script, session: Session) -> tuple[Design, str]:
     values = job_values.for_checking(home, runtime, job, script)
     script_names.check(script, job.file, values)
-    followed = [(entry.place.schema_name, entry.place.name) for entry in home.ledger.read().followed]
+    followed = [
+        (table_state.route.schema_name, table_state.route.name) for table_state in home.pipeline_state.read().followed
+    ]
     _set_up(home, runtime, session, job, script, values)
     plans = []
     for insert in script.inserts:
@@ -237,7 +243,9 @@ def _hidden_columns(home: Home, script: Script) -> list[tuple[str, ...]]:
         return []
     with connect_to_source(home) as connection:
         named = [name for name in catalog.list_columns(connection) if home.selection.treatment(*name) != "keep"]
-    return named + [(s.schema_name, s.name, c.name) for s in shapes(home) for c in s.columns if c.treatment != "keep"]
+    return named + [
+        (s.schema_name, s.name, c.name) for s in table_schemas(home) for c in s.columns if c.treatment != "keep"
+    ]
 
 
 def _set_up(

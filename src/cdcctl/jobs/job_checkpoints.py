@@ -66,7 +66,9 @@ class JobCheckpoints:
                     self._ask(job, pace, now)
 
     def _look(self, states: Mapping[str, JobState], behind: Collection[str]) -> None:
-        topics = {entry.place.id: entry.place.topic for entry in self._home.ledger.read().entries}
+        topics = {
+            table_state.route.id: table_state.route.topic for table_state in self._home.pipeline_state.read().tables
+        }
         inputs = {
             (name, state.run.flink_id): [topics[table] for table in state.run.inputs]
             for name, state in states.items()

@@ -97,7 +97,9 @@ def explain(home: Home, runtime: Runtime, job: Job, progress: Progress) -> Expla
         _await_catalog(home)
         tables = job_builder.inputs(home, job)
         design, plan = job_builder.design(home, runtime, job, tables)
-    return Explanation(job.name, [t.shape.label for t in tables if t.shape.id in design.tables], design, plan)
+    return Explanation(
+        job.name, [t.table_schema.label for t in tables if t.table_schema.id in design.tables], design, plan
+    )
 
 
 def submit(
@@ -140,9 +142,9 @@ def _await_catalog(home: Home) -> None:
 
 
 def _designed(home: Home, runtime: Runtime, job: Job) -> Job:
-    for place in (entry.place for entry in home.ledger.read().entries):
-        if (place.target_schema.lower(), place.target_name.lower()) == (JOBS_SCHEMA, job.name):
-            raise UsageError(f"{JOBS_SCHEMA}.{job.name} is the copy of {place.label}.", "Give the job another --name.")
+    for route in (table_state.route for table_state in home.pipeline_state.read().tables):
+        if (route.target_schema.lower(), route.target_name.lower()) == (JOBS_SCHEMA, job.name):
+            raise UsageError(f"{JOBS_SCHEMA}.{job.name} is the copy of {route.label}.", "Give the job another --name.")
     tables, state = job_builder.inputs(home, job), home.job_states.read().jobs.get(job.name)
     if state and state.run and job_builder.is_current(home, job, tables, state.run.design):
         return job.but(design=state.run.design)

@@ -28,7 +28,7 @@ class _Target:
         return all(read.get(topic, 0) >= offset for topic, offset in self.offsets.items())
 
 
-class JobTracking:
+class JobProgress:
     def __init__(self, home: Home, kafka: Kafka, warehouse: Warehouse) -> None:
         self._home = home
         self._kafka = kafka
@@ -62,10 +62,17 @@ class JobTracking:
                 self.settled[name] = targets.popleft().moment
 
     def _target(self, run: JobRun, tables: Mapping[int, Settled], described: int) -> _Target | None:
-        entries = [entry for entry in self._home.ledger.read().followed if entry.place.id in run.inputs]
-        if any(not entry.life.whole or entry.life.whole_generation < run.inputs[entry.place.id] for entry in entries):
+        table_states = [
+            table_state
+            for table_state in self._home.pipeline_state.read().followed
+            if table_state.route.id in run.inputs
+        ]
+        if any(
+            not table_state.life.whole or table_state.life.whole_generation < run.inputs[table_state.route.id]
+            for table_state in table_states
+        ):
             return None
-        settled = {entry.place.topic: tables.get(entry.place.id, Settled()) for entry in entries}
+        settled = {table_state.route.topic: tables.get(table_state.route.id, Settled()) for table_state in table_states}
         oldest = min(
             (table.moment for table in settled.values()), key=lambda moment: moment.round, default=Moment(described)
         )

@@ -21,10 +21,10 @@ from cdcctl.folder.report import JobReport, Moment, Settled
 from cdcctl.jobs import job_builder, job_slots, job_topics, savepoints
 from cdcctl.jobs.dialect import flink_errors
 from cdcctl.jobs.dialect.flink_sql import Input
-from cdcctl.jobs.job_progress import JobTracking
+from cdcctl.jobs.job_progress import JobProgress
 from cdcctl.runtimes.base import Runtime
 from cdcctl.source.connecting import connect_to_source
-from cdcctl.tables.state import Entry
+from cdcctl.tables.state import TableState
 from cdcctl.value import digest
 from cdcctl.warehouses.base import Warehouse
 
@@ -41,13 +41,13 @@ _UNKNOWN_TO_FLINK = "0" * 32
 _PASSING = (Unreachable, Unhealthy, Refused, psycopg.Error)
 
 
-class JobKeeping:
+class JobReconciler:
     def __init__(self, home: Home, runtime: Runtime, warehouse: Warehouse) -> None:
         self._home = home
         self._runtime = runtime
         self._warehouse = warehouse
         self._stored = home.job_states.load()
-        self._tracking = JobTracking(home, runtime.kafka, warehouse)
+        self._progress = JobProgress(home, runtime.kafka, warehouse)
         self._slots: list[JobSlot] = []
         self._slots_at = 0.0
         self._watched_at: dict[str, float] = {}
@@ -55,7 +55,7 @@ class JobKeeping:
         self.behind: set[str] = set()
 
     def run(self, tables: Mapping[int, Settled], described: int) -> None:
-        """`tables` says how current each table's topic is, and `described` up to which round the ledger is."""
+        """`tables` says how current each table's topic is, and `described` up to which round the pipeline's state is."""
         jobs, states = self._home.config.read().jobs, self._stored.jobs
         try:
             if jobs or states:
@@ -69,14 +69,14 @@ class JobKeeping:
                     running[name] = state.run
                 elif state.status in ("stopped", "failed"):
                     # Nothing is to come; but only a look that began after a round can say so of that round.
-                    self._tracking.settled[name] = Moment(described)
+                    self._progress.settled[name] = Moment(described)
             for name in states.keys() - jobs.keys():
                 self._discard(states[name], active.get(name))
-                self._tracking.forget(name)
+                self._progress.forget(name)
                 del states[name]
-            self._tracking.track(running, tables, described)
+            self._progress.track(running, tables, described)
         finally:
-            self.behind = self._tracking.behind()
+            self.behind = self._progress.behind()
             self._save()
             self.reports = [self._report(name, states.get(name, JobState())) for name in jobs]
 
@@ -84,7 +84,7 @@ class JobKeeping:
         self._home.job_states.save(self._stored)
 
     def _report(self, name: str, state: JobState) -> JobReport:
-        settled = self._tracking.settled.get(name, Moment())
+        settled = self._progress.settled.get(name, Moment())
         return JobReport(
             name=name,
             state=state.status,
@@ -139,10 +139,10 @@ class JobKeeping:
     def _keep(self, job: Job, state: JobState, active: FlinkJob | None) -> None:
         if purged := self._purged_input(job):
             self._discard(state, active)
-            self._tracking.forget(job.name)
+            self._progress.forget(job.name)
             waits = purged.purging or purged.status == "followed"
             state.status = "stopped" if not job.running else "starting" if waits else "failed"
-            state.reason = f"It reads {purged.place.label}, whose old values are purged, and waits for its new copy."
+            state.reason = f"It reads {purged.route.label}, whose old values are purged, and waits for its new copy."
             state.ended_as, state.attempt = None, job.attempt
             return
         if not job.running:
@@ -155,7 +155,7 @@ class JobKeeping:
         if not self._described():
             return
         tables = job_builder.inputs(self._home, job)
-        generations = [table.shape.generation for table in tables]
+        generations = [table.table_schema.generation for table in tables]
         # A job that has ended is tried again when anything that it depends on has changed.
         as_it_is = digest(job_builder.fingerprint(self._home, job, tables), job.attempt, generations)
         if state.ended_as == as_it_is:
@@ -185,19 +185,22 @@ class JobKeeping:
                 self._runtime.flink.cancel(active.id)
             state.status, state.reason, state.ended_as = "failed", f"{error.message} {error.fix}".strip(), as_it_is
 
-    def _purged_input(self, job: Job) -> Entry | None:
+    def _purged_input(self, job: Job) -> TableState | None:
         """A table whose purge takes the job's state and output with it, until there is something to build anew from."""
-        for entry in self._home.ledger.read().entries:
-            if entry.purge and job.name in entry.purge.jobs:
-                uncopied = entry.shape is not None and entry.shape.generation == entry.purge.generation
-                if entry.purging or (uncopied and entry.status in ("followed", "stopped")):
-                    return entry
+        for table_state in self._home.pipeline_state.read().tables:
+            if table_state.purge and job.name in table_state.purge.jobs:
+                uncopied = (
+                    table_state.table_schema is not None
+                    and table_state.table_schema.generation == table_state.purge.generation
+                )
+                if table_state.purging or (uncopied and table_state.status in ("followed", "stopped")):
+                    return table_state
         return None
 
     def _described(self) -> bool:
         """Whether the keeper has described the source's tables yet."""
-        ledger = self._home.ledger.read()
-        return bool(ledger.entries) and all(entry.shape for entry in ledger.followed)
+        pipeline_state = self._home.pipeline_state.read()
+        return bool(pipeline_state.tables) and all(table_state.table_schema for table_state in pipeline_state.followed)
 
     def _intact(self, job: Job, state: JobState, tables: list[Input], active: FlinkJob | None) -> bool:
         run = state.run
@@ -220,7 +223,7 @@ class JobKeeping:
         self._runtime.gateway.get("/v3/info")
         log.info("Building the job %s", job.name)
         state.status, state.reason = "starting", None
-        self._tracking.forget(job.name)
+        self._progress.forget(job.name)
         design = job.design
         if design is None or not job_builder.is_current(self._home, job, tables, design):
             design, _ = job_builder.design(self._home, self._runtime, job, tables)
@@ -229,10 +232,10 @@ class JobKeeping:
             output = output.but(topic=job_topics.for_result(self._home, self._runtime, job.name))
             design = design.but(output=output, topics={output.topic: True})
         job_topics.make(self._runtime.kafka, state, design.topics, self._save)
-        shapes = [table.shape for table in tables if table.shape.id in design.tables]
-        starts = self._runtime.kafka.starts([shape.topic for shape in shapes])
+        table_schemas = [table.table_schema for table in tables if table.table_schema.id in design.tables]
+        starts = self._runtime.kafka.starts([table_schema.topic for table_schema in table_schemas])
         # The job needs a whole copy of each table, which a trimmed topic may no longer hold.
-        trimmed = [shape.id for shape in shapes if starts[shape.topic] > 0]
+        trimmed = [table_schema.id for table_schema in table_schemas if starts[table_schema.topic] > 0]
         if trimmed:
             mailbox.send(self._home, mailbox.Request(type="recopy", tables=trimmed))
         token = secrets.token_hex(4)
@@ -240,7 +243,10 @@ class JobKeeping:
         state.run = JobRun(
             id=f"{self._home.settings.topic_prefix}-{job.name}-{token}",
             design=design,
-            inputs={shape.id: shape.generation + (shape.id in trimmed) for shape in shapes},
+            inputs={
+                table_schema.id: table_schema.generation + (table_schema.id in trimmed)
+                for table_schema in table_schemas
+            },
             output=output.but(topic_id=state.topics[output.topic]) if output else None,
             slot=job_slots.name(self._home, job.name, token) if design.has_slots else None,
         )
@@ -339,8 +345,12 @@ class JobKeeping:
         return False
 
     def _stale_inputs(self, run: JobRun) -> str | None:
-        entries = self._home.ledger.read().entries
-        stopped = [entry.place.label for entry in entries if entry.place.id in run.inputs and entry.status == "stopped"]
+        table_states = self._home.pipeline_state.read().tables
+        stopped = [
+            table_state.route.label
+            for table_state in table_states
+            if table_state.route.id in run.inputs and table_state.status == "stopped"
+        ]
         return f"It reads {', '.join(stopped)}, which is stopped." if stopped else None
 
     def _remove_older_states(self, run: JobRun) -> None:

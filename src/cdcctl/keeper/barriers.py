@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from cdcctl.clients.kafka import Kafka, fault_of
 from cdcctl.folder.home import Home
 from cdcctl.folder.report import Moment, Problem, Settled
-from cdcctl.tables.state import Entry, Ledger
+from cdcctl.tables.state import PipelineState, TableState
 from cdcctl.tables.state_machine import CopyArrived, Current, Failed, Outdated
 from cdcctl.topics.commands import Command, Phase, Progress, Reply
 from cdcctl.topics.delivery import Delivery
@@ -26,7 +26,7 @@ _PATIENT_FETCHES = {"fetch.wait.max.ms": 2000}
 @dataclass
 class Barrier:
     moment: Moment
-    # The tables that were wholly described when it was sent, with their shapes' versions.
+    # The tables that were wholly described when it was sent, with their schemas' versions.
     versions: dict[int, int]
     complete: bool
     token: str = field(default_factory=lambda: secrets.token_hex(8))
@@ -36,16 +36,16 @@ class Barrier:
     ends: dict[str, int] | None = None
 
 
-def _halted(entry: Entry, why: str | None) -> str:
-    return f"It stopped: {why}. Fix: mend that in the source, then `cdcctl table resync {entry.place.label}`."
+def _halted(table_state: TableState, why: str | None) -> str:
+    return f"It stopped: {why}. Fix: mend that in the source, then `cdcctl table resync {table_state.route.label}`."
 
 
-class Tracking:
-    def __init__(self, home: Home, kafka: Kafka, warehouse: Warehouse, ledger: Ledger) -> None:
+class BarrierTracker:
+    def __init__(self, home: Home, kafka: Kafka, warehouse: Warehouse, pipeline_state: PipelineState) -> None:
         self._home = home
         self._kafka = kafka
         self._warehouse = warehouse
-        self._ledger = ledger
+        self._pipeline_state = pipeline_state
         self._consumer: Consumer | None = None
         self._topic_id = ""
         self._unanswered: list[Barrier] = []
@@ -75,9 +75,19 @@ class Tracking:
             kafka = self._kafka
             self._consumer, self._topic_id = kafka.consumer(kafka.ends([topic]), **_PATIENT_FETCHES), topic_id
         described = (
-            entry for entry in self._ledger.followed if entry.place.id not in pending and not entry.life.copy_reason
+            table_state
+            for table_state in self._pipeline_state.followed
+            if table_state.route.id not in pending and not table_state.life.copy_reason
         )
-        barrier = Barrier(moment, {entry.place.id: entry.shape.version for entry in described if entry.shape}, complete)
+        barrier = Barrier(
+            moment,
+            {
+                table_state.route.id: table_state.table_schema.version
+                for table_state in described
+                if table_state.table_schema
+            },
+            complete,
+        )
         # In a long backlog the first ones matter, since they tell of the copies, and the last.
         self._unanswered = [*self._unanswered[:_MOST_BARRIERS], barrier]
         return Command(type="barrier", token=barrier.token)
@@ -109,29 +119,29 @@ class Tracking:
         if len(self._undelivered) >= _MOST_BARRIERS:
             self._undelivered.pop()
         self._undelivered.append(barrier)
-        for entry in self._current(barrier):
-            self._judge(entry, reply.tables.get(entry.place.id), barrier)
+        for table_state in self._current(barrier):
+            self._judge(table_state, reply.tables.get(table_state.route.id), barrier)
 
-    def _current(self, barrier: Barrier) -> list[Entry]:
+    def _current(self, barrier: Barrier) -> list[TableState]:
         """The tables that have been told nothing new since the barrier."""
         return [
-            entry
-            for entry in self._ledger.followed
-            if entry.shape
-            and not entry.life.copy_reason
-            and barrier.versions.get(entry.place.id) == entry.shape.version
+            table_state
+            for table_state in self._pipeline_state.followed
+            if table_state.table_schema
+            and not table_state.life.copy_reason
+            and barrier.versions.get(table_state.route.id) == table_state.table_schema.version
         ]
 
-    def _judge(self, entry: Entry, progress: Progress | None, barrier: Barrier) -> None:
-        table = entry.place.id
+    def _judge(self, table_state: TableState, progress: Progress | None, barrier: Barrier) -> None:
+        table = table_state.route.id
         if progress is None or progress.version < barrier.versions[table]:
-            entry.tell(Outdated("the connector lost its place in it", fault=True))
+            table_state.tell(Outdated("the connector lost its place in it", fault=True))
         elif progress.phase == Phase.LOST:
-            entry.tell(Outdated(progress.reason or "", fault=True))
+            table_state.tell(Outdated(progress.reason or "", fault=True))
         elif progress.phase in (Phase.OUTDATED, Phase.INTERRUPTED):
-            entry.tell(Outdated(progress.reason or "its copy was cut short"))
+            table_state.tell(Outdated(progress.reason or "its copy was cut short"))
         elif progress.phase == Phase.FAILED:
-            entry.tell(Failed(_halted(entry, progress.reason)))
+            table_state.tell(Failed(_halted(table_state, progress.reason)))
         elif progress.phase != Phase.BLOCKED:
             self._blocked.pop(table, None)
         elif table not in self._blocked:
@@ -139,26 +149,30 @@ class Tracking:
         elif barrier.sent_at > self._blocked[table] + 1:
             # The catalog was read again since, and showed nothing that would explain the stream's columns.
             del self._blocked[table]
-            entry.tell(Outdated("its schema changed and changed back"))
+            table_state.tell(Outdated("its schema changed and changed back"))
 
     def strays(self) -> list[Command]:
         """Stops for tables that the connector still writes, though they are not followed, or are being purged."""
-        ids = [entry.place.id for entry in self._ledger.entries if entry.status != "followed" or entry.purging]
+        ids = [
+            table_state.route.id
+            for table_state in self._pipeline_state.tables
+            if table_state.status != "followed" or table_state.purging
+        ]
         return [
             Command(type="stop", table=table)
             for table in ids
             if table in self.progress and not self.progress[table].phase.ended
         ]
 
-    def has_stopped(self, entry: Entry, *, since: int) -> bool:
+    def has_stopped(self, table_state: TableState, *, since: int) -> bool:
         """Whether the connector wrote the table no more, at a barrier of that round or a later one."""
-        progress = self.progress.get(entry.place.id)
+        progress = self.progress.get(table_state.route.id)
         return self._answered_round >= since and (progress is None or progress.phase.ended)
 
     def check_deliveries(self) -> list[Problem]:
         self.deliveries, problems = self._warehouse.positions(), []
         for barrier in list(self._undelivered):
-            behind = [entry for entry in self._current(barrier) if not self._arrived(entry, barrier)]
+            behind = [table_state for table_state in self._current(barrier) if not self._arrived(table_state, barrier)]
             if not behind:
                 self._undelivered.remove(barrier)
                 if barrier.complete and barrier.moment.round > self.heartbeat.round:
@@ -168,37 +182,37 @@ class Tracking:
                 problems = self._warehouse.check()
         return problems
 
-    def _arrived(self, entry: Entry, barrier: Barrier) -> bool:
+    def _arrived(self, table_state: TableState, barrier: Barrier) -> bool:
         assert barrier.reply is not None
-        progress, delivery = barrier.reply.tables[entry.place.id], self.deliveries.get(entry.place.topic)
+        progress, delivery = barrier.reply.tables[table_state.route.id], self.deliveries.get(table_state.route.topic)
         if progress.phase.ended or progress.serial == 0:
             return True
-        if delivery is None or delivery.topic_id != entry.topic_id:
+        if delivery is None or delivery.topic_id != table_state.topic_id:
             return False
         if delivery.halt and delivery.generation == progress.generation:
-            entry.tell(Failed(_halted(entry, delivery.halt)))
+            table_state.tell(Failed(_halted(table_state, delivery.halt)))
             return False
         if delivery.fault and delivery.generation == progress.generation:
-            entry.tell(Outdated(delivery.fault, fault=True))
+            table_state.tell(Outdated(delivery.fault, fault=True))
             return False
         if (delivery.generation, delivery.serial) < (progress.generation, progress.serial):
             return False
         if progress.phase in (Phase.LIVE, Phase.HELD):
-            entry.tell(CopyArrived(progress.generation))
+            table_state.tell(CopyArrived(progress.generation))
         if (
             progress.phase == Phase.LIVE
-            and barrier.moment.round > self.settled.get(entry.place.id, Settled()).moment.round
+            and barrier.moment.round > self.settled.get(table_state.route.id, Settled()).moment.round
         ):
-            entry.tell(Current())
-            self.settled[entry.place.id] = Settled(barrier.moment, delivery.past_last_record)
+            table_state.tell(Current())
+            self.settled[table_state.route.id] = Settled(barrier.moment, delivery.past_last_record)
         return True
 
-    def _look_for_holes(self, barrier: Barrier, behind: list[Entry]) -> None:
+    def _look_for_holes(self, barrier: Barrier, behind: list[TableState]) -> None:
         """A reader that has read to the topic's end, and still lacks records, will never get them."""
         if barrier.ends is None:
-            barrier.ends = self._kafka.ends([entry.place.topic for entry in behind])
-        for entry in behind:
-            delivery = self.deliveries.get(entry.place.topic)
-            end = barrier.ends.get(entry.place.topic)
-            if delivery and end is not None and delivery.topic_id == entry.topic_id and delivery.position >= end:
-                entry.tell(Outdated("its topic lacks records that the warehouse needs", fault=True))
+            barrier.ends = self._kafka.ends([table_state.route.topic for table_state in behind])
+        for table_state in behind:
+            delivery = self.deliveries.get(table_state.route.topic)
+            end = barrier.ends.get(table_state.route.topic)
+            if delivery and end is not None and delivery.topic_id == table_state.topic_id and delivery.position >= end:
+                table_state.tell(Outdated("its topic lacks records that the warehouse needs", fault=True))

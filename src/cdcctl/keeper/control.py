@@ -12,7 +12,7 @@ from cdcctl.source import catalog, source_connector
 from cdcctl.source.connecting import connect_to_source
 from cdcctl.tables.patterns import any_matches, exactly, matches, require_match
 from cdcctl.tables.selection import Override
-from cdcctl.tables.state import Entry
+from cdcctl.tables.state import TableState
 
 # Schema, table and column.
 Column = tuple[str, str, str]
@@ -40,7 +40,9 @@ def source_tables(home: Home, patterns: list[str]) -> list[str]:
 
 def known_tables(home: Home, patterns: list[str]) -> list[str]:
     """The tables that match and that the pipeline follows, or once did."""
-    names = [(entry.place.schema_name, entry.place.name) for entry in home.ledger.read().entries]
+    names = [
+        (table_state.route.schema_name, table_state.route.name) for table_state in home.pipeline_state.read().tables
+    ]
     return _matching(patterns, names, "this pipeline")
 
 
@@ -57,11 +59,11 @@ def follow(home: Home, patterns: list[str], *, wanted: bool) -> list[TableReport
     return _taken_up(home)
 
 
-def resync(home: Home, kafka: Kafka, entries: list[Entry]) -> list[TableReport]:
+def resync(home: Home, kafka: Kafka, table_states: list[TableState]) -> list[TableReport]:
     # Kafka cannot take partitions away, so such a topic is made anew.
-    topics = kafka.topics([entry.place.topic for entry in entries])
+    topics = kafka.topics([table_state.route.topic for table_state in table_states])
     kafka.delete_topics([name for name, topic in topics.items() if topic.partitions > 1])
-    mailbox.send(home, mailbox.Request(type="resync", tables=[entry.place.id for entry in entries]))
+    mailbox.send(home, mailbox.Request(type="resync", tables=[table_state.route.id for table_state in table_states]))
     return _taken_up(home)
 
 
@@ -80,21 +82,25 @@ def held_back(home: Home, patterns: list[str]) -> list[Column]:
 
 
 def allow(home: Home, columns: list[Column]) -> list[TableReport]:
-    for place in (entry.place for entry in home.ledger.read().entries):
-        if names := [name for *table, name in columns if table == [place.schema_name, place.name]]:
-            mailbox.send(home, mailbox.Request(type="allow", tables=[place.id], columns=names))
+    for route in (table_state.route for table_state in home.pipeline_state.read().tables):
+        if names := [name for *table, name in columns if table == [route.schema_name, route.name]]:
+            mailbox.send(home, mailbox.Request(type="allow", tables=[route.id], columns=names))
     return _taken_up(home)
 
 
-def purgeable(home: Home, patterns: list[str]) -> list[Entry]:
+def purgeable(home: Home, patterns: list[str]) -> list[TableState]:
     """The removed and dropped tables that match. A pattern that matches none is an error."""
     if home.config.read().paused:
         raise Unhealthy("The pipeline is paused, and a purge needs the connector.", "Run `cdcctl resume` first.")
-    gone = [entry for entry in home.ledger.read().entries if entry.status in ("removed", "dropped")]
-    chosen: dict[int, Entry] = {}
+    gone = [
+        table_state for table_state in home.pipeline_state.read().tables if table_state.status in ("removed", "dropped")
+    ]
+    chosen: dict[int, TableState] = {}
     for pattern in patterns:
         labels = known_tables(home, [pattern])
-        if not (found := {entry.place.id: entry for entry in gone if entry.place.label in labels}):
+        if not (
+            found := {table_state.route.id: table_state for table_state in gone if table_state.route.label in labels}
+        ):
             raise UsageError(
                 f"{labels[0]} is part of the pipeline, so it would be copied again.",
                 f"Run `cdcctl table remove {shlex.quote(labels[0])}` first.",
@@ -103,9 +109,9 @@ def purgeable(home: Home, patterns: list[str]) -> list[Entry]:
     return list(chosen.values())
 
 
-def purge(home: Home, entries: list[Entry]) -> None:
-    names = {(entry.place.schema_name, entry.place.name) for entry in entries}
-    mailbox.send(home, mailbox.Request(type="purge", tables=[entry.place.id for entry in entries]))
+def purge(home: Home, table_states: list[TableState]) -> None:
+    names = {(table_state.route.schema_name, table_state.route.name) for table_state in table_states}
+    mailbox.send(home, mailbox.Request(type="purge", tables=[table_state.route.id for table_state in table_states]))
     waiting.await_keeper(
         home,
         lambda report, since: report.described_round >= since and names.isdisjoint(report.purging),

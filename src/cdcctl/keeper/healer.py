@@ -16,7 +16,7 @@ _SILENT_SECONDS, _RECONNECTING_SECONDS = 11, 36
 _LOOP_RESTARTS, _LOOP_SECONDS = 4, 120
 
 
-class Nursing:
+class ServiceHealer:
     """The supervisor restarts a process that exits. This restarts one that hangs, or that it gave up on."""
 
     def __init__(self, home: Home, runtime: Runtime) -> None:

@@ -11,9 +11,9 @@ from cdcctl.folder import mailbox
 from cdcctl.folder.home import Home
 from cdcctl.folder.report import Duty, Problem, Report
 from cdcctl.jobs.job_checkpoints import JobCheckpoints
-from cdcctl.jobs.reconciler import JobKeeping
+from cdcctl.jobs.reconciler import JobReconciler
 from cdcctl.keeper import trimming
-from cdcctl.keeper.healer import Nursing
+from cdcctl.keeper.healer import ServiceHealer
 from cdcctl.keeper.rounds import Rounds
 from cdcctl.monitoring import keeper_duties
 from cdcctl.runtimes.base import Runtime
@@ -37,9 +37,9 @@ class Keeper:
         self._runtime = runtime
         self._warehouse = warehouse
         self._rounds = Rounds(home, runtime, warehouse, former_warehouses)
-        self._jobs = JobKeeping(home, runtime, warehouse)
+        self._jobs = JobReconciler(home, runtime, warehouse)
         self._checkpoints = JobCheckpoints(home, runtime.kafka, runtime.flink)
-        self._nursing = Nursing(home, runtime)
+        self._healer = ServiceHealer(home, runtime)
         self._identities = replica_identities.IdentityWatch(home)
         # Told when a duty's pause may have become shorter.
         self._hurry = threading.Condition()
@@ -51,8 +51,8 @@ class Keeper:
 
     def run(self, stopping: threading.Event) -> None:
         duties: dict[str, Duty] = {
-            **keeper_duties.duties(self._home, self._runtime, self._warehouse, lambda: self._nursing.services),
-            "services": (self._nursing.run, self._nursing_pause),
+            **keeper_duties.duties(self._home, self._runtime, self._warehouse, lambda: self._healer.services),
+            "services": (self._healer.run, self._healing_pause),
             "identities": (self._identities.run, lambda: replica_identities.SECONDS),
             "jobs": (self._keep_jobs, self._jobs_pause),
             "checkpoints": (self._checkpoint_jobs, lambda: 0.1 if self._rounds.waiters else 1),
@@ -95,13 +95,13 @@ class Keeper:
             self._home.beat.touch()
 
     def _keep_jobs(self) -> None:
-        self._jobs.run(dict(self._rounds.tracking.settled), self._rounds.described_round)
+        self._jobs.run(dict(self._rounds.barriers.settled), self._rounds.described_round)
 
     def _checkpoint_jobs(self) -> None:
         self._checkpoints.run(self._jobs.behind)
 
-    def _nursing_pause(self) -> float:
-        if not self._nursing.all_well:
+    def _healing_pause(self) -> float:
+        if not self._healer.all_well:
             return _ROUND_SECONDS
         return _SLEEPY_SECONDS if self._restful else _RESTFUL_SECONDS
 
@@ -122,13 +122,13 @@ class Keeper:
         return min(_TRIM_SECONDS, max(_ROUND_SECONDS, retention))
 
     def _read_replies(self) -> None:
-        rounds, tracking = self._rounds, self._rounds.tracking
-        if tracking.read_replies(0.02 if tracking.undelivered and rounds.waiters else 0.1):
+        rounds, barriers = self._rounds, self._rounds.barriers
+        if barriers.read_replies(0.02 if barriers.undelivered and rounds.waiters else 0.1):
             rounds.capture.replied()
 
     def _turn(self) -> None:
         self._turned_at = time.monotonic()
-        rounds, tracking, published = self._rounds, self._rounds.tracking, self._published
+        rounds, barriers, published = self._rounds, self._rounds.barriers, self._published
         ran = self._round_is_due()
         if ran:
             self._attempt("source", rounds.run)
@@ -138,9 +138,9 @@ class Keeper:
             with self._hurry:
                 self._hurry.notify_all()
         self._attempt("barriers", self._read_replies)
-        checking = tracking.undelivered
+        checking = barriers.undelivered
         if checking:
-            self._attempt("warehouse", tracking.check_deliveries)
+            self._attempt("warehouse", barriers.check_deliveries)
         if ran or checking or (self._jobs.reports, self._all_problems()) != (published.jobs, published.problems):
             self._publish()
 
@@ -148,11 +148,11 @@ class Keeper:
         return [problem for problems in self._problems.values() for problem in problems]
 
     def _is_restful(self) -> bool:
-        tracking = self._rounds.tracking
+        barriers = self._rounds.barriers
         # A barrier is owed for a moment in every round.
-        answered = (tracking.owed_for or 0) < _ROUND_SECONDS / 2
+        answered = (barriers.owed_for or 0) < _ROUND_SECONDS / 2
         return (
-            tracking.quiet
+            barriers.quiet
             and answered
             and not self._published.purging
             and not self._rounds.waiters
@@ -167,11 +167,11 @@ class Keeper:
             return True
         if self._identities.failing and since >= _HURRIED_SECONDS:
             return True
-        hurried = rounds.waiters or any(not entry.life.whole for entry in rounds.ledger.followed)
+        hurried = rounds.waiters or any(not table_state.life.whole for table_state in rounds.pipeline_state.followed)
         return (
             bool(hurried)
             and since >= _HURRIED_SECONDS
-            and (rounds.tracking.owed_for is None or not rounds.streaming_round)
+            and (rounds.barriers.owed_for is None or not rounds.streaming_round)
         )
 
     def _publish(self) -> None:
@@ -181,16 +181,20 @@ class Keeper:
             waiters=rounds.waiters,
             described_round=rounds.described_round,
             streaming_round=rounds.streaming_round,
-            heartbeat_round=rounds.tracking.heartbeat.round,
-            heartbeat_at=rounds.tracking.heartbeat.at,
+            heartbeat_round=rounds.barriers.heartbeat.round,
+            heartbeat_at=rounds.barriers.heartbeat.at,
             retained_wal_bytes=slot.retained_bytes if slot else None,
             tables=self._warehouse.with_own_names(rounds.tables()),
-            purging=[(entry.place.schema_name, entry.place.name) for entry in rounds.ledger.entries if entry.purging],
+            purging=[
+                (table_state.route.schema_name, table_state.route.name)
+                for table_state in rounds.pipeline_state.tables
+                if table_state.purging
+            ],
             jobs=self._jobs.reports,
             problems=self._all_problems(),
         )
         if report != self._published:
-            # Whoever reads the report may go on to read the ledger, which must be as new.
+            # Whoever reads the report may go on to read the pipeline's state, which must be as new.
             rounds.save()
             self._home.report.save(report)
             self._published = report

@@ -12,10 +12,10 @@ from cdcctl.folder.home import Home
 from cdcctl.jobs import job_builder, job_values
 from cdcctl.jobs.dialect import script_names
 from cdcctl.jobs.dialect.job_files import Script
-from cdcctl.keeper.barriers import Tracking
+from cdcctl.keeper.barriers import BarrierTracker
 from cdcctl.runtimes.base import Runtime
 from cdcctl.tables.purge import Purge
-from cdcctl.tables.state import Entry, Ledger
+from cdcctl.tables.state import PipelineState, TableState
 from cdcctl.topics import dead_letters
 from cdcctl.warehouses.base import Warehouse
 
@@ -24,21 +24,21 @@ log = logging.getLogger(__name__)
 _FILE_DELETION_SECONDS = 4
 
 
-class Purging:
+class Purger:
     def __init__(
         self,
         home: Home,
         runtime: Runtime,
         warehouse: Warehouse,
-        ledger: Ledger,
-        tracking: Tracking,
+        pipeline_state: PipelineState,
+        barriers: BarrierTracker,
         former: Sequence[Warehouse],
     ) -> None:
         self._home = home
         self._runtime = runtime
         self._warehouse = warehouse
-        self._ledger = ledger
-        self._tracking = tracking
+        self._pipeline_state = pipeline_state
+        self._barriers = barriers
         self._former = former
         self._pool = ThreadPoolExecutor(1)
         # By purge: its work in the warehouses that the pipeline has left, which must not hold up a round.
@@ -47,39 +47,41 @@ class Purging:
         self._first_round: dict[str, int] = {}
 
     def run(self, round_: int) -> None:
-        for entry in self._ledger.entries:
-            if entry.purge and entry.purging:
-                self._advance(entry, entry.purge, self._first_round.setdefault(entry.purge.id, round_))
+        for table_state in self._pipeline_state.tables:
+            if table_state.purge and table_state.purging:
+                self._advance(
+                    table_state, table_state.purge, self._first_round.setdefault(table_state.purge.id, round_)
+                )
 
-    def _advance(self, entry: Entry, purge: Purge, first_round: int) -> None:
-        kafka, topic = self._runtime.kafka, entry.place.topic
+    def _advance(self, table_state: TableState, purge: Purge, first_round: int) -> None:
+        kafka, topic = self._runtime.kafka, table_state.route.topic
         if purge.stage == "topic":
-            self._find_jobs(entry, purge)
+            self._find_jobs(table_state, purge)
             # Until the connector has taken the stop, it would write the old values to the next topic too.
-            if self._tracking.has_stopped(entry, since=first_round):
+            if self._barriers.has_stopped(table_state, since=first_round):
                 kafka.delete_topics([topic])
-                entry.topic_id, purge.stage = None, "jobs"
+                table_state.topic_id, purge.stage = None, "jobs"
         elif purge.stage == "jobs":
-            self._find_jobs(entry, purge)
+            self._find_jobs(table_state, purge)
             states = self._home.job_states.read().jobs
             if not any(state.run or state.topics for name, state in states.items() if name in purge.jobs):
                 purge.stage = "warehouse"
         elif purge.stage == "warehouse":
-            if purge.id in self._warehouse.purged() and self._is_purged_at_rest(entry, purge):
+            if purge.id in self._warehouse.purged() and self._is_purged_at_rest(table_state, purge):
                 purge.stage = "dead letters"
         elif purge.stage == "dead letters":
             dead_letters.erase(self._home, self._runtime.kafka, [topic, *purge.job_topics])
             purge.stage, purge.at = "files", time.time()
         elif time.time() - purge.at > _FILE_DELETION_SECONDS:
-            if entry.status == "stopped":
-                entry.topic_id = kafka.ensure_topics({topic: {}})[topic].id
-            log.info("Purged %s of %s", "all" if purge.whole else ", ".join(purge.columns), entry.place.label)
+            if table_state.status == "stopped":
+                table_state.topic_id = kafka.ensure_topics({topic: {}})[topic].id
+            log.info("Purged %s of %s", "all" if purge.whole else ", ".join(purge.columns), table_state.route.label)
             purge.stage, purge.at = "done", time.time()
 
-    def _is_purged_at_rest(self, entry: Entry, purge: Purge) -> bool:
+    def _is_purged_at_rest(self, table_state: TableState, purge: Purge) -> bool:
         def work() -> None:
             for warehouse in self._former:
-                warehouse.purge_at_rest([entry])
+                warehouse.purge_at_rest([table_state])
 
         if purge.id not in self._at_rest:
             self._at_rest[purge.id] = self._pool.submit(work)
@@ -87,7 +89,7 @@ class Purging:
             self._at_rest.pop(purge.id).result()
         return is_done
 
-    def _find_jobs(self, entry: Entry, purge: Purge) -> None:
+    def _find_jobs(self, table_state: TableState, purge: Purge) -> None:
         """Those that read the table in any way, and the scripts that read such a job's topic."""
         states, jobs = self._home.job_states.read().jobs, self._home.config.read().jobs
         while found := [
@@ -95,16 +97,20 @@ class Purging:
             for name, state in states.items()
             if name not in purge.jobs
             and state.run
-            and (entry.place.id in state.run.inputs or (name in jobs and self._reads_any(name, entry, purge)))
+            and (
+                table_state.route.id in state.run.inputs or (name in jobs and self._reads_any(name, table_state, purge))
+            )
         ]:
             purge.jobs += found
             purge.job_topics += [topic for name in found for topic in states[name].topics]
 
-    def _reads_any(self, name: str, entry: Entry, purge: Purge) -> bool:
+    def _reads_any(self, name: str, table_state: TableState, purge: Purge) -> bool:
         job = self._home.config.read().jobs[name]
         if not isinstance(script := job_builder.parsed(job), Script):
             return False
         values = job_values.for_checking(self._home, self._runtime, job, script)
-        if script_names.reads_from_source(script, values, entry.place.schema_name, entry.place.name):
+        if script_names.reads_from_source(script, values, table_state.route.schema_name, table_state.route.name):
             return True
-        return any(script_names.reads_topic(script, values, topic) for topic in [entry.place.topic, *purge.job_topics])
+        return any(
+            script_names.reads_topic(script, values, topic) for topic in [table_state.route.topic, *purge.job_topics]
+        )

@@ -15,10 +15,10 @@ from cdcctl.folder.home import Home
 from cdcctl.folder.report import allowing_command
 from cdcctl.source import catalog, publications, replication, stream_gaps
 from cdcctl.tables import drift, schema
-from cdcctl.tables.hidden_columns import Hiding
-from cdcctl.tables.schema import Shape
+from cdcctl.tables.hidden_columns import HiddenColumns
+from cdcctl.tables.schema import TableSchema
 from cdcctl.tables.source_table import SourceTable
-from cdcctl.tables.state import Entry, Ledger
+from cdcctl.tables.state import PipelineState, TableState
 from cdcctl.tables.state_machine import CopyRequested, Failed, Found, Left, Outdated, advance
 from cdcctl.topics import envelope
 from cdcctl.topics.commands import Command
@@ -36,90 +36,100 @@ _CANNOT_LOCK = (psycopg.errors.LockNotAvailable, psycopg.errors.UndefinedTable, 
 class Outcome:
     commands: list[Command] = field(default_factory=list)
     # Commands that hold only while their table is as it was seen.
-    alters: list[tuple[Entry, SourceTable, Command]] = field(default_factory=list)
+    alters: list[tuple[TableState, SourceTable, Command]] = field(default_factory=list)
     # Tables whose present state the commands do not cover, with what each waits for.
     pending: dict[int, str] = field(default_factory=dict)
-    # Wanted tables that could not be read, and have no entry yet.
+    # Wanted tables that could not be read, and have no state yet.
     incomplete: bool = False
 
 
-class Following:
-    def __init__(self, home: Home, kafka: Kafka, registry: Registry, ledger: Ledger) -> None:
+class TableReconciler:
+    def __init__(self, home: Home, kafka: Kafka, registry: Registry, pipeline_state: PipelineState) -> None:
         self._home = home
         self._kafka = kafka
         self._registry = registry
-        self._ledger = ledger
+        self._pipeline_state = pipeline_state
         self._catalog = catalog.Catalog()
         self._schemas = SchemaRegistration(registry)
         self._writers: dict[int, tuple[dict[int, str], set[tuple[int, str]]]] = {}
         self._tried_at: dict[int, float] = {}
-        self.hiding = Hiding(ledger, home.selection)
+        self.hidden_columns = HiddenColumns(pipeline_state, home.selection)
         self.sizes: dict[int, catalog.Size] = {}
 
-    def survey(self, connection: Connection) -> tuple[Outcome, list[tuple[Entry, SourceTable]]]:
+    def discover(self, connection: Connection) -> tuple[Outcome, list[tuple[TableState, SourceTable]]]:
         """Decides which tables are followed, and publishes exactly those. Returns them."""
         config, outcome = self._home.config.read(), Outcome()
-        entries = {(entry.place.schema_name, entry.place.name): entry for entry in self._ledger.entries}
-        found = publications.survey(
+        table_states = {
+            (table_state.route.schema_name, table_state.route.name): table_state
+            for table_state in self._pipeline_state.tables
+        }
+        found = publications.discover(
             connection,
             self._catalog,
             self._home.selection,
-            self.hiding,
+            self.hidden_columns,
             config.publication,
             owned=config.owns_publication,
-            followed={name for name, entry in entries.items() if entry.life.whole_generation},
+            followed={name for name, table_state in table_states.items() if table_state.life.whole_generation},
         )
-        for name, entry in entries.items():
-            if name not in found.wanted and entry.status != "removed":
+        for name, table_state in table_states.items():
+            if name not in found.wanted and table_state.status != "removed":
                 gone = name not in found.existing and self._home.selection.follows(*name)
                 self._leave(
-                    entry, "dropped" if gone else "removed", "It is no longer in the source." if gone else None, outcome
+                    table_state,
+                    "dropped" if gone else "removed",
+                    "It is no longer in the source." if gone else None,
+                    outcome,
                 )
-        for entry, numbers in self.hiding.newly_hidden():
-            entry.begin_purge(numbers)
+        for table_state, numbers in self.hidden_columns.newly_hidden():
+            table_state.begin_purge(numbers)
         followed, undecided, room = [], [], _COPIES_A_TURN - len(self._schemas.unfinished)
         for name in found.wanted:
-            table, known = found.tables.get(name), entries.get(name)
+            table, known = found.tables.get(name), table_states.get(name)
             if table is None and name not in found.obstacles:
                 outcome.incomplete |= known is None or known.status != "followed"
                 if known and known.status == "followed":
-                    outcome.pending[known.place.id] = "it is being altered"
+                    outcome.pending[known.route.id] = "it is being altered"
                     undecided += publications.part_oids([known.seen] if known.seen else [])
                 continue
-            entry = known or self._ledger.enter(*name, self._home.settings.topic_prefix, config.jobs)
-            entry.oid, why = found.wanted[name], found.obstacles.get(name) or entry.life.stop_reason
-            if table is None or (why := why or self._key_is_excluded(entry, table)):
-                self._leave(entry, "stopped", why, outcome)
+            table_state = known or self._pipeline_state.enter(*name, self._home.settings.topic_prefix, config.jobs)
+            table_state.oid, why = found.wanted[name], found.obstacles.get(name) or table_state.life.stop_reason
+            if table is None or (why := why or self._key_is_excluded(table_state, table)):
+                self._leave(table_state, "stopped", why, outcome)
                 continue
-            entry.tell(Found())
-            room -= entry.topic_id is None
-            if entry.purging or (entry.topic_id is None and room < 0):
-                outcome.pending[entry.place.id] = (
-                    "its old values are being purged" if entry.purging else _WAITS_ITS_TURN
+            table_state.tell(Found())
+            room -= table_state.topic_id is None
+            if table_state.purging or (table_state.topic_id is None and room < 0):
+                outcome.pending[table_state.route.id] = (
+                    "its old values are being purged" if table_state.purging else _WAITS_ITS_TURN
                 )
                 undecided += publications.part_oids([table])
             else:
-                followed.append((entry, table))
+                followed.append((table_state, table))
         if config.owns_publication:
             publications.publish_only(connection, config.publication, [table for _, table in followed], set(undecided))
         return outcome, followed
 
     def _leave(
-        self, entry: Entry, status: Literal["stopped", "dropped", "removed"], why: str | None, outcome: Outcome
+        self,
+        table_state: TableState,
+        status: Literal["stopped", "dropped", "removed"],
+        why: str | None,
+        outcome: Outcome,
     ) -> None:
-        if (entry.status, entry.life.reason) != (status, why):
-            log.info("%s is %s. %s", entry.place.label, status, why or "")
-        if entry.status == "followed" and entry.shape:
-            outcome.commands.append(Command(type="stop", table=entry.place.id))
-        entry.memberships = {}
-        entry.tell(Left(status, why))
+        if (table_state.status, table_state.life.reason) != (status, why):
+            log.info("%s is %s. %s", table_state.route.label, status, why or "")
+        if table_state.status == "followed" and table_state.table_schema:
+            outcome.commands.append(Command(type="stop", table=table_state.route.id))
+        table_state.memberships = {}
+        table_state.tell(Left(status, why))
 
-    def _key_is_excluded(self, entry: Entry, table: SourceTable) -> str | None:
-        treatments = self.hiding.treatments(table.oid)
+    def _key_is_excluded(self, table_state: TableState, table: SourceTable) -> str | None:
+        treatments = self.hidden_columns.treatments(table.oid)
         excluded = [column.name for column in table.key or table.columns if treatments[column.number] == "exclude"]
         if not excluded or (not table.key and len(excluded) < len(table.columns)):
             return None
-        if why := self.hiding.held_back(entry).get(name := excluded[0]):
+        if why := self.hidden_columns.held_back(table_state).get(name := excluded[0]):
             what, command = "key column" if table.key else "column", allowing_command(table.label, name)
             return (
                 f"Its {what} {name} is held back, since {why}. Fix: `{command}`, or hash it, with CDCCTL_HASH_COLUMNS."
@@ -131,71 +141,78 @@ class Following:
     def describe(
         self,
         connection: Connection,
-        followed: list[tuple[Entry, SourceTable]],
+        followed: list[tuple[TableState, SourceTable]],
         outcome: Outcome,
         *,
         via_root: bool,
         described_before: int | None,
     ) -> None:
         """Adds the copies and schema changes that are due. It holds no lock for longer than a statement."""
-        topics = self._kafka.ensure_topics({entry.place.topic: {} for entry, _ in followed})
+        topics = self._kafka.ensure_topics({table_state.route.topic: {} for table_state, _ in followed})
         parts = publications.part_oids(table for _, table in followed)
         published = replication.memberships(connection, self._home.config.read().publication, parts)
-        for entry, table in followed:
-            if entry.topic_id != topics[entry.place.topic].id:
-                entry.tell(Outdated("its topic was lost", fault=True))
-                entry.topic_id = topics[entry.place.topic].id
+        for table_state, table in followed:
+            if table_state.topic_id != topics[table_state.route.topic].id:
+                table_state.tell(Outdated("its topic was lost", fault=True))
+                table_state.topic_id = topics[table_state.route.topic].id
             if any(
-                published.get(part.oid) != entry.memberships.get(part.oid, published.get(part.oid))
+                published.get(part.oid) != table_state.memberships.get(part.oid, published.get(part.oid))
                 for part in table.parts
             ):
-                entry.tell(Outdated("its publication was altered", fault=True))
-            if not entry.life.copy_reason and (why := self._why_copy_again(entry, table, via_root=via_root)):
-                entry.tell(Outdated(why))
+                table_state.tell(Outdated("its publication was altered", fault=True))
+            if not table_state.life.copy_reason and (
+                why := self._why_copy_again(table_state, table, via_root=via_root)
+            ):
+                table_state.tell(Outdated(why))
         turn = self._take_turn(followed)
-        for entry, table in followed:
-            if entry.life.copy_reason is None and entry.seen == table:
+        for table_state, table in followed:
+            if table_state.life.copy_reason is None and table_state.seen == table:
                 continue
-            if entry.life.copy_reason and entry.place.id not in turn:
-                outcome.pending[entry.place.id] = _WAITS_ITS_TURN
+            if table_state.life.copy_reason and table_state.route.id not in turn:
+                outcome.pending[table_state.route.id] = _WAITS_ITS_TURN
                 continue
             memberships = {part.oid: published[part.oid] for part in table.parts if part.oid in published}
             try:
-                waits_for = self._unready(connection, entry, table, memberships) or self._command(
-                    connection, entry, table, outcome, described_before
+                waits_for = self._unready(connection, table_state, table, memberships) or self._command(
+                    connection, table_state, table, outcome, described_before
                 )
             except _CANNOT_LOCK:
                 waits_for = "it is locked"
             if waits_for:
-                outcome.pending[entry.place.id] = waits_for
+                outcome.pending[table_state.route.id] = waits_for
                 if waits_for != _WAITS_ITS_TURN:
-                    self._tried_at[entry.place.id] = time.monotonic()
+                    self._tried_at[table_state.route.id] = time.monotonic()
             else:
-                entry.seen, entry.memberships = table, memberships
+                table_state.seen, table_state.memberships = table, memberships
 
-    def _take_turn(self, followed: list[tuple[Entry, SourceTable]]) -> set[int]:
+    def _take_turn(self, followed: list[tuple[TableState, SourceTable]]) -> set[int]:
         """Chooses the copies to begin, and starts on their schemas. One that could not begin goes to the back."""
         due = sorted(
             (pair for pair in followed if pair[0].life.copy_reason),
-            key=lambda pair: self._tried_at.get(pair[0].place.id, 0),
+            key=lambda pair: self._tried_at.get(pair[0].route.id, 0),
         )
-        for entry, table in due[:_COPIES_A_TURN]:
-            self._schemas.begin(self._next_shape(entry, table, generations=1))
+        for table_state, table in due[:_COPIES_A_TURN]:
+            self._schemas.begin(self._next_schema(table_state, table, generations=1))
         if due:
             self._schemas.wait(_TURN_SECONDS)
-        return {entry.place.id for entry, _ in due[:_COPIES_A_TURN]}
+        return {table_state.route.id for table_state, _ in due[:_COPIES_A_TURN]}
 
     def _command(
-        self, connection: Connection, entry: Entry, table: SourceTable, outcome: Outcome, described_before: int | None
+        self,
+        connection: Connection,
+        table_state: TableState,
+        table: SourceTable,
+        outcome: Outcome,
+        described_before: int | None,
     ) -> str | None:
-        if entry.seen and not entry.life.copy_reason:
+        if table_state.seen and not table_state.life.copy_reason:
             publication = self._home.config.read().publication
-            gap = stream_gaps.find(connection, publication, entry.seen, table, described_before)
+            gap = stream_gaps.find(connection, publication, table_state.seen, table, described_before)
             if not gap.why_copy:
-                self._alter(entry, entry.seen, table, gap.truncated_in, outcome)
+                self._alter(table_state, table_state.seen, table, gap.truncated_in, outcome)
                 return None
-            entry.tell(Outdated(gap.why_copy))
-        return self._copy(connection, entry, table, outcome)
+            table_state.tell(Outdated(gap.why_copy))
+        return self._copy(connection, table_state, table, outcome)
 
     def lock_altered(self, connection: Connection, outcome: Outcome) -> None:
         """Call it in the transaction that emits the commands: no further ALTER can then get in before them."""
@@ -207,22 +224,24 @@ class Following:
                     connection.execute(f"LOCK TABLE {names} IN ACCESS SHARE MODE NOWAIT")
                 locked.append(table.oid)
         now = self._catalog.read(connection, locked) if locked else {}
-        for entry, table, command in outcome.alters:
-            if table.oid in now and self.hiding.without_defaults(now[table.oid]) == table:
+        for table_state, table, command in outcome.alters:
+            if table.oid in now and self.hidden_columns.without_defaults(now[table.oid]) == table:
                 log.info("The schema of %s changed", table.label)
                 outcome.commands.append(command)
             else:
-                entry.withdraw_command()
-                outcome.pending[entry.place.id] = "it is being altered" if table.oid in locked else "it is locked"
+                table_state.withdraw_command()
+                outcome.pending[table_state.route.id] = "it is being altered" if table.oid in locked else "it is locked"
 
-    def _why_copy_again(self, entry: Entry, table: SourceTable, *, via_root: bool) -> str | None:
-        if entry.seen is None or entry.shape is None:
+    def _why_copy_again(self, table_state: TableState, table: SourceTable, *, via_root: bool) -> str | None:
+        if table_state.seen is None or table_state.table_schema is None:
             return "it is new"
-        treatments = self.hiding.treatments(table.oid)
-        former = {column.number: column.treatment for column in entry.shape.columns}
-        if table.oid == entry.seen.oid and any(former.get(number, now) != now for number, now in treatments.items()):
+        treatments = self.hidden_columns.treatments(table.oid)
+        former = {column.number: column.treatment for column in table_state.table_schema.columns}
+        if table.oid == table_state.seen.oid and any(
+            former.get(number, now) != now for number, now in treatments.items()
+        ):
             return "the columns to exclude or hash changed"
-        if entry.seen == table:
+        if table_state.seen == table:
             return None
         for column in table.columns:
             if column.number not in former and treatments[column.number] == "hash":
@@ -230,72 +249,84 @@ class Following:
         if (
             via_root
             and table.partitioned_by
-            and [part.file for part in table.parts] != [part.file for part in entry.seen.parts]
+            and [part.file for part in table.parts] != [part.file for part in table_state.seen.parts]
         ):
             return "its partitions changed, which a publication through the root does not show"
-        return drift.why_copy_again(entry.seen, table)
+        return drift.why_copy_again(table_state.seen, table)
 
     def _unready(
-        self, connection: Connection, entry: Entry, table: SourceTable, memberships: dict[int, str]
+        self, connection: Connection, table_state: TableState, table: SourceTable, memberships: dict[int, str]
     ) -> str | None:
         """What a transaction wrote before the table was published is in no stream, so the copy must see it."""
         if len(memberships) < len(table.parts):
             return "it could not be published yet"
-        new = [oid for oid, membership in memberships.items() if entry.memberships.get(oid) != membership]
+        new = [oid for oid, membership in memberships.items() if table_state.memberships.get(oid) != membership]
         writers = replication.writers(connection, new) if new else set()
-        since, earlier = self._writers.pop(entry.place.id, ({}, writers))
+        since, earlier = self._writers.pop(table_state.route.id, ({}, writers))
         if still_open := writers & earlier if since == memberships else writers:
-            self._writers[entry.place.id] = memberships, still_open
+            self._writers[table_state.route.id] = memberships, still_open
             return "a transaction that wrote to it before it was published is still open"
         return None
 
-    def _copy(self, connection: Connection, entry: Entry, table: SourceTable, outcome: Outcome) -> str | None:
-        if (shape := self._schemas.take(self._next_shape(entry, table, generations=1))) is None:
+    def _copy(
+        self, connection: Connection, table_state: TableState, table: SourceTable, outcome: Outcome
+    ) -> str | None:
+        if (table_schema := self._schemas.take(self._next_schema(table_state, table, generations=1))) is None:
             return _WAITS_ITS_TURN
-        self.sizes[entry.place.id] = size = catalog.size(connection, table)
+        self.sizes[table_state.route.id] = size = catalog.size(connection, table)
         request = CopyRequested(table.label, size.bytes, self._home.settings.heal_max_gb, time.time())
-        if (after := advance(entry.life, request)).generation != shape.generation:
-            entry.tell(Failed(after.stop_reason or ""))
-            self._leave(entry, "stopped", after.stop_reason, outcome)
+        if (after := advance(table_state.life, request)).generation != table_schema.generation:
+            table_state.tell(Failed(after.stop_reason or ""))
+            self._leave(table_state, "stopped", after.stop_reason, outcome)
             return after.stop_reason
-        log.info("Copying %s, since %s", table.label, entry.life.copy_reason)
-        outcome.commands.append(Command(type="copy", table=shape.id, shape=shape))
-        entry.prepare_command()
-        entry.shape = shape
-        entry.tell(request)
+        log.info("Copying %s, since %s", table.label, table_state.life.copy_reason)
+        outcome.commands.append(Command(type="copy", table=table_schema.id, table_schema=table_schema))
+        table_state.prepare_command()
+        table_state.table_schema = table_schema
+        table_state.tell(request)
         return None
 
     def _alter(
-        self, entry: Entry, seen: SourceTable, table: SourceTable, truncated_in: int | None, outcome: Outcome
+        self, table_state: TableState, seen: SourceTable, table: SourceTable, truncated_in: int | None, outcome: Outcome
     ) -> None:
-        former, shape = entry.shape, self._next_shape(entry, table, generations=0)
+        former, table_schema = table_state.table_schema, self._next_schema(table_state, table, generations=0)
         assert former is not None
         unversioned: set[str] = {"version", "key_schema_id", "marker_key_schema_id", "value_schema_id"}
-        if truncated_in is None and shape.model_dump(exclude=unversioned) == former.model_dump(exclude=unversioned):
+        if truncated_in is None and table_schema.model_dump(exclude=unversioned) == former.model_dump(
+            exclude=unversioned
+        ):
             return
-        shape, known = self._schemas.register(shape), {part.oid for part in former.parts}
+        table_schema, known = self._schemas.register(table_schema), {part.oid for part in former.parts}
         command = Command(
             type="alter",
-            table=shape.id,
-            shape=shape,
-            fill=[part.oid for part in shape.parts if part.oid not in known],
+            table=table_schema.id,
+            table_schema=table_schema,
+            fill=[part.oid for part in table_schema.parts if part.oid not in known],
             ambiguous=drift.ambiguous_columns(seen, table),
             reread=drift.columns_of_unwatched_types(seen, table),
             truncated_in=truncated_in,
         )
-        outcome.alters.append((entry, table, command))
-        entry.prepare_command()
-        entry.shape = shape
+        outcome.alters.append((table_state, table, command))
+        table_state.prepare_command()
+        table_state.table_schema = table_schema
 
-    def _next_shape(self, entry: Entry, table: SourceTable, *, generations: int) -> Shape:
-        entry.column_names = schema.name_columns(table, entry.column_names)
-        version, generation = entry.shape.version if entry.shape else 0, entry.life.generation
-        treatments = self.hiding.treatments(table.oid)
-        shape = schema.describe(
-            entry.place, table, entry.column_names, treatments, version=version + 1, generation=generation + generations
+    def _next_schema(self, table_state: TableState, table: SourceTable, *, generations: int) -> TableSchema:
+        table_state.column_names = schema.name_columns(table, table_state.column_names)
+        version, generation = (
+            table_state.table_schema.version if table_state.table_schema else 0,
+            table_state.life.generation,
         )
-        if entry.shape is None:
-            return shape
-        shape = shape.but(schema_version=entry.shape.schema_version)
-        same = envelope.value_schema(shape) == envelope.value_schema(entry.shape)
-        return shape if same else shape.but(schema_version=shape.schema_version + 1)
+        treatments = self.hidden_columns.treatments(table.oid)
+        table_schema = schema.describe(
+            table_state.route,
+            table,
+            table_state.column_names,
+            treatments,
+            version=version + 1,
+            generation=generation + generations,
+        )
+        if table_state.table_schema is None:
+            return table_schema
+        table_schema = table_schema.but(schema_version=table_state.table_schema.schema_version)
+        same = envelope.value_schema(table_schema) == envelope.value_schema(table_state.table_schema)
+        return table_schema if same else table_schema.but(schema_version=table_schema.schema_version + 1)

@@ -10,8 +10,10 @@ from cdcctl.warehouses.base import Warehouse
 def trim_topics(home: Home, kafka: Kafka, warehouse: Warehouse) -> dict[str, int]:
     """Deletes what is older than the retention and behind every reader. Returns where each topic now starts."""
     deliveries = warehouse.positions()
-    entries = [entry for entry in home.ledger.read().entries if entry.place.topic in deliveries]
-    topics = kafka.topics([entry.place.topic for entry in entries])
+    table_states = [
+        table_state for table_state in home.pipeline_state.read().tables if table_state.route.topic in deliveries
+    ]
+    topics = kafka.topics([table_state.route.topic for table_state in table_states])
     before = kafka.offsets_at(topics, max(0, time.time() - home.settings.retention_days * 86400))
     for topic in topics:
         before[topic] = min(
@@ -21,9 +23,11 @@ def trim_topics(home: Home, kafka: Kafka, warehouse: Warehouse) -> dict[str, int
     for name in home.config.read().jobs:
         run = states[name].run if name in states else None
         read = kafka.group_offsets(run.id) if run else {}
-        for entry in entries:
-            if run and entry.place.id in run.inputs and entry.place.topic in before:
-                before[entry.place.topic] = min(before[entry.place.topic], read.get(entry.place.topic, 0))
+        for table_state in table_states:
+            if run and table_state.route.id in run.inputs and table_state.route.topic in before:
+                before[table_state.route.topic] = min(
+                    before[table_state.route.topic], read.get(table_state.route.topic, 0)
+                )
     starts = kafka.starts(before)
     kafka.trim({topic: offset for topic, offset in before.items() if offset > starts[topic]})
     return {topic: max(offset, starts[topic]) for topic, offset in before.items()}

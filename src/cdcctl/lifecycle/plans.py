@@ -19,7 +19,7 @@ from cdcctl.settings import PREFIX, Settings
 from cdcctl.settings.external import PASSWORDS
 from cdcctl.source import catalog, replication
 from cdcctl.source.preflight import Preflight
-from cdcctl.tables.hidden_columns import Hiding
+from cdcctl.tables.hidden_columns import HiddenColumns
 from cdcctl.tables.patterns import exactly, require_match
 from cdcctl.tables.selection import Selection, Treatment
 
@@ -140,7 +140,7 @@ def make(given: Settings, home: Home | None = None) -> Plan:
 def _compare_hiding(plan: Plan, former: Settings, columns: list[tuple[str, ...]]) -> None:
     before, after = (Selection.of(settings, plan.config.overrides) for settings in (former, plan.settings))
     if not plan.first:
-        plan.exposes.update(Hiding(plan.home.ledger.load(), before).exposed_by(after, columns))
+        plan.exposes.update(HiddenColumns(plan.home.pipeline_state.load(), before).exposed_by(after, columns))
     visible = (name for name in columns if after.follows(*name[:2]) and after.treatment(*name) == "keep")
     plan.namesakes.extend(
         exactly(*name) for name in visible if after.hides_namesake(name[2]) and not before.hides_namesake(name[2])
@@ -153,7 +153,7 @@ def compare_hiding_with_holder(plan: Plan) -> None:
         before = Selection(**state.selection)
         after = before.but(**plan.settings.model_dump(include=set(plan.given & state.selection.keys())))
         plan.exposes.clear()
-        plan.exposes.update(Hiding(state.ledger, before).exposed_by(after, []))
+        plan.exposes.update(HiddenColumns(state.pipeline_state, before).exposed_by(after, []))
 
 
 def _source(home: Home, config: Config, given: Settings) -> postgres.Parameters | None:
@@ -213,12 +213,12 @@ def _for_source(plan: Plan, connection: postgres.Connection, former: Settings) -
     plan.checks.extend(checking.run())
     if any(check.name == "tables" and check.status == "ok" for check in plan.checks):
         require_matches(connection, plan.settings, former)
-        for name, table in checking.survey.tables.items() if plan.first else ():
+        for name, table in checking.discovery.tables.items() if plan.first else ():
             size = catalog.Size(0, 0)
             with suppress(psycopg.errors.LockNotAvailable), connection.transaction():  # It may be being altered.
                 connection.execute("SET LOCAL lock_timeout = '500ms'")
                 size = catalog.size(connection, table)
-            stopped = checking.survey.obstacles.get(name)
+            stopped = checking.discovery.obstacles.get(name)
             plan.tables.append(PlannedTable(exactly(*name), size.rows, size.bytes, stopped, *name, bool(table.key)))
     return plan
 

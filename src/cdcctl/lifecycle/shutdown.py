@@ -95,9 +95,9 @@ def stop_on_clusters(pipeline: Pipeline, *, release_slot: bool) -> str | None:
 
 
 def release_slots(pipeline: Pipeline, connection: postgres.Connection) -> None:
-    ledger = pipeline.home.ledger.load()
-    capture.give_up_slot(ledger, "the replication slot was released", fault=False)
+    pipeline_state = pipeline.home.pipeline_state.load()
+    capture.give_up_slot(pipeline_state, "the replication slot was released", fault=False)
     with suppress(OSError):  # On a full disk, the keeper finds out by itself.
-        pipeline.home.ledger.save(ledger)
+        pipeline.home.pipeline_state.save(pipeline_state)
     replication.drop_slot(connection, pipeline.home.slot)
     job_slots.drop_all(pipeline.home, connection)

@@ -82,7 +82,7 @@ def _undone_on_failure(pipeline: Pipeline, former: Config, progress: Progress) -
 
 def _forget_if_unused(pipeline: Pipeline, settings: dict[str, object], *, first: bool) -> None:
     """A first `up` that failed before it touched anything must not tie the folder to what it was given."""
-    if first and not pipeline.home.ledger.path.exists():
+    if first and not pipeline.home.pipeline_state.path.exists():
         with suppress(CdcctlError):  # The next `up` may choose another runtime, which would never remove it.
             if pipeline.runtime.is_run_from_here():
                 pipeline.runtime.remove_topics(pipeline.workload)
@@ -152,7 +152,7 @@ def _jobs_are_submitted(pipeline: Pipeline, report: Report) -> bool:
 
 def _await_report(pipeline: Pipeline, done: Callable[[Report], bool]) -> None:
     started, troubled_since = time.monotonic(), None
-    while not (pipeline.home.config.read().paused or pipeline.home.ledger.read().estranged):
+    while not (pipeline.home.config.read().paused or pipeline.home.pipeline_state.read().source_replaced):
         time.sleep(0.2)
         report, now = pipeline.home.report.read(), time.monotonic()
         if done(report):

@@ -50,7 +50,7 @@ def call(setting: str, url: SecretStr, document: object = None) -> None:
         raise Unreachable(f"{setting} answered {response.status_code}.", fix)
 
 
-class Alerting:
+class AlertSender:
     """`firing` asks Prometheus, and `problems` is what `status` finds. Those stand in while there is no Prometheus."""
 
     def __init__(

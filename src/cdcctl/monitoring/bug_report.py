@@ -36,7 +36,7 @@ def _files(home: Home, runtime: Runtime, checks: list[Check]) -> dict[str, str]:
         "about.txt": f"cdcctl {__version__}\nPython {platform.python_version()}\n{platform.platform()}\n",
         "doctor.json": json.dumps([vars(check) for check in checks], indent=1),
         "settings.json": json.dumps(connectors.masked(home.settings.model_dump(mode="json") | hidden), indent=1),
-        "tables.json": home.ledger.read().model_dump_json(indent=1),
+        "tables.json": home.pipeline_state.read().model_dump_json(indent=1),
         "report.json": home.report.read().model_dump_json(indent=1),
     }
     for service in (*runtime.services, "supervisor"):

@@ -28,7 +28,7 @@ def masked(config: dict[str, str]) -> dict[str, str]:
 
 def wanted_configs(home: Home, runtime: Runtime, warehouse: Warehouse) -> dict[str, dict[str, str]]:
     """What cdcctl would register, by connector."""
-    source = source_connector.config(home, runtime, home.ledger.read().epoch or "")
+    source = source_connector.config(home, runtime, home.pipeline_state.read().epoch or "")
     return {source_connector.NAME: source, **warehouse.sink_configs()}
 
 

@@ -13,7 +13,7 @@ from cdcctl.errors import CdcctlError
 from cdcctl.folder import disk, mailbox
 from cdcctl.folder.home import Home
 from cdcctl.monitoring import connectors
-from cdcctl.monitoring.status import Watching
+from cdcctl.monitoring.status import StatusReader
 from cdcctl.runtimes.base import Runtime
 from cdcctl.source import replication
 from cdcctl.source.connecting import connect_to_source
@@ -27,7 +27,7 @@ _RESTARTS, _RESTART_WINDOW_SECONDS = 3, 600
 
 
 def examine(home: Home, runtime: Runtime, warehouse: Warehouse) -> list[Check]:
-    status = Watching(home, runtime).status()
+    status = StatusReader(home, runtime).status()
     checks = [Check(problem.subject, "problem", problem.message, problem.fix) for problem in status.problems]
     checks += [Check(warning.subject, "warning", warning.message, warning.fix) for warning in status.warnings]
     for name, (findings_of, well) in _examinations(home, runtime, warehouse).items():
@@ -84,12 +84,15 @@ def _slot(home: Home) -> Iterator[Finding]:
 
 
 def _publication(home: Home) -> Iterator[Finding]:
-    followed = home.ledger.read().followed
+    followed = home.pipeline_state.read().followed
     reports = {table.label: table for table in home.report.read().tables}
     with connect_to_source(home) as connection:
         listed = replication.listed_relations(connection, home.config.read().publication)
     known = {
-        oid for entry in followed if entry.seen for oid in (entry.seen.oid, *(part.oid for part in entry.seen.parts))
+        oid
+        for table_state in followed
+        if table_state.seen
+        for oid in (table_state.seen.oid, *(part.oid for part in table_state.seen.parts))
     }
     for name in (name for oid, name in listed.items() if oid not in known):
         yield (
@@ -98,7 +101,9 @@ def _publication(home: Home) -> Iterator[Finding]:
             f"Follow it with `cdcctl table add {name}`, or unpublish it.",
         )
     for table in (
-        reports[entry.place.label] for entry in followed if not entry.life.copies and entry.place.label in reports
+        reports[table_state.route.label]
+        for table_state in followed
+        if not table_state.life.copies and table_state.route.label in reports
     ):
         if table.rows_copied:
             yield "warning", f"The first copy of {table.label} is under way.", "`cdcctl table list` shows its progress."
@@ -112,17 +117,17 @@ def _publication(home: Home) -> Iterator[Finding]:
 
 
 def _topics(home: Home, kafka: Kafka, warehouse: Warehouse) -> Iterator[Finding]:
-    followed = [entry for entry in home.ledger.read().followed if entry.shape]
+    followed = [table_state for table_state in home.pipeline_state.read().followed if table_state.table_schema]
     topics, deliveries = (
-        kafka.topics([entry.place.topic for entry in followed]),
+        kafka.topics([table_state.route.topic for table_state in followed]),
         warehouse.positions(),
     )
-    for entry in followed:
-        name, resync = entry.place.topic, f"Run `cdcctl table resync {entry.place.label}`"
+    for table_state in followed:
+        name, resync = table_state.route.topic, f"Run `cdcctl table resync {table_state.route.label}`"
         if name not in topics or name not in deliveries or deliveries[name].topic_id != topics[name].id:
             yield (
                 "problem",
-                f"The warehouse is not reading the topic {name} that {entry.place.label} goes to.",
+                f"The warehouse is not reading the topic {name} that {table_state.route.label} goes to.",
                 f"{resync}.",
             )
         elif topics[name].partitions > 1:

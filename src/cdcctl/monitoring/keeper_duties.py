@@ -14,8 +14,8 @@ from cdcctl.errors import CdcctlError
 from cdcctl.folder.home import Home
 from cdcctl.folder.report import Duty, Problem
 from cdcctl.monitoring import alert_sender, metrics
-from cdcctl.monitoring.readings import Measuring, Readings
-from cdcctl.monitoring.status import Watching
+from cdcctl.monitoring.readings import MetricsReader, Readings
+from cdcctl.monitoring.status import StatusReader
 from cdcctl.monitoring.trends import Trend
 from cdcctl.runtimes.base import Runtime
 from cdcctl.runtimes.health import ServiceStatus
@@ -37,7 +37,7 @@ class _Exporter(Collector):
         self._runtime = runtime
         self._warehouse = warehouse
         self._services = services
-        self._measuring = Measuring(home, runtime, warehouse)
+        self._metrics_reader = MetricsReader(home, runtime, warehouse)
         self._trend = Trend(home)
         self._trend.catch_up()
         self._lock = threading.Lock()
@@ -54,7 +54,7 @@ class _Exporter(Collector):
     def _measure(self) -> Readings:
         with self._lock:
             self._measured_at = time.monotonic()
-            readings = self._measuring.read()
+            readings = self._metrics_reader.read()
             self._trend.add(readings)
             with suppress(OSError):  # The metrics tell of a full disk.
                 self._trend.save()
@@ -84,16 +84,16 @@ def duties(
     if settings.verify_hours:
         found["verify"] = VerifySchedule(home, runtime.kafka, warehouse).run, lambda: SCRAPE_SECONDS
     if settings.alert_webhook_url:
-        watching = Watching(home, runtime)
+        status_reader = StatusReader(home, runtime)
 
         def problems() -> list[Problem]:
-            status = watching.status(services())
+            status = status_reader.status(services())
             # Not those of delivery itself, which would call for a delivery each.
             warnings = [warning for warning in status.warnings if warning.subject in ("prometheus", "verify")]
             return [*status.problems, *warnings]
 
         rules = Prometheus(runtime.url("prometheus") or "").firing if "prometheus" in runtime.services else None
-        alerts = alert_sender.Alerting(home, settings.alert_webhook_url, rules, problems)
+        alerts = alert_sender.AlertSender(home, settings.alert_webhook_url, rules, problems)
         found["alerts"] = alerts.run, lambda: _ALERT_SECONDS
     if heartbeat := settings.heartbeat_url:
 

@@ -119,7 +119,7 @@ class _Probe(Generic[T]):
         return None if thread.is_alive() else self._value
 
 
-class Measuring:
+class MetricsReader:
     def __init__(self, home: Home, runtime: Runtime, warehouse: Warehouse) -> None:
         self._home = home
         self._runtime = runtime
@@ -162,7 +162,9 @@ class Measuring:
 
     def _read_ends(self) -> dict[str, int]:
         home = self._home
-        tables = [entry.place.topic for entry in home.ledger.read().followed if entry.topic_id]
+        tables = [
+            table_state.route.topic for table_state in home.pipeline_state.read().followed if table_state.topic_id
+        ]
         runs = (job.run for job in home.job_states.read().jobs.values())
         return self._runtime.kafka.ends([*tables, *(run.output.topic for run in runs if run and run.output)])
 

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from cdcctl.clients.prometheus import Alert, Prometheus
 from cdcctl.errors import CdcctlError
 from cdcctl.monitoring import trends
-from cdcctl.monitoring.readings import Measuring, Readings
-from cdcctl.monitoring.status import Status, Watching
+from cdcctl.monitoring.readings import MetricsReader, Readings
+from cdcctl.monitoring.status import Status, StatusReader
 from cdcctl.runtimes.base import Runtime
 from cdcctl.warehouses.base import Warehouse
 
 
 @dataclass(frozen=True)
-class View:
+class Snapshot:
     status: Status
     readings: Readings
     # Oldest first; the last is of `readings`.
@@ -25,7 +25,7 @@ class View:
     warehouse: type[Warehouse]
 
 
-class Viewing:
+class SnapshotReader:
     """It measures for itself, so that it still tells the truth when the keeper or Prometheus is what broke."""
 
     def __init__(self, build: Callable[[], tuple[Runtime, Warehouse]]) -> None:
@@ -37,20 +37,23 @@ class Viewing:
     def _attach(self) -> None:
         self._runtime, self._warehouse = runtime, warehouse = self._build()
         self._home, self._config = runtime.home, runtime.home.config.read()
-        self._watching, self._measuring = Watching(runtime.home, runtime), Measuring(runtime.home, runtime, warehouse)
+        self._status_reader, self._metrics_reader = (
+            StatusReader(runtime.home, runtime),
+            MetricsReader(runtime.home, runtime, warehouse),
+        )
         self._prometheus = Prometheus(runtime.url("prometheus") or "")
 
-    def view(self) -> View:
+    def snapshot(self) -> Snapshot:
         # An `up` since may have chosen other ports, or another warehouse.
         if self._home.config.read() != self._config:
             self._attach()
         self._trend.catch_up()
         with ThreadPoolExecutor(2) as pool:
-            status, alerts = pool.submit(self._watching.status), pool.submit(self._alerts)
-            readings = self._measuring.read()
+            status, alerts = pool.submit(self._status_reader.status), pool.submit(self._alerts)
+            readings = self._metrics_reader.read()
         self._trend.add(readings)
         points = trends.points(self._trend.samples)
-        return View(status.result(), readings, points, alerts.result(), type(self._warehouse))
+        return Snapshot(status.result(), readings, points, alerts.result(), type(self._warehouse))
 
     def _alerts(self) -> list[Alert] | None:
         if "prometheus" in self._runtime.services and self._home.is_running():

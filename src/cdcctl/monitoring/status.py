@@ -46,7 +46,7 @@ def _not_running(services: list[ServiceStatus], known: list[Problem]) -> list[Pr
     ]
 
 
-class Watching:
+class StatusReader:
     def __init__(self, home: Home, runtime: Runtime) -> None:
         self._home = home
         self._runtime = runtime

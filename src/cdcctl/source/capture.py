@@ -12,7 +12,7 @@ from cdcctl.folder.home import Home
 from cdcctl.runtimes.base import Runtime
 from cdcctl.source import preflight, replication, source_connector
 from cdcctl.tables.source_state import LastSeen, SourceState, may_be_restored, why_not_the_same
-from cdcctl.tables.state import Ledger
+from cdcctl.tables.state import PipelineState
 from cdcctl.tables.state_machine import Outdated, SourceReplaced
 from cdcctl.value import digest
 
@@ -24,18 +24,18 @@ _MOST_RESTART_PAUSE = 20
 _UNSENDABLE = "Postgres cannot send a change"
 
 
-def give_up_slot(ledger: Ledger, why: str, *, fault: bool) -> None:
+def give_up_slot(pipeline_state: PipelineState, why: str, *, fault: bool) -> None:
     """Without its slot the stream has a gap, so every table is to be copied again."""
-    ledger.epoch = None
-    for entry in ledger.entries:
-        entry.tell(Outdated(why, fault=fault))
+    pipeline_state.epoch = None
+    for table_state in pipeline_state.tables:
+        table_state.tell(Outdated(why, fault=fault))
 
 
 class Capture:
-    def __init__(self, home: Home, runtime: Runtime, ledger: Ledger) -> None:
+    def __init__(self, home: Home, runtime: Runtime, pipeline_state: PipelineState) -> None:
         self._home = home
         self._runtime = runtime
-        self._ledger = ledger
+        self._pipeline_state = pipeline_state
         self.slot: replication.Slot | None = None
         self.described_before = home.last_seen.read().described_before
         # Whether the connector has been seen to write anything.
@@ -47,60 +47,62 @@ class Capture:
 
     def check_source(self, connection: Connection) -> None:
         """Raises while the source is not the one that the warehouse is a copy of."""
-        ledger, name = self._ledger, self._home.slot
+        pipeline_state, name = self._pipeline_state, self._home.slot
         now = replication.source_state(connection, name)
         self.slot = replication.slot(connection, name)
         before = self._home.last_seen.read().source
-        if before and not ledger.estranged:
-            ledger.estranged = why_not_the_same(before, now)
-            if ledger.epoch and self.slot is None and may_be_restored(before, now):
-                ledger.estranged = ledger.estranged or "the source restarted without its slot, as after a restore"
-            if ledger.estranged:
-                self._keep_old_tables(ledger.estranged)
-        if ledger.estranged:
+        if before and not pipeline_state.source_replaced:
+            pipeline_state.source_replaced = why_not_the_same(before, now)
+            if pipeline_state.epoch and self.slot is None and may_be_restored(before, now):
+                pipeline_state.source_replaced = (
+                    pipeline_state.source_replaced or "the source restarted without its slot, as after a restore"
+                )
+            if pipeline_state.source_replaced:
+                self._keep_old_tables(pipeline_state.source_replaced)
+        if pipeline_state.source_replaced:
             self.stop_connector()
             replication.drop_slot(connection, name)  # It is of no more use, and would hold WAL.
             raise Unhealthy(
-                f"Nothing is read, since {ledger.estranged}. The warehouse may hold the only copy of some rows.",
+                f"Nothing is read, since {pipeline_state.source_replaced}. The warehouse may hold the only copy of some rows.",
                 "Save them (from DuckDB, with `cdcctl export`), then run `cdcctl table resync '*'`.",
             )
         self._saw(now)
 
     def accept_source(self) -> None:
         """Takes whatever database is there now for the source."""
-        if self._ledger.estranged:
+        if self._pipeline_state.source_replaced:
             self.described_before = None
             self._saw(None)
-            self._ledger.estranged = None
+            self._pipeline_state.source_replaced = None
 
     def _saw(self, source: SourceState | None) -> None:
         self._home.last_seen.save(LastSeen(source=source, described_before=self.described_before))
 
     def _keep_old_tables(self, why: str) -> None:
         log.warning("Keeping the old tables: %s", why)
-        give_up_slot(self._ledger, why, fault=False)
-        for entry in self._ledger.entries:
-            fix = f"Fix: export what you need, then `cdcctl table resync {entry.place.label}`."
-            entry.tell(SourceReplaced(f"Its old rows are kept, since {why}. {fix}"))
-        self._home.ledger.save(self._ledger)
+        give_up_slot(self._pipeline_state, why, fault=False)
+        for table_state in self._pipeline_state.tables:
+            fix = f"Fix: export what you need, then `cdcctl table resync {table_state.route.label}`."
+            table_state.tell(SourceReplaced(f"Its old rows are kept, since {why}. {fix}"))
+        self._home.pipeline_state.save(self._pipeline_state)
 
     def ensure_slot(self, connection: Connection, publication: replication.Publication) -> None:
-        ledger = self._ledger
+        pipeline_state = self._pipeline_state
         # The slot reads the catalog as it was, so it cannot get past a time without its publication.
         why = (
             "its publication was dropped"
-            if publication.oid != ledger.publication_oid
+            if publication.oid != pipeline_state.publication_oid
             else "the replication slot was dropped"
             if self.slot is None
             else "the source invalidated the replication slot"
             if self.slot.lost
             else None
         )
-        if ledger.epoch and why:
+        if pipeline_state.epoch and why:
             log.warning("Starting from a new slot: %s", why)
-            give_up_slot(ledger, why, fault=True)
-            self._home.ledger.save(ledger)
-        if ledger.epoch is None:
+            give_up_slot(pipeline_state, why, fault=True)
+            self._home.pipeline_state.save(pipeline_state)
+        if pipeline_state.epoch is None:
             self.stop_connector()
             replication.drop_slot(connection, self._home.slot)
             try:
@@ -110,9 +112,9 @@ class Capture:
                     "The replication slot cannot be made while an old transaction is open in the source.",
                     "It is tried again by itself. To hurry it, end the oldest transactions in pg_stat_activity.",
                 ) from error
-            ledger.epoch, ledger.publication_oid = secrets.token_hex(4), publication.oid
+            pipeline_state.epoch, pipeline_state.publication_oid = secrets.token_hex(4), publication.oid
             self._saw(replication.source_state(connection, self._home.slot))
-            self._home.ledger.save(ledger)
+            self._home.pipeline_state.save(pipeline_state)
 
     def ensure_publication(self, connection: Connection) -> replication.Publication:
         name, owned = self._home.config.read().publication, self._home.config.read().owns_publication
@@ -146,12 +148,12 @@ class Capture:
     def ensure_connector(self) -> None:
         connect, name = self._runtime.connect, source_connector.NAME
         self._runtime.kafka.ensure_topics(self._own_topics())
-        wanted = source_connector.config(self._home, self._runtime, self._ledger.epoch or "")
+        wanted = source_connector.config(self._home, self._runtime, self._pipeline_state.epoch or "")
         status = connect.statuses().get(name)
         # A change by hand stays, for `doctor` to tell of, until cdcctl's own config changes.
-        if status is None or self._ledger.applied_connectors.get(name) != digest(wanted):
+        if status is None or self._pipeline_state.applied_connectors.get(name) != digest(wanted):
             connect.apply(name, wanted)
-            self._ledger.applied_connectors[name] = digest(wanted)
+            self._pipeline_state.applied_connectors[name] = digest(wanted)
             self._moved()
         elif status.state in ("STOPPED", "PAUSED"):
             connect.resume(name)
@@ -159,7 +161,7 @@ class Capture:
         elif status.failed and _UNSENDABLE in (status.cause or ""):
             # Nothing says which table it is, and the slot cannot get past it. The table's own copy then stops it.
             log.warning("Starting from a new slot: %s", status.cause)
-            give_up_slot(self._ledger, "the source could not send a change", fault=True)
+            give_up_slot(self._pipeline_state, "the source could not send a change", fault=True)
             raise Unhealthy(f"{status.cause}.", "The tables are copied again, from a new slot.")
         elif status.failed:
             if time.monotonic() >= self._restart_after:

@@ -11,10 +11,10 @@ from cdcctl.clients.postgres import Connection, Parameters, value
 from cdcctl.errors import CdcctlError
 from cdcctl.source import publications, replication
 from cdcctl.source.catalog import Catalog
-from cdcctl.tables.hidden_columns import Hiding
+from cdcctl.tables.hidden_columns import HiddenColumns
 from cdcctl.tables.patterns import exactly
 from cdcctl.tables.selection import Selection
-from cdcctl.tables.state import Ledger
+from cdcctl.tables.state import PipelineState
 
 WAL_LIMIT = "WAL limit"
 SYNCHRONOUS = (
@@ -57,10 +57,15 @@ class Preflight:
         self._role = exactly(parameters["user"])
 
     @cached_property
-    def survey(self) -> publications.Survey:
-        hiding = Hiding(Ledger(), self._selection)
-        return publications.survey(
-            self._connection, Catalog(), self._selection, hiding, self._publication, owned=self._owns_publication
+    def discovery(self) -> publications.Discovery:
+        hidden_columns = HiddenColumns(PipelineState(), self._selection)
+        return publications.discover(
+            self._connection,
+            Catalog(),
+            self._selection,
+            hidden_columns,
+            self._publication,
+            owned=self._owns_publication,
         )
 
     def run(self) -> list[Check]:
@@ -234,7 +239,7 @@ class Preflight:
 
     def _tables(self) -> list[Check]:
         try:
-            found = self.survey
+            found = self.discovery
         except psycopg.Error as error:
             return [Check("tables", "unknown", f"Could not check: {postgres.first_line(error)}.")]
         stopped = [

@@ -9,11 +9,11 @@ import psycopg
 from cdcctl.clients.postgres import Connection
 from cdcctl.source import catalog, replication
 from cdcctl.source.catalog import Catalog, Name
-from cdcctl.tables.hidden_columns import Hiding
+from cdcctl.tables.hidden_columns import HiddenColumns
 from cdcctl.tables.patterns import exactly, quote
 from cdcctl.tables.selection import Selection
 from cdcctl.tables.source_table import SourceTable, obstacle
-from cdcctl.tables.state import Ledger
+from cdcctl.tables.state import PipelineState
 
 _PASSING = (
     psycopg.errors.LockNotAvailable,
@@ -36,7 +36,7 @@ _UNCONVERTIBLE = (
 
 
 @dataclass(frozen=True)
-class Survey:
+class Discovery:
     """The source's tables at one moment."""
 
     existing: dict[Name, int]
@@ -46,16 +46,16 @@ class Survey:
     obstacles: dict[Name, str]
 
 
-def survey(
+def discover(
     connection: Connection,
     reader: Catalog,
     selection: Selection,
-    hiding: Hiding,
+    hidden_columns: HiddenColumns,
     publication: str,
     *,
     owned: bool,
     followed: Collection[Name] = (),
-) -> Survey:
+) -> Discovery:
     existing, providers = catalog.list_tables(connection), catalog.providers_schemas(connection)
     wanted = {
         name: oid
@@ -64,7 +64,7 @@ def survey(
     }
     # A table may have been renamed between the two reads.
     tables = {(table.schema_name, table.name): table for table in reader.read(connection, wanted.values()).values()}
-    looked_at = hiding.look([table for name, table in tables.items() if name in wanted])
+    looked_at = hidden_columns.look([table for name, table in tables.items() if name in wanted])
     tables = {(table.schema_name, table.name): table for table in looked_at}
     role, version = exactly(connection.info.user), connection.info.server_version
     theirs = None if owned else replication.publication(connection, publication)
@@ -73,7 +73,9 @@ def survey(
     obstacles = {name: _UNCONVERTIBLE for name, oid in wanted.items() if oid in reader.unconvertible}
     for name, table in tables.items():
         excluded = [
-            c.name for c in table.columns if c.expression and hiding.treatments(table.oid)[c.number] == "exclude"
+            c.name
+            for c in table.columns
+            if c.expression and hidden_columns.treatments(table.oid)[c.number] == "exclude"
         ]
         if why := obstacle(
             table,
@@ -99,7 +101,7 @@ def survey(
                     f"The publication {publication} leaves out {absent[0].sql_name}, or some of its rows or columns. "
                     f"Fix: ALTER PUBLICATION {quote(publication)} ADD TABLE {table.sql_name};",
                 )
-    return Survey(existing, wanted, tables, obstacles)
+    return Discovery(existing, wanted, tables, obstacles)
 
 
 def part_oids(tables: Iterable[SourceTable]) -> list[int]:
@@ -132,10 +134,10 @@ def unpublish_without_identity(connection: Connection, publication: str) -> dict
     return found and replication.unpublishable_relations(connection, publication)
 
 
-def replace_publication(connection: Connection, publication: str, ledger: Ledger) -> None:
+def replace_publication(connection: Connection, publication: str, pipeline_state: PipelineState) -> None:
     """Unpublishes relations without a replica identity that cannot be locked, as during CREATE INDEX CONCURRENTLY.
 
-    The ledger is told of the new publication, so that the other tables need no new copy.
+    The pipeline's state is told of the new publication, so that the other tables need no new copy.
     """
     harmed = unpublish_without_identity(connection, publication)
     if not harmed or not replication.can_replace_publication(connection):
@@ -150,11 +152,11 @@ def replace_publication(connection: Connection, publication: str, ledger: Ledger
             replication.replace_publication(connection, publication, kept.values())
             made = replication.publication(connection, publication)
             after = replication.memberships(connection, publication, kept)
-        if former and made and former.oid == ledger.publication_oid:
-            ledger.publication_oid = made.oid
-        for entry in ledger.entries:
-            unbroken = {oid for oid, text in entry.memberships.items() if before.get(oid) == text}
-            entry.memberships = entry.memberships | {oid: after[oid] for oid in unbroken & after.keys()}
+        if former and made and former.oid == pipeline_state.publication_oid:
+            pipeline_state.publication_oid = made.oid
+        for table_state in pipeline_state.tables:
+            unbroken = {oid for oid, text in table_state.memberships.items() if before.get(oid) == text}
+            table_state.memberships = table_state.memberships | {oid: after[oid] for oid in unbroken & after.keys()}
 
 
 @contextmanager

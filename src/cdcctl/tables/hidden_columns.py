@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 from cdcctl.tables.known_tables import KnownTable
 from cdcctl.tables.patterns import exactly
-from cdcctl.tables.schema import Shape
+from cdcctl.tables.schema import TableSchema
 from cdcctl.tables.selection import Selection, Treatment, is_stricter, strictest
 from cdcctl.tables.source_table import SourceColumn, SourceTable
-from cdcctl.tables.state import Entry, Ledger
+from cdcctl.tables.state import PipelineState, TableState
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,12 @@ class _Origins:
     def __init__(self, by_oid: dict[int, _Origin]) -> None:
         self.by_oid = by_oid
         self.by_name = {(origin.table.schema_name, origin.table.name): origin for origin in by_oid.values()}
-        self.hiding = [origin for origin in by_oid.values() if origin.hidden]
+        self.with_hidden = [origin for origin in by_oid.values() if origin.hidden]
 
 
-class Hiding:
-    def __init__(self, ledger: Ledger, selection: Selection) -> None:
-        self._ledger = ledger
+class HiddenColumns:
+    def __init__(self, pipeline_state: PipelineState, selection: Selection) -> None:
+        self._pipeline_state = pipeline_state
         self._selection = selection
         # By oid: each table as it was last given, and as it was handed back.
         self._looked_at: dict[int, tuple[SourceTable, SourceTable]] = {}
@@ -47,14 +47,14 @@ class Hiding:
 
     @property
     def _known(self) -> dict[int, KnownTable]:
-        if self._ledger.known_tables is None:
-            described = (entry.seen for entry in self._ledger.entries if entry.seen)
-            self._ledger.known_tables = {table.oid: KnownTable.of(table) for table in described}
-        return self._ledger.known_tables
+        if self._pipeline_state.known_tables is None:
+            described = (table_state.seen for table_state in self._pipeline_state.tables if table_state.seen)
+            self._pipeline_state.known_tables = {table.oid: KnownTable.of(table) for table in described}
+        return self._pipeline_state.known_tables
 
     def look(self, tables: Collection[SourceTable]) -> list[SourceTable]:
         """Decides on all that is new in the tables. Returns them without the defaults of hidden columns."""
-        is_first = self._ledger.known_tables is None and not self._ledger.entries
+        is_first = self._pipeline_state.known_tables is None and not self._pipeline_state.tables
         known = self._known
         if changed := [table for table in tables if self._looked_at.get(table.oid, [None])[0] is not table]:
             if is_first:
@@ -83,9 +83,9 @@ class Hiding:
         self._treatments.pop(table.oid, None)
         for column in table.columns:
             identity, name = f"{table.oid}/{column.number}", (table.schema_name, table.name, column.name)
-            names = self._ledger.hidden_as.get(identity, [])
+            names = self._pipeline_state.hidden_as.get(identity, [])
             if name not in names and self._selection.treatment(*name) != "keep":
-                self._ledger.hidden_as[identity] = [*names, name]
+                self._pipeline_state.hidden_as[identity] = [*names, name]
 
     def _find_hidden_names(self) -> None:
         # A composite is told by its fields, and its own name, such as `row`, says nothing.
@@ -110,8 +110,10 @@ class Hiding:
             return
         # Rows move between tables as partitions.
         gained = set(record.relations) - set(own.table.relations if own else ())
-        sharing = [other for other in origins.hiding if other is not own and gained & set(other.table.relations)]
-        made_from = [] if own else sharing + [other for other in origins.hiding if _starts_alike(record, other.table)]
+        sharing = [other for other in origins.with_hidden if other is not own and gained & set(other.table.relations)]
+        made_from = (
+            [] if own else sharing + [other for other in origins.with_hidden if _starts_alike(record, other.table)]
+        )
         replaced = None if own else origins.by_name.get((table.schema_name, table.name))
         before = own or replaced
         hides_some = any(self._by_settings(table.oid, column.number) != "keep" for column in table.columns)
@@ -156,7 +158,7 @@ class Hiding:
     def _by_settings(self, oid: int, number: int) -> Treatment:
         table = self._known[oid]
         names = [(table.schema_name, table.name, table.columns[number].name)]
-        names += self._ledger.hidden_as.get(f"{oid}/{number}", [])
+        names += self._pipeline_state.hidden_as.get(f"{oid}/{number}", [])
         return strictest(self._selection.treatment(*name) for name in names)
 
     def treatments(self, oid: int) -> dict[int, Treatment]:
@@ -177,49 +179,57 @@ class Hiding:
         kept = [{name: text for name, text in part.missing.items() if name not in hidden} for part in table.parts]
         return table.but(parts=[part.but(missing=missing) for part, missing in zip(table.parts, kept, strict=True)])
 
-    def held_back(self, entry: Entry) -> dict[str, str]:
+    def held_back(self, table_state: TableState) -> dict[str, str]:
         """By column, why."""
-        if entry.status not in ("followed", "stopped") or entry.oid not in (self._ledger.known_tables or {}):
+        if table_state.status not in ("followed", "stopped") or table_state.oid not in (
+            self._pipeline_state.known_tables or {}
+        ):
             return {}
         return {
             column.name: column.held_back
-            for number, column in self._known[entry.oid].columns.items()
-            if column.held_back and self._by_settings(entry.oid, number) == "keep"
+            for number, column in self._known[table_state.oid].columns.items()
+            if column.held_back and self._by_settings(table_state.oid, number) == "keep"
         }
 
-    def allow(self, entry: Entry, names: Collection[str]) -> None:
-        if table := self._known.get(entry.oid):
+    def allow(self, table_state: TableState, names: Collection[str]) -> None:
+        if table := self._known.get(table_state.oid):
             for column in (column for column in table.columns.values() if column.name in names):
                 column.held_back, column.allowed = None, True
-            self._treatments.pop(entry.oid, None)
-            self._looked_at.pop(entry.oid, None)
+            self._treatments.pop(table_state.oid, None)
+            self._looked_at.pop(table_state.oid, None)
 
-    def newly_hidden(self) -> list[tuple[Entry, list[int]]]:
+    def newly_hidden(self) -> list[tuple[TableState, list[int]]]:
         """The columns whose values were written to a topic more plainly than they now may be."""
-        entries, self._may_hide_more = self._ledger.entries if self._may_hide_more else [], False
+        table_states, self._may_hide_more = self._pipeline_state.tables if self._may_hide_more else [], False
         return [
-            (entry, numbers) for entry in entries if entry.shape and (numbers := self._written_plainly(entry.shape))
+            (table_state, numbers)
+            for table_state in table_states
+            if table_state.table_schema and (numbers := self._written_plainly(table_state.table_schema))
         ]
 
-    def _written_plainly(self, shape: Shape) -> list[int]:
-        now = self.treatments(shape.oid) if shape.oid in self._known else {}
+    def _written_plainly(self, table_schema: TableSchema) -> list[int]:
+        now = self.treatments(table_schema.oid) if table_schema.oid in self._known else {}
         return [
             column.number
-            for column in shape.copied
+            for column in table_schema.copied
             if is_stricter(now.get(column.number, "keep"), column.treatment)
-            or is_stricter(self._selection.treatment(shape.schema_name, shape.name, column.name), column.treatment)
+            or is_stricter(
+                self._selection.treatment(table_schema.schema_name, table_schema.name, column.name), column.treatment
+            )
         ]
 
     def exposed_by(self, selection: Selection, columns: Iterable[tuple[str, ...]]) -> dict[str, Treatment]:
         """What other settings would show more plainly, and how: of the known columns, and of these in the source."""
-        after, exposed = Hiding(self._ledger, selection), {}
+        after, exposed = HiddenColumns(self._pipeline_state, selection), {}
         for name in (name for name in columns if selection.follows(*name[:2])):
             if is_stricter(self._selection.treatment(*name), now := selection.treatment(*name)):
                 exposed[exactly(*name)] = now
-        for entry in (entry for entry in self._ledger.entries if entry.status != "dropped"):
-            oid = entry.oid or (entry.seen.oid if entry.seen else 0)
+        for table_state in (
+            table_state for table_state in self._pipeline_state.tables if table_state.status != "dropped"
+        ):
+            oid = table_state.oid or (table_state.seen.oid if table_state.seen else 0)
             for number, known in self._known[oid].columns.items() if oid in self._known else ():
-                label = exactly(entry.place.schema_name, entry.place.name, known.name)
+                label = exactly(table_state.route.schema_name, table_state.route.name, known.name)
                 exposed.pop(label, None)
                 if is_stricter(self._by_settings(oid, number), now := after.treatments(oid)[number]):
                     exposed[label] = now

@@ -1,4 +1,4 @@
-"""The record of a purge. cdcctl.operations.purging carries it out."""
+"""The record of a purge. cdcctl.keeper.purger carries it out."""
 
 import secrets
 from typing import Literal

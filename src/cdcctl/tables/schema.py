@@ -1,4 +1,4 @@
-"""A shape is all that the connector and the readers know of a table. It travels in markers."""
+"""A schema is all that the connector and the readers know of a table. It travels in markers."""
 
 import hashlib
 import hmac
@@ -53,7 +53,7 @@ class Part(Value):
     order: list[int] | None = None
 
 
-class Place(Value):
+class TableRoute(Value):
     """Where a source name's rows go. It is chosen once and kept for good."""
 
     id: int
@@ -68,7 +68,7 @@ class Place(Value):
         return exactly(self.schema_name, self.name)
 
 
-class Shape(Place):
+class TableSchema(TableRoute):
     # Of the topic: its markers, and the records that follow them.
     format: Literal[1, 2] = 2
     version: int
@@ -135,14 +135,14 @@ def keyed_hash(key: str, text: str) -> str:
 
 
 def describe(
-    place: Place,
+    route: TableRoute,
     table: SourceTable,
     column_names: Mapping[str, ColumnNames],
     treatments: Mapping[int, Treatment],
     *,
     version: int,
     generation: int,
-) -> Shape:
+) -> TableSchema:
     def column(source: SourceColumn) -> Column:
         treatment = treatments[source.number]
         type_ = source.type if treatment == "keep" else TEXT
@@ -160,8 +160,8 @@ def describe(
     # An extension's key type is compared by operators in the extension's schema.
     schemas = sorted({schema for source in table.key for schema in source.operator_schemas})
     numbers = {source.name: source.number for source in table.columns}
-    return Shape(
-        **place.model_dump(include=set(Place.model_fields)),
+    return TableSchema(
+        **route.model_dump(include=set(TableRoute.model_fields)),
         version=version,
         generation=generation,
         oid=table.oid,

@@ -32,8 +32,8 @@ def may_be_restored(before: SourceState, now: SourceState) -> bool:
 
 
 class LastSeen(BaseModel):
-    """Apart from the ledger, which is large, since this changes in every round."""
+    """Apart from the pipeline's state, which is large, since this changes in every round."""
 
     source: SourceState | None = None
-    # The ledger's descriptions take in all that transactions before this one did.
+    # The pipeline's state's descriptions take in all that transactions before this one did.
     described_before: int | None = None

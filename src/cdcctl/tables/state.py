@@ -3,14 +3,14 @@
 from collections.abc import Collection
 from typing import Any
 
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from cdcctl.errors import UsageError
 from cdcctl.tables import names
 from cdcctl.tables.known_tables import KnownTable
 from cdcctl.tables.patterns import matches
 from cdcctl.tables.purge import Purge
-from cdcctl.tables.schema import ColumnNames, Place, Shape
+from cdcctl.tables.schema import ColumnNames, TableRoute, TableSchema
 from cdcctl.tables.source_table import SourceTable
 from cdcctl.tables.state_machine import CommandLost, Life, Purged, TableEvent, TableStatus, advance
 from cdcctl.value import Value
@@ -31,7 +31,7 @@ class BeforeCommand(Value):
 
     seen: SourceTable | None
     memberships: dict[int, str]
-    shape: Shape | None
+    table_schema: TableSchema | None = Field(alias="shape")
     life: Life
 
     _migrate = model_validator(mode="before")(_from_format_1)
@@ -42,15 +42,17 @@ class Repair(Value):
     keys: list[list[str]]
 
 
-class Entry(BaseModel):
-    place: Place
+class TableState(BaseModel):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    route: TableRoute = Field(alias="place")
     # Changed by `tell` alone.
     life: Life = Life()
     topic_id: str | None = None
     column_names: dict[str, ColumnNames] = {}
     seen: SourceTable | None = None
     memberships: dict[int, str] = {}
-    shape: Shape | None = None
+    table_schema: TableSchema | None = Field(None, alias="shape")
     # While a command may not have reached the source's log: what holds if it has not.
     before_command: BeforeCommand | None = None
     # Of the table that last had this name.
@@ -77,12 +79,12 @@ class Entry(BaseModel):
 
     def begin_purge(self, numbers: Collection[int] | None) -> None:
         """Of these columns, or of the whole table. It takes in a purge that is under way."""
-        columns = self.shape.copied if self.shape else []
+        columns = self.table_schema.copied if self.table_schema else []
         gone = [column for column in columns if numbers is None or column.number in numbers]
         purge = self.purge if self.purge and self.purging else Purge()
         purge.whole, purge.kept = numbers is None, [column.target for column in columns if column not in gone]
         purge.columns += [column.name for column in gone]
-        self.shape = self.shape and self.shape.without(gone)
+        self.table_schema = self.table_schema and self.table_schema.without(gone)
         self.restart_purge(purge)
         self.tell(Purged(whole=purge.whole))
 
@@ -93,65 +95,67 @@ class Entry(BaseModel):
 
     def prepare_command(self) -> None:
         self.before_command = BeforeCommand(
-            seen=self.seen, memberships=self.memberships, shape=self.shape, life=self.life
+            seen=self.seen, memberships=self.memberships, table_schema=self.table_schema, life=self.life
         )
 
     def withdraw_command(self) -> None:
         """Goes back to before it, so that the next look sends it again. A copy that is due since stays so."""
         told, self.before_command = self.before_command, None
         if told:
-            self.seen, self.memberships, self.shape = told.seen, told.memberships, told.shape
+            self.seen, self.memberships, self.table_schema = told.seen, told.memberships, told.table_schema
             self.tell(CommandLost(told.life))
 
 
-class Ledger(BaseModel):
+class PipelineState(BaseModel):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
     # Changes with the slot. The connector's state, and commands, count in their own epoch only.
     epoch: str | None = None
     publication_oid: int | None = None
     # Set while the source is not the one that was copied.
-    estranged: str | None = None
+    source_replaced: str | None = Field(None, alias="estranged")
     applied_connectors: dict[str, str] = {}
-    entries: list[Entry] = []
+    tables: list[TableState] = Field([], alias="entries")
     repairs: list[Repair] = []
-    # The transaction that writes the entries' commands, once it has begun.
+    # The transaction that writes the tables' commands, once it has begun.
     command_xid: int | None = None
     # By table oid and column number: names under which a column was hidden, so that a rename cannot bare it.
     hidden_as: dict[str, list[tuple[str, str, str]]] = {}
     # By oid. None until the first look.
     known_tables: dict[int, KnownTable] | None = None
 
-    def enter(self, schema_name: str, name: str, prefix: str, job_names: Collection[str]) -> Entry:
-        places = [entry.place for entry in self.entries]
-        schemas = {place.schema_name: place.target_schema for place in places}
+    def enter(self, schema_name: str, name: str, prefix: str, job_names: Collection[str]) -> TableState:
+        routes = [table_state.route for table_state in self.tables]
+        schemas = {route.schema_name: route.target_schema for route in routes}
         schema = schemas.get(schema_name) or names.warehouse_schema(schema_name, schemas.values())
-        neighbours = [place.target_name for place in places if place.target_schema == schema]
+        neighbours = [route.target_name for route in routes if route.target_schema == schema]
         if schema.lower() == names.JOBS_SCHEMA:
             neighbours += job_names
-        place = Place(
-            id=len(places) + 1,
+        route = TableRoute(
+            id=len(routes) + 1,
             schema_name=schema_name,
             name=name,
-            topic=names.topic_name(prefix, schema_name, name, (place.topic for place in places)),
+            topic=names.topic_name(prefix, schema_name, name, (route.topic for route in routes)),
             target_schema=schema,
             target_name=names.warehouse_table(name, neighbours),
         )
-        self.entries.append(Entry(place=place))
-        return self.entries[-1]
+        self.tables.append(TableState(route=route))
+        return self.tables[-1]
 
-    def find(self, patterns: list[str]) -> list[Entry]:
+    def find(self, patterns: list[str]) -> list[TableState]:
         """The listed tables that match, or all of them. A pattern that matches none is an error."""
-        listed = [entry for entry in self.entries if entry.status != "removed"]
-        chosen: dict[int, Entry] = {}
+        listed = [table_state for table_state in self.tables if table_state.status != "removed"]
+        chosen: dict[int, TableState] = {}
         for pattern in patterns or ["*"]:
-            found = {e.place.id: e for e in listed if matches(pattern, e.place.schema_name, e.place.name)}
+            found = {e.route.id: e for e in listed if matches(pattern, e.route.schema_name, e.route.name)}
             if patterns and not found:
                 raise UsageError(f"No table of this pipeline matches {pattern}.", "`cdcctl table list` names them.")
             chosen |= found
         return list(chosen.values())
 
-    def to_purge_from_warehouse(self, done: Collection[str]) -> list[Entry]:
-        return [e for e in self.entries if e.purge and e.purge.stage == "warehouse" and e.purge.id not in done]
+    def to_purge_from_warehouse(self, done: Collection[str]) -> list[TableState]:
+        return [e for e in self.tables if e.purge and e.purge.stage == "warehouse" and e.purge.id not in done]
 
     @property
-    def followed(self) -> list[Entry]:
-        return [entry for entry in self.entries if entry.status == "followed"]
+    def followed(self) -> list[TableState]:
+        return [table_state for table_state in self.tables if table_state.status == "followed"]

@@ -3,7 +3,9 @@
 from enum import StrEnum
 from typing import Literal
 
-from cdcctl.tables.schema import Shape, keyed_hash
+from pydantic import Field
+
+from cdcctl.tables.schema import TableSchema, keyed_hash
 from cdcctl.value import Value
 
 MESSAGE_PREFIX = "cdcctl"
@@ -15,7 +17,7 @@ class Command(Value):
     # The transaction that it is written in. Written again in another, by anyone, it does not count.
     xid: int = 0
     table: int = 0
-    shape: Shape | None = None
+    table_schema: TableSchema | None = Field(None, alias="shape")
     # With an alter: the partitions to read; the columns that the stream may confuse with dropped ones, and those
     # whose streamed text may be outdated; and the transaction in which the stream must have shown a truncate.
     fill: list[int] = []

@@ -25,7 +25,7 @@ def counted(so_far: Traffic, changes: pl.DataFrame) -> Traffic:
     )
 
 
-class Counting:
+class TrafficCounter:
     def __init__(self) -> None:
         # Replaced whole, so other threads may read it.
         self.by_topic: dict[str, Traffic] = {}

@@ -11,7 +11,7 @@ from cdcctl.errors import UsageError
 from cdcctl.folder import mailbox
 from cdcctl.folder.files import Document
 from cdcctl.folder.home import Home
-from cdcctl.tables.schema import Shape
+from cdcctl.tables.schema import TableSchema
 from cdcctl.topics import envelope
 from cdcctl.value import digest
 
@@ -131,21 +131,23 @@ def _headers(message: Message) -> dict[str, str]:
 
 def replay(home: Home, chosen: Sequence[DeadLetter]) -> list[DeadLetter]:
     """Sends the source's present row for each letter whose key can be read, so no old row can win. Returns those."""
-    shapes = {entry.place.topic: entry.shape for entry in home.ledger.read().followed}
+    table_schemas = {
+        table_state.route.topic: table_state.table_schema for table_state in home.pipeline_state.read().followed
+    }
     replayed = []
     for letter in chosen:
-        shape = shapes.get(letter.topic)
-        if shape and (key := _key_texts(shape, letter.key)):
-            mailbox.send(home, mailbox.Request(type="repair", tables=[shape.id], keys=[key]))
+        table_schema = table_schemas.get(letter.topic)
+        if table_schema and (key := _key_texts(table_schema, letter.key)):
+            mailbox.send(home, mailbox.Request(type="repair", tables=[table_schema.id], keys=[key]))
             replayed.append(letter)
     return replayed
 
 
-def _key_texts(shape: Shape, key: bytes | None) -> list[str] | None:
-    if not key or not key.startswith(envelope.prefix(shape.key_schema_id)) or not shape.repairable:
+def _key_texts(table_schema: TableSchema, key: bytes | None) -> list[str] | None:
+    if not key or not key.startswith(envelope.prefix(table_schema.key_schema_id)) or not table_schema.repairable:
         return None
     try:
-        values = envelope.Reader(envelope.key_schema(shape)).read(key).values()
+        values = envelope.Reader(envelope.key_schema(table_schema)).read(key).values()
     except envelope.Unreadable:
         return None
     return [envelope.as_text(value) for value in values]

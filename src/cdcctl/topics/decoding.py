@@ -11,7 +11,7 @@ from polars.exceptions import PanicException
 from polars_avro._avro_rs import AvroSource
 from polars_avro._source import seekable_factory
 
-from cdcctl.tables.schema import Shape
+from cdcctl.tables.schema import TableSchema
 from cdcctl.topics import envelope
 
 # Follows each record. Cut or trailing bytes move it, and so cannot pass unseen into the next record.
@@ -23,11 +23,13 @@ def _long(number: int) -> bytes:
     return envelope.write("long", number)
 
 
-def _flat_schema(shape: Shape) -> dict[str, Any]:
+def _flat_schema(table_schema: TableSchema) -> dict[str, Any]:
     """The envelope's layout, with names by position, between the wire format's prefix and the seam."""
 
     def row(name: str) -> dict[str, Any]:
-        fields = [{"name": f"c{index}", "type": ["null", column.wire]} for index, column in enumerate(shape.copied)]
+        fields = [
+            {"name": f"c{index}", "type": ["null", column.wire]} for index, column in enumerate(table_schema.copied)
+        ]
         return {"name": name, "type": ["null", {"type": "record", "name": f"{name}_row", "fields": fields}]}
 
     def fixed(name: str, size: int) -> dict[str, Any]:
@@ -39,10 +41,10 @@ def _flat_schema(shape: Shape) -> dict[str, Any]:
 
 
 class Decoder:
-    def __init__(self, shape: Shape) -> None:
-        self._prefix = envelope.prefix(shape.value_schema_id)
-        self._reader = envelope.Reader(envelope.value_schema(shape))
-        schema = json.dumps(_flat_schema(shape)).encode()
+    def __init__(self, table_schema: TableSchema) -> None:
+        self._prefix = envelope.prefix(table_schema.value_schema_id)
+        self._reader = envelope.Reader(envelope.value_schema(table_schema))
+        schema = json.dumps(_flat_schema(table_schema)).encode()
         self._header = b"Obj\1" + _long(1) + _long(11) + b"avro.schema" + _long(len(schema)) + schema + b"\0" + _SYNC
 
     def decode(self, values: Sequence[bytes]) -> tuple[pl.DataFrame | None, dict[int, str]]:

@@ -6,7 +6,7 @@ from typing import Any
 import fastavro
 
 from cdcctl.tables.names import avro_name
-from cdcctl.tables.schema import Column, Shape
+from cdcctl.tables.schema import Column, TableSchema
 
 Schema = dict[str, Any]
 PREFIX_BYTES = 5
@@ -29,28 +29,30 @@ def prefix(schema_id: int) -> bytes:
     return b"\0" + schema_id.to_bytes(4)
 
 
-def key_schema(shape: Shape) -> Schema:
-    return _record(shape, "Key", [{"name": column.field, "type": _type(column)} for column in shape.key_columns])
+def key_schema(table_schema: TableSchema) -> Schema:
+    return _record(
+        table_schema, "Key", [{"name": column.field, "type": _type(column)} for column in table_schema.key_columns]
+    )
 
 
-def marker_key_schema(shape: Shape) -> Schema:
+def marker_key_schema(table_schema: TableSchema) -> Schema:
     """A marker has no value, so sinks take it for a delete and need a key. All NULL, this one is no row's."""
-    return _record(shape, "Key", [_optional(column) for column in shape.key_columns])
+    return _record(table_schema, "Key", [_optional(column) for column in table_schema.key_columns])
 
 
 def _optional(column: Column) -> Schema:
     return {"name": column.field, "type": ["null", _type(column)], "default": None}
 
 
-def value_schema(shape: Shape) -> Schema:
+def value_schema(table_schema: TableSchema) -> Schema:
     # Always optional, and never with the column's default, which converters would put in place of NULL.
-    row = [_optional(column) for column in shape.copied]
+    row = [_optional(column) for column in table_schema.copied]
     source = {"type": "record", "name": "Source", "namespace": "io.debezium.connector.postgresql"}
-    return {"connect.version": shape.schema_version} | _record(
-        shape,
+    return {"connect.version": table_schema.schema_version} | _record(
+        table_schema,
         "Envelope",
         [
-            {"name": "before", "type": ["null", _record(shape, "Value", row)], "default": None},
+            {"name": "before", "type": ["null", _record(table_schema, "Value", row)], "default": None},
             {"name": "after", "type": ["null", "Value"], "default": None},
             {"name": "source", "type": source | {"fields": SOURCE_FIELDS}},
             {"name": "op", "type": "string"},
@@ -59,8 +61,8 @@ def value_schema(shape: Shape) -> Schema:
     )
 
 
-def _record(shape: Shape, name: str, fields: list[Schema]) -> Schema:
-    namespace = ".".join(avro_name(part or "_") for part in shape.topic.split("."))
+def _record(table_schema: TableSchema, name: str, fields: list[Schema]) -> Schema:
+    namespace = ".".join(avro_name(part or "_") for part in table_schema.topic.split("."))
     return {"type": "record", "name": name, "namespace": namespace, "fields": fields}
 
 

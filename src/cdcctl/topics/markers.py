@@ -3,10 +3,10 @@
 from typing import Literal, Self
 
 from confluent_kafka import Message
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from cdcctl.clients.kafka import header
-from cdcctl.tables.schema import Shape
+from cdcctl.tables.schema import TableSchema
 from cdcctl.value import Value
 
 MARKER_HEADER = "cdcctl.marker"
@@ -15,11 +15,11 @@ MARKER_PREFIX = b"json:"
 
 
 class Marker(Value):
-    """In a header on a table's topic: a copy begins or ends here, or the shape changes."""
+    """In a header on a table's topic: a copy begins or ends here, or the schema changes."""
 
     type: Literal["begin", "end", "alter"]
     serial: int
-    shape: Shape
+    table_schema: TableSchema = Field(alias="shape")
 
     @classmethod
     def of_header(cls, header: bytes) -> Self:
@@ -32,4 +32,4 @@ def marker_of(message: Message) -> Marker | None:
         marker = Marker.of_header(header(message, MARKER_HEADER) or b"")
     except ValidationError:
         return None
-    return marker if marker.shape.topic == message.topic() else None
+    return marker if marker.table_schema.topic == message.topic() else None

@@ -10,7 +10,7 @@ import polars as pl
 from confluent_kafka import Message
 
 from cdcctl.clients.kafka import header
-from cdcctl.tables.schema import Shape
+from cdcctl.tables.schema import TableSchema
 from cdcctl.topics.decoding import Decoder
 from cdcctl.topics.delivery import Delivery
 from cdcctl.topics.markers import MARKER_HEADER, Marker, marker_of
@@ -24,7 +24,7 @@ class TableWriter(ABC):
 
     @property
     @abstractmethod
-    def shape(self) -> Shape | None:
+    def table_schema(self) -> TableSchema | None:
         """Of the generation that is being written."""
 
     @abstractmethod
@@ -63,7 +63,7 @@ def offset_of(message: Message) -> int:
 class TableReader:
     def __init__(self, writer: TableWriter) -> None:
         self._writer = writer
-        self._decoder: tuple[Shape, Decoder] | None = None
+        self._decoder: tuple[TableSchema, Decoder] | None = None
 
     def read(self, messages: Sequence[Message]) -> None:
         start = 0
@@ -78,21 +78,21 @@ class TableReader:
     def _read_marker(self, message: Message) -> None:
         writer, marker, offset = self._writer, marker_of(message), offset_of(message)
         reached = writer.delivery.generation, writer.delivery.serial
-        if marker is None or (marker.shape.generation, marker.serial) <= reached:
+        if marker is None or (marker.table_schema.generation, marker.serial) <= reached:
             writer.skip_marker(offset)
         elif marker.type == "begin":
             writer.begin(marker, offset)
         elif writer.delivery.fault is None:
-            is_next = writer.shape is not None and (marker.shape.generation, marker.serial - 1) == reached
+            is_next = writer.table_schema is not None and (marker.table_schema.generation, marker.serial - 1) == reached
             writer.follow(marker, offset) if is_next else writer.break_off(offset)
 
     def _read_changes(self, messages: Sequence[Message]) -> None:
-        writer, shape = self._writer, self._writer.shape
+        writer, table_schema = self._writer, self._writer.table_schema
         # Tombstones say nothing that the deletes before them did not.
         values = [value for message in messages if (value := message.value()) is not None]
-        if values and shape and writer.delivery.fault is None:
-            if self._decoder is None or self._decoder[0] is not shape:
-                self._decoder = shape, Decoder(shape)
+        if values and table_schema and writer.delivery.fault is None:
+            if self._decoder is None or self._decoder[0] is not table_schema:
+                self._decoder = table_schema, Decoder(table_schema)
             changes, unreadable = self._decoder[1].decode(values)
             if changes is not None and not unreadable and self._is_in_sequence(changes):
                 writer.apply(changes)

@@ -58,14 +58,14 @@ def subject_for(home: Home, registry: Registry, name: str) -> str:
     if found := next((subject for subject in (name, names.subject(name)) if subject in subjects), None):
         return found
     try:
-        tables = home.ledger.read().find([name])
+        tables = home.pipeline_state.read().find([name])
     except UsageError:
         raise UsageError(f"No subject or table is named {name}.", "`cdcctl schema list` names the subjects.") from None
     if len(tables) > 1:
         raise UsageError(
-            f"{name} matches more than one table.", f"Name one of {', '.join(e.place.label for e in tables[:8])}."
+            f"{name} matches more than one table.", f"Name one of {', '.join(e.route.label for e in tables[:8])}."
         )
-    return names.subject(tables[0].place.topic)
+    return names.subject(tables[0].route.topic)
 
 
 def version(registry: Registry, subject: str, number: int | None) -> SchemaVersion:

@@ -32,22 +32,22 @@ class Event:
 def tail(
     home: Home, kafka: Kafka, registry: Registry, name: str, *, from_beginning: bool, follow: bool
 ) -> Iterator[Event]:
-    entries = home.ledger.read().entries
+    table_states = home.pipeline_state.read().tables
     tables = (
-        [e for e in entries if matches(name, e.place.schema_name, e.place.name)]
+        [e for e in table_states if matches(name, e.route.schema_name, e.route.name)]
         if name.count(".") < 2 or '"' in name
         else []
     )
-    tables = [e for e in tables if e.status != "removed"] or [e for e in entries if e.place.topic == name]
+    tables = [e for e in tables if e.status != "removed"] or [e for e in table_states if e.route.topic == name]
     # A script may name its topic after a table, which its schema then tells from it.
     runs = [state.run for state in home.job_states.read().jobs.values() if state.run]
     if any(name in run.design.topics and not run.output for run in runs):
         tables = []
     if len(tables) > 1:
         raise UsageError(
-            f"{name} matches more than one table.", f"Name one of {', '.join(e.place.label for e in tables[:8])}."
+            f"{name} matches more than one table.", f"Name one of {', '.join(e.route.label for e in tables[:8])}."
         )
-    topic = tables[0].place.topic if tables else _job_topic(home, name) or name
+    topic = tables[0].route.topic if tables else _job_topic(home, name) or name
     if topic not in kafka.topic_names():
         raise UsageError(
             f"No table, job or topic of this pipeline is named {name}.",

@@ -8,7 +8,7 @@ from cdcctl.errors import CdcctlError
 from cdcctl.folder.home import Home
 from cdcctl.progress import Progress
 from cdcctl.verify import verify_record
-from cdcctl.verify.verifier import Verifying
+from cdcctl.verify.verifier import Verifier
 from cdcctl.warehouses.base import Warehouse
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ class VerifySchedule:
         if not self._is_due():
             return
         try:
-            verdicts = Verifying(self._home, self._kafka, self._warehouse, _CATCH_UP_SECONDS, Progress()).run(
+            verdicts = Verifier(self._home, self._kafka, self._warehouse, _CATCH_UP_SECONDS, Progress()).run(
                 [], repair=False
             )
         except CdcctlError as error:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from cdcctl.tables.patterns import quote
-from cdcctl.tables.schema import Column, Shape
+from cdcctl.tables.schema import Column, TableSchema
 from cdcctl.tables.types import TEXT, ColumnType
 from cdcctl.warehouses.digests import ITEM_SEPARATOR, NULL_ITEM, Cell, Digest, without_negative_zero
 
@@ -74,7 +74,7 @@ def _hashed_cell(value: str) -> Cell:
     return Cell(text, text)
 
 
-def of_table(shape: Shape, *, hex_floats: bool = True, by_value: Collection[str] = ()) -> Digest:
+def of_table(table_schema: TableSchema, *, hex_floats: bool = True, by_value: Collection[str] = ()) -> Digest:
     def spelt(column: Column) -> Cell:
         value = quote(column.name)
         if column.treatment == "hash":
@@ -83,9 +83,9 @@ def of_table(shape: Shape, *, hex_floats: bool = True, by_value: Collection[str]
             return _cell_by_value(value, column.type)
         return cell(value, column.type, hex_floats=hex_floats)
 
-    cells = {column.name: spelt(column) for column in shape.copied}
-    key = [column.name for column in shape.key_columns]
-    return Digest(shape.relation, cells, key, _NUMBER, _MD5, version="xmin::text", fence=_FENCE)
+    cells = {column.name: spelt(column) for column in table_schema.copied}
+    key = [column.name for column in table_schema.key_columns]
+    return Digest(table_schema.relation, cells, key, _NUMBER, _MD5, version="xmin::text", fence=_FENCE)
 
 
 def of_query(

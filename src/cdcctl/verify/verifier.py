@@ -19,8 +19,8 @@ from cdcctl.source.connecting import connect_to_source
 from cdcctl.source.giving_way import PoliteReader
 from cdcctl.tables.names import JOBS_SCHEMA
 from cdcctl.tables.patterns import exactly
-from cdcctl.tables.schema import Shape
-from cdcctl.tables.state import Entry
+from cdcctl.tables.schema import TableSchema
+from cdcctl.tables.state import TableState
 from cdcctl.verify import source_digest, verify_record
 from cdcctl.verify.comparison import MOST_DIFFERENCES, Comparison, Difference, Side, compare
 from cdcctl.warehouses.base import Incomparable, Warehouse
@@ -41,7 +41,7 @@ class Verdict:
         return self.state not in ("different", "stopped")
 
 
-class Verifying:
+class Verifier:
     def __init__(
         self, home: Home, kafka: Kafka, warehouse: Warehouse, timeout: float | None, progress: Progress
     ) -> None:
@@ -73,19 +73,25 @@ class Verifying:
         verify_record.note(self._home, {each.table: each.state for each in verdicts}, whole=not patterns)
         return verdicts
 
-    def _entry(self, label: str) -> Entry:
-        return next(entry for entry in self._home.ledger.read().entries if entry.place.label == label)
+    def _entry(self, label: str) -> TableState:
+        return next(
+            table_state for table_state in self._home.pipeline_state.read().tables if table_state.route.label == label
+        )
 
     def _catch_up(self, label: str) -> None:
         waiting.wait(self._home, self._timeout, [label])
 
     def _table(self, label: str, *, repair: bool) -> Verdict:
-        entry = self._entry(label)
-        if entry.status != "followed" or entry.shape is None:
-            return Verdict(label, "stopped" if entry.status == "stopped" else "skipped", reason=entry.life.reason)
+        table_state = self._entry(label)
+        if table_state.status != "followed" or table_state.table_schema is None:
+            return Verdict(
+                label, "stopped" if table_state.status == "stopped" else "skipped", reason=table_state.life.reason
+            )
         try:
-            copy = self._warehouse.digest(entry.shape)
-            digest = source_digest.of_table(entry.shape, hex_floats=self._hex_floats, by_value=copy.by_value)
+            copy = self._warehouse.digest(table_state.table_schema)
+            digest = source_digest.of_table(
+                table_state.table_schema, hex_floats=self._hex_floats, by_value=copy.by_value
+            )
             verdict = _verdict(label, self._compare(label, digest, copy))
         except (Unreachable, Unhealthy):
             raise
@@ -98,16 +104,19 @@ class Verifying:
         if verdict.state == "equal":
             return verdict
         self._catch_up(label)
-        if (self._entry(label).shape, self._entry(label).status) != (entry.shape, entry.status):
+        if (self._entry(label).table_schema, self._entry(label).status) != (
+            table_state.table_schema,
+            table_state.status,
+        ):
             return self._table(label, repair=repair)  # Its schema changed meanwhile.
-        return self._repair(entry.shape, verdict) if repair else verdict
+        return self._repair(table_state.table_schema, verdict) if repair else verdict
 
-    def _repair(self, shape: Shape, verdict: Verdict) -> Verdict:
+    def _repair(self, table_schema: TableSchema, verdict: Verdict) -> Verdict:
         """Sends the differing rows through the topic again; where that is not enough, the whole table."""
         keys = [[text or "" for text in difference.key.values()] for difference in verdict.differences]
-        by_key = shape.repairable and 0 < len(keys) < MOST_DIFFERENCES and all(map(all, keys))
-        requests = [mailbox.Request(type="repair", tables=[shape.id], keys=keys)] if by_key else []
-        for request in [*requests, mailbox.Request(type="recopy", tables=[shape.id])]:
+        by_key = table_schema.repairable and 0 < len(keys) < MOST_DIFFERENCES and all(map(all, keys))
+        requests = [mailbox.Request(type="repair", tables=[table_schema.id], keys=keys)] if by_key else []
+        for request in [*requests, mailbox.Request(type="recopy", tables=[table_schema.id])]:
             mailbox.send(self._home, request)
             self._catch_up(verdict.table)
             if (again := self._table(verdict.table, repair=False)).state == "equal":

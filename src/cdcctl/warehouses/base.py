@@ -15,8 +15,8 @@ from cdcctl.progress import Progress
 from cdcctl.runtimes.base import Runtime
 from cdcctl.runtimes.services import Additions
 from cdcctl.settings import Settings
-from cdcctl.tables.schema import Shape
-from cdcctl.tables.state import Entry
+from cdcctl.tables.schema import TableSchema
+from cdcctl.tables.state import TableState
 from cdcctl.topics.delivery import Delivery
 from cdcctl.topics.traffic import Traffic
 from cdcctl.warehouses.digests import Digest
@@ -83,7 +83,7 @@ class Warehouse(ABC):
     def leave(self) -> None:
         """The pipeline writes to another warehouse from now on. What is here stays."""
 
-    def purge_at_rest(self, entries: Sequence[Entry]) -> None:
+    def purge_at_rest(self, table_states: Sequence[TableState]) -> None:
         """Carries out their purges in what the pipeline left here, as far as that needs no login."""
 
     @abstractmethod
@@ -92,7 +92,7 @@ class Warehouse(ABC):
 
     @abstractmethod
     def purged(self) -> set[str]:
-        """The ids of purges that it has carried out, among them each that the ledger still asks of it."""
+        """The ids of purges that it has carried out, among them each that the pipeline's state still asks of it."""
 
     @abstractmethod
     def traffic(self) -> dict[str, Traffic]:
@@ -119,7 +119,7 @@ class Warehouse(ABC):
         """Writes all tables, as of one moment, to a new DuckDB file. Returns how many."""
 
     @abstractmethod
-    def digest(self, table: Shape | Output) -> Digest:
+    def digest(self, table: TableSchema | Output) -> Digest:
         """How to hash a table here, with the spellings of cdcctl.verify.source_digest."""
 
     def destroy(self, *, dry_run: bool) -> list[str]:

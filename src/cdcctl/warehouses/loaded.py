@@ -9,7 +9,7 @@ from cdcctl.clients.http import HttpService
 from cdcctl.errors import CdcctlError, Unreachable
 from cdcctl.folder.jobs import Output
 from cdcctl.runtimes.services import Additions
-from cdcctl.tables.state import Entry
+from cdcctl.tables.state import TableState
 from cdcctl.topics.delivery import Delivery
 from cdcctl.topics.traffic import Traffic
 from cdcctl.warehouses.base import Warehouse
@@ -47,7 +47,7 @@ class Writer(ABC):
     def purged(self) -> set[str]: ...
 
     @abstractmethod
-    def purge(self, entries: Sequence[Entry]) -> None:
+    def purge(self, table_states: Sequence[TableState]) -> None:
         """The loader starts anew after it. It raises CdcctlError if nothing was replaced, and is then tried again."""
 
     @abstractmethod

@@ -14,9 +14,9 @@ from cdcctl.clients.kafka import Kafka, fault_of, is_end
 from cdcctl.errors import CdcctlError, Unhealthy
 from cdcctl.folder.home import Home
 from cdcctl.folder.jobs import Output
-from cdcctl.tables.state import Ledger
+from cdcctl.tables.state import PipelineState
 from cdcctl.topics import dead_letters
-from cdcctl.topics.counting import Counting
+from cdcctl.topics.counting import TrafficCounter
 from cdcctl.value import Value
 from cdcctl.warehouses import loader_server
 from cdcctl.warehouses.loaded import LoadedWarehouse
@@ -39,8 +39,8 @@ class Loader:
     def __init__(self, home: Home, kafka: Kafka, warehouse: LoadedWarehouse) -> None:
         self._home = home
         self._kafka = kafka
-        self._counting = Counting()
-        self._writer = warehouse.open_writer(self._set_aside, self._counting.add)
+        self._counter = TrafficCounter()
+        self._writer = warehouse.open_writer(self._set_aside, self._counter.add)
         self._sources: tuple[dict[str, str], list[Output], set[str]] | None = None
         self._consumer: Consumer | None = None
         # By topic, why it cannot be read just now.
@@ -57,7 +57,7 @@ class Loader:
             "/alive": dict,
             "/purged": lambda: {"ids": list(self._purged), "failure": self._purge_failure},
             "/deliveries": self._deliveries,
-            "/traffic": lambda: _dumped(self._counting.by_topic),
+            "/traffic": lambda: _dumped(self._counter.by_topic),
         }
         login = self._home.secrets.read().logins.of_service("loader")
         assert login is not None
@@ -86,25 +86,29 @@ class Loader:
         topic_ids = {topic: delivery.topic_id for topic, delivery in self._writer.deliveries.items()}
         dead_letters.set_aside(self._home, self._kafka, unreadable, topic_ids)
 
-    def _follow(self) -> Ledger:
+    def _follow(self) -> PipelineState:
         """Returns the state that it went by."""
-        ledger, jobs = self._home.ledger.read(), self._home.job_states.read().jobs
-        tables = {entry.place.topic: entry.topic_id for entry in ledger.entries if entry.topic_id}
+        pipeline_state, jobs = self._home.pipeline_state.read(), self._home.job_states.read().jobs
+        tables = {
+            table_state.route.topic: table_state.topic_id
+            for table_state in pipeline_state.tables
+            if table_state.topic_id
+        }
         outputs = [job.run.output for job in jobs.values() if job.run and job.run.output]
         if (tables, outputs, set(jobs)) != self._sources:
             self._sources = tables, outputs, set(jobs)
             self._writer.follow(tables, outputs, jobs.keys())
             self._assign()
-        return ledger
+        return pipeline_state
 
-    def _purge(self, ledger: Ledger) -> None:
-        if not ledger.to_purge_from_warehouse(self._purged) or time.monotonic() < self._purge_after:
+    def _purge(self, pipeline_state: PipelineState) -> None:
+        if not pipeline_state.to_purge_from_warehouse(self._purged) or time.monotonic() < self._purge_after:
             return
-        entries = ledger.to_purge_from_warehouse(())
-        log.info("Purging %s", ", ".join(entry.place.label for entry in entries))
+        table_states = pipeline_state.to_purge_from_warehouse(())
+        log.info("Purging %s", ", ".join(table_state.route.label for table_state in table_states))
         self._turned_at = math.inf  # However long it takes, the loader is not stuck.
         try:
-            self._writer.purge(entries)
+            self._writer.purge(table_states)
         except CdcctlError as error:
             log.warning("The purge failed: %s", error.message)
             self._purge_failure, self._purge_after = error.message, time.monotonic() + _PURGE_RETRY_SECONDS

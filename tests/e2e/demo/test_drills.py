@@ -67,7 +67,7 @@ def test_a_drill_loses_nothing(demo, drill):
 
 def test_a_drill_reports_a_removed_row_and_a_repeated_record(demo):
     def strike(pipeline, tally):
-        topic = tally.shape(KEYLESS).topic
+        topic = tally.table_schema(KEYLESS).topic
         demo.wait()
         *_, last = pipeline.runtime.kafka.read(topic)
         pipeline.runtime.kafka.send(topic, [Record(last.key(), last.value())])

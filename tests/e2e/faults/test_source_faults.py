@@ -37,7 +37,7 @@ def test_commands_that_could_not_be_sent_are_sent_again(trial, source):
     )
     source.sql(f"REVOKE EXECUTE ON FUNCTION {signature} FROM PUBLIC; ALTER TABLE keyed ADD note text DEFAULT 'x'")
     try:
-        eventually(lambda: trial.cdcctl.pipeline.home.ledger.read().command_xid)
+        eventually(lambda: trial.cdcctl.pipeline.home.pipeline_state.read().command_xid)
     finally:
         source.sql(f"GRANT EXECUTE ON FUNCTION {signature} TO PUBLIC")
     trial.ends_exact(new_copies=[0, 0])
@@ -178,7 +178,7 @@ def test_a_restored_source_leaves_the_old_tables_until_resync(trial, source):
         != list(map(list, source.sql("SELECT count(*) FROM keyed")))
     )
     # As when a job is rebuilt on a trimmed topic.
-    tables = [entry.place.id for entry in trial.cdcctl.pipeline.home.ledger.read().find([])]
+    tables = [table_state.route.id for table_state in trial.cdcctl.pipeline.home.pipeline_state.read().find([])]
     mailbox.send(trial.cdcctl.pipeline.home, mailbox.Request(type="recopy", tables=tables))
     assert len(trial.cdcctl.wait().stopped) == 2
     assert "only copy" in trial.cdcctl.run("status", code=4).stdout

@@ -122,8 +122,8 @@ def test_a_column_that_is_filled_between_the_look_and_the_copy_is_not_missed(own
             own.run("table", "resync", table)
             eventually(
                 lambda: (
-                    not (entry := own.pipeline.home.ledger.read().find([table])[0]).life.copy_reason
-                    and not entry.before_command
+                    not (table_state := own.pipeline.home.pipeline_state.read().find([table])[0]).life.copy_reason
+                    and not table_state.before_command
                 )
             )
             until_copied.enter_context(frozen(own.pid("keeper")))

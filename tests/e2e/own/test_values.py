@@ -77,8 +77,8 @@ def test_arrays_with_another_delimiter_are_not_split_at_commas(own, source, sche
 def test_a_repair_invents_no_row_where_all_columns_are_key(own, source, schema):
     source.sql(f"CREATE TABLE {schema}.t (a int, b int, PRIMARY KEY (a, b)); INSERT INTO {schema}.t VALUES (1, 1)")
     own.wait()
-    (entry,) = own.pipeline.home.ledger.read().find([f"{schema}.t"])
-    repair = mailbox.Request(type="repair", tables=[entry.place.id], keys=[["1", "1"], ["2", "2"]])
+    (table_state,) = own.pipeline.home.pipeline_state.read().find([f"{schema}.t"])
+    repair = mailbox.Request(type="repair", tables=[table_state.route.id], keys=[["1", "1"], ["2", "2"]])
     mailbox.send(own.pipeline.home, repair)
     own.wait()
     assert own.rows(f"FROM {schema}.t") == [[1, 1]]
@@ -218,11 +218,11 @@ def test_each_event_has_the_lsn_of_its_commit_or_of_its_copy(own, source, schema
     own.wait()
     own.run("table", "resync", f"{schema}.t")
     own.wait()
-    (entry,) = own.pipeline.home.ledger.read().find([f"{schema}.t"])
-    reader = envelope.Reader(envelope.value_schema(entry.shape))
+    (table_state,) = own.pipeline.home.pipeline_state.read().find([f"{schema}.t"])
+    reader = envelope.Reader(envelope.value_schema(table_state.table_schema))
     events = [
         reader.read(value)
-        for message in own.pipeline.runtime.kafka.read(entry.shape.topic)
+        for message in own.pipeline.runtime.kafka.read(table_state.table_schema.topic)
         if (value := message.value())
     ]
     assert [event["op"] for event in events] == list("rccctrrrr")

@@ -149,8 +149,8 @@ def test_a_key_without_order_is_copied_in_one_scan(own, source, schema):
         own.wait()
     own.wait()
     assert_exact(own, schema)
-    (entry,) = own.pipeline.home.ledger.read().find([f"{schema}.t"])
-    assert entry.shape.key and entry.shape.unordered_key
+    (table_state,) = own.pipeline.home.pipeline_state.read().find([f"{schema}.t"])
+    assert table_state.table_schema.key and table_state.table_schema.unordered_key
 
 
 @pytest.mark.usefixtures("newest")

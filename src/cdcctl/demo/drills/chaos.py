@@ -66,11 +66,12 @@ def freeze(pipeline: Pipeline, service: str) -> Fault:
 
 def kill_during_copy(service: str, table: str) -> Fault:
     def strike(pipeline: Pipeline, tally: Tally) -> Callable[[], bool]:
-        shape = tally.shape(table)
-        start = pipeline.runtime.kafka.ends([shape.topic])[shape.topic]
-        mailbox.send(pipeline.home, mailbox.Request(type="resync", tables=[shape.id]))
+        table_schema = tally.table_schema(table)
+        start = pipeline.runtime.kafka.ends([table_schema.topic])[table_schema.topic]
+        mailbox.send(pipeline.home, mailbox.Request(type="resync", tables=[table_schema.id]))
         if not _comes_true(
-            lambda: pipeline.runtime.kafka.ends([shape.topic])[shape.topic] > start + _COPIED_ROWS / 4, pause=0.005
+            lambda: pipeline.runtime.kafka.ends([table_schema.topic])[table_schema.topic] > start + _COPIED_ROWS / 4,
+            pause=0.005,
         ):
             raise Unhealthy("The copy did not begin.")
         return _signal(pipeline, service, "KILL")
@@ -94,10 +95,10 @@ def _cut_source(pipeline: Pipeline, _tally: Tally) -> Callable[[], bool]:
 
 
 def _drop_slot(pipeline: Pipeline, _tally: Tally) -> Callable[[], bool]:
-    epoch = pipeline.home.ledger.read().epoch
+    epoch = pipeline.home.pipeline_state.read().epoch
     with connect_to_source(pipeline.home) as connection:
         replication.drop_slot(connection, pipeline.home.slot)
-    return lambda: pipeline.home.ledger.read().epoch not in (None, epoch)
+    return lambda: pipeline.home.pipeline_state.read().epoch not in (None, epoch)
 
 
 CUT_SOURCE = Fault("cut-source", _cut_source)

@@ -9,7 +9,7 @@ from cdcctl.errors import UsageError
 from cdcctl.lifecycle import demo_database
 from cdcctl.lifecycle.pipeline import Pipeline
 from cdcctl.progress import Progress
-from cdcctl.tables.schema import Shape
+from cdcctl.tables.schema import TableSchema
 from cdcctl.topics import dead_letters, envelope
 
 AVRO_KINDS = ("no-magic", "unknown-schema", "cut", "trailing", "empty")
@@ -17,14 +17,14 @@ KINDS = (*AVRO_KINDS, "bad-json")
 _UNKNOWN_SCHEMA = 2**31 - 1
 
 
-def spoilt(shape: Shape, kind: str) -> bytes:
+def spoilt(table_schema: TableSchema, kind: str) -> bytes:
     """Most kinds start from a sound truncate, which would empty the table if a reader let it through."""
     source = {field["name"]: "" if field["type"] == "string" else 0 for field in envelope.SOURCE_FIELDS}
-    source |= {"generation": shape.generation, "serial": 2**40}
+    source |= {"generation": table_schema.generation, "serial": 2**40}
     body = envelope.write(
-        envelope.value_schema(shape), {"before": None, "after": None, "source": source, "op": "t", "ts_ms": 0}
+        envelope.value_schema(table_schema), {"before": None, "after": None, "source": source, "op": "t", "ts_ms": 0}
     )
-    sound = envelope.prefix(shape.value_schema_id) + body
+    sound = envelope.prefix(table_schema.value_schema_id) + body
     return {
         "no-magic": b"this is not Avro",
         "unknown-schema": envelope.prefix(_UNKNOWN_SCHEMA) + body,
@@ -44,11 +44,13 @@ def _records(pipeline: Pipeline, table: str, kind: str | None, count: int) -> tu
                 f"bad-json goes to the topic of {demo_database.JOB}, which is not running.", "Choose another --kind."
             )
         return state.run.output.topic, [(kind, Record(b"malformed", b'{"category": '))] * count
-    entries = pipeline.home.ledger.read().find([table])
-    if len(entries) > 1 or entries[0].shape is None or entries[0].status != "followed":
+    table_states = pipeline.home.pipeline_state.read().find([table])
+    if len(table_states) > 1 or table_states[0].table_schema is None or table_states[0].status != "followed":
         raise UsageError(f"{table} is not one live table.", "`cdcctl table list` names them.")
     kinds = itertools.islice(itertools.cycle([kind] if kind else AVRO_KINDS), count)
-    return entries[0].place.topic, [(each, Record(None, spoilt(entries[0].shape, each))) for each in kinds]
+    return table_states[0].route.topic, [
+        (each, Record(None, spoilt(table_states[0].table_schema, each))) for each in kinds
+    ]
 
 
 def run(pipeline: Pipeline, table: str, kind: str | None, count: int, progress: Progress) -> list[Step]:

@@ -15,8 +15,8 @@ from cdcctl.progress import Progress
 from cdcctl.source.connecting import connect_to_source
 from cdcctl.tables import names
 from cdcctl.tables.patterns import exactly, literal, quote
-from cdcctl.tables.schema import Shape
-from cdcctl.tables.state import Entry
+from cdcctl.tables.schema import TableSchema
+from cdcctl.tables.state import TableState
 from cdcctl.topics import subjects
 
 Action = Literal["add", "rename", "retype", "drop"]
@@ -84,7 +84,7 @@ def run(pipeline: Pipeline, change: Change, progress: Progress) -> list[Step]:
     with drilling(pipeline, "evolve"):
         sql = statement(pipeline, change)
         before, runs = _orders(pipeline), _job_runs(pipeline)
-        subject = names.subject(before.place.topic)
+        subject = names.subject(before.route.topic)
         version = pipeline.runtime.registry.versions(subject)[-1]
         with progress.step("Changing the column under load"), shop_load(pipeline, None):
             time.sleep(_SECONDS_OF_LOAD)
@@ -115,8 +115,8 @@ def _alter(pipeline: Pipeline, sql: str) -> int:
         ) from error
 
 
-def _orders(pipeline: Pipeline) -> Entry:
-    return pipeline.home.ledger.read().find([_TABLE])[0]
+def _orders(pipeline: Pipeline) -> TableState:
+    return pipeline.home.pipeline_state.read().find([_TABLE])[0]
 
 
 def _job_runs(pipeline: Pipeline) -> dict[str, str]:
@@ -145,13 +145,15 @@ def _jobs(pipeline: Pipeline, before: dict[str, str]) -> Step:
     )
 
 
-def _rows(pipeline: Pipeline, before: Entry, after: Entry, last_old_row: int) -> Step:
-    shape: Shape | None = after.shape
-    if shape is None or after.status != "followed":
+def _rows(pipeline: Pipeline, before: TableState, after: TableState, last_old_row: int) -> Step:
+    table_schema: TableSchema | None = after.table_schema
+    if table_schema is None or after.status != "followed":
         return Step("warehouse", passed=False, detail=after.life.reason or "")
-    listed = next(table for table in pipeline.home.report.read().tables if table.topic == shape.topic)
+    listed = next(table for table in pipeline.home.report.read().tables if table.topic == table_schema.topic)
     shown = [
-        listed.columns[column.name] for column in shape.copied if column.name not in _SHOPS_OWN - {"order_id", "status"}
+        listed.columns[column.name]
+        for column in table_schema.copied
+        if column.name not in _SHOPS_OWN - {"order_id", "status"}
     ]
     lines, found = [], 0
     for label, rows in (("old row", f"<= {last_old_row} ORDER BY 1"), ("new row", f"> {last_old_row} ORDER BY 1 DESC")):

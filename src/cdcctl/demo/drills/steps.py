@@ -13,7 +13,7 @@ from cdcctl.errors import Unhealthy, Unreachable
 from cdcctl.folder import waiting
 from cdcctl.lifecycle.pipeline import Pipeline
 from cdcctl.progress import Progress
-from cdcctl.verify.verifier import Verifying
+from cdcctl.verify.verifier import Verifier
 
 PATIENCE = 180
 _SHOP_RATE = 20
@@ -62,7 +62,7 @@ def shop_load(pipeline: Pipeline, seed: int | None) -> AbstractContextManager[No
 def verified(pipeline: Pipeline, patterns: list[str] | None = None) -> Step:
     """Compares the tables and the jobs' results with the source."""
     try:
-        verdicts = Verifying(pipeline.home, pipeline.runtime.kafka, pipeline.warehouse, PATIENCE, Progress()).run(
+        verdicts = Verifier(pipeline.home, pipeline.runtime.kafka, pipeline.warehouse, PATIENCE, Progress()).run(
             patterns or [], repair=False
         )
     except Unhealthy as error:

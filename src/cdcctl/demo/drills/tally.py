@@ -11,7 +11,7 @@ from cdcctl.errors import Unhealthy
 from cdcctl.folder import waiting
 from cdcctl.keeper import control
 from cdcctl.lifecycle.pipeline import Pipeline
-from cdcctl.tables.schema import Shape
+from cdcctl.tables.schema import TableSchema
 from cdcctl.topics import envelope
 
 KEYED, KEYLESS = "chaos.keyed", "chaos.keyless"
@@ -43,13 +43,13 @@ class Tally:
             raise Unhealthy(
                 f"A drill needs a healthy pipeline, and {next(iter(stopped))} is stopped.", "See `cdcctl status`."
             )
-        topic = self.shape(KEYLESS).topic
+        topic = self.table_schema(KEYLESS).topic
         self._start = pipeline.runtime.kafka.ends([topic])[topic]
 
-    def shape(self, table: str) -> Shape:
-        shape = self._pipeline.home.ledger.read().find([table])[0].shape
-        assert shape is not None
-        return shape
+    def table_schema(self, table: str) -> TableSchema:
+        table_schema = self._pipeline.home.pipeline_state.read().find([table])[0].table_schema
+        assert table_schema is not None
+        return table_schema
 
     def writing(self) -> AbstractContextManager[None]:
         return in_background(self._write)
@@ -66,21 +66,21 @@ class Tally:
         with shop.as_application(self._pipeline) as connection:
             # A write whose answer was cut off may have been committed all the same.
             self.committed |= {number for (number,) in connection.execute(f"TABLE {KEYED}")}
-        keyed, keyless = (self._in_warehouse(self.shape(table)) for table in (KEYED, KEYLESS))
+        keyed, keyless = (self._in_warehouse(self.table_schema(table)) for table in (KEYED, KEYLESS))
         once = Counter(self.committed)
         lost = (once - keyed) | (once - keyless)
-        doubled = (keyed - once) | (keyless - once) | (self._in_topic(self.shape(KEYLESS)) - once)
+        doubled = (keyed - once) | (keyless - once) | (self._in_topic(self.table_schema(KEYLESS)) - once)
         return lost.total(), doubled.total()
 
-    def _in_warehouse(self, shape: Shape) -> Counter[int]:
-        relation = self._pipeline.warehouse.digest(shape).relation
+    def _in_warehouse(self, table_schema: TableSchema) -> Counter[int]:
+        relation = self._pipeline.warehouse.digest(table_schema).relation
         return Counter(int(number) for (number,) in self._pipeline.warehouse.query(f"SELECT id FROM {relation}").rows)
 
-    def _in_topic(self, shape: Shape) -> Counter[int]:
-        reader = envelope.Reader(envelope.value_schema(shape))
+    def _in_topic(self, table_schema: TableSchema) -> Counter[int]:
+        reader = envelope.Reader(envelope.value_schema(table_schema))
         changes = (
             reader.read(value)
-            for message in self._pipeline.runtime.kafka.read(shape.topic, self._start)
+            for message in self._pipeline.runtime.kafka.read(table_schema.topic, self._start)
             if (value := message.value())
         )
         return Counter(change["after"]["id"] for change in changes if change["op"] == "c")

@@ -81,7 +81,7 @@ def postgres_type(type_: ColumnType) -> str:
 def for_postgres(sql: str, tables: Sequence[Input]) -> str:
     """The query as Postgres would take it, where the two differ only in spelling."""
     (select,) = statements(tokenize(sql))
-    names = {name for table in tables for name in (table.shape.schema_name, table.shape.name)}
+    names = {name for table in tables for name in (table.table_schema.schema_name, table.table_schema.name)}
     names |= {column.name for table in tables for column in table.columns}
     names |= {token.value for token in select if token.kind == "quoted"}
 
@@ -95,7 +95,7 @@ def for_postgres(sql: str, tables: Sequence[Input]) -> str:
     text = render(token.spelt(respelt(place, token)) for place, token in enumerate(select))
     text = re.sub(r"(?i)\bFLOOR\s*\(([^()']+?)\s+TO\s+(\w+)\s*\)", r"date_trunc('\2', \1)", text)
     bare = [
-        f"{patterns.quote(shape.name)} AS NOT MATERIALIZED (SELECT * FROM {shape.relation})"
-        for shape in (table.shape for table in tables if table.bare)
+        f"{patterns.quote(table_schema.name)} AS NOT MATERIALIZED (SELECT * FROM {table_schema.relation})"
+        for table_schema in (table.table_schema for table in tables if table.bare)
     ]
     return f"WITH {', '.join(bare)} SELECT * FROM ({text}\n) AS query" if bare else text

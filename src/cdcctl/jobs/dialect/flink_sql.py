@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from cdcctl.folder.jobs import Output, OutputColumn
 from cdcctl.jobs.dialect.sql_text import Tokens, keyword_at, render
 from cdcctl.tables.patterns import literal
-from cdcctl.tables.schema import Column, Shape
+from cdcctl.tables.schema import Column, TableSchema
 from cdcctl.tables.types import TEXT, ColumnType, Kind
 
 _RESULT = "_cdc_result"
@@ -60,24 +60,28 @@ def output_column(name: str, described: str) -> OutputColumn:
 class Input:
     """A captured table, with the columns that a query may read."""
 
-    shape: Shape
+    table_schema: TableSchema
     columns: list[Column]
     bare: bool
 
     def signature(self) -> object:
         """What a job's state depends on. Other schema changes leave the job running."""
         columns = [(column.number, column.name, flink_type(column.type), column.treatment) for column in self.columns]
-        return self.shape.id, self.shape.oid, self.shape.key, columns
+        return self.table_schema.id, self.table_schema.oid, self.table_schema.key, columns
 
 
-def all_inputs(shapes: Iterable[Shape], former: Collection[int] = ()) -> list[Input]:
+def all_inputs(table_schemas: Iterable[TableSchema], former: Collection[int] = ()) -> list[Input]:
     """A table that a job has read, one of `former`, keeps its bare name when another schema gains the same."""
-    shapes = list(shapes)
-    names = Counter(shape.name for shape in shapes)
-    former_names = Counter(shape.name for shape in shapes if shape.id in former)
+    table_schemas = list(table_schemas)
+    names = Counter(table_schema.name for table_schema in table_schemas)
+    former_names = Counter(table_schema.name for table_schema in table_schemas if table_schema.id in former)
     return [
-        Input(shape, shape.copied, bare=(former_names if shape.id in former else names)[shape.name] == 1)
-        for shape in shapes
+        Input(
+            table_schema,
+            table_schema.copied,
+            bare=(former_names if table_schema.id in former else names)[table_schema.name] == 1,
+        )
+        for table_schema in table_schemas
     ]
 
 
@@ -96,16 +100,18 @@ def inputs_of(tokens: Tokens, tables: Iterable[Input], defined: Collection[str] 
     )
     found = []
     for whole in tables:
-        shape, bare = whole.shape, whole.bare and whole.shape.name not in defined
-        if shape.name in names and (bare or shape.schema_name in names):
-            columns = [c for c in shape.copied if every_column or c.name in names or c.number in shape.key]
-            found.append(Input(shape, columns or shape.copied[:1], bare))
+        table_schema, bare = whole.table_schema, whole.bare and whole.table_schema.name not in defined
+        if table_schema.name in names and (bare or table_schema.schema_name in names):
+            columns = [
+                c for c in table_schema.copied if every_column or c.name in names or c.number in table_schema.key
+            ]
+            found.append(Input(table_schema, columns or table_schema.copied[:1], bare))
     return found
 
 
 def is_scanned(table: Input, plan: str) -> bool:
     """Whether an optimized plan reads the table."""
-    scan = f"table=[[default_catalog, {table.shape.schema_name}, {table.shape.name}"
+    scan = f"table=[[default_catalog, {table.table_schema.schema_name}, {table.table_schema.name}"
     return any(scan + following in plan for following in "],")
 
 
@@ -126,14 +132,16 @@ def declare(table: Input, generation: int, kafka: Mapping[str, str], compared: C
 
     A NaN in one of the `compared` columns fails the job, since Flink would give a wrong result.
     """
-    shape = table.shape
+    table_schema = table.table_schema
     columns = [{"number": c.number, "missing": c.missing, "compared": c.name in compared} for c in table.columns]
     parts = [f"{quote(column.name)} {flink_type(column.type)}" for column in table.columns]
-    if shape.key:
-        parts.append(f"PRIMARY KEY ({', '.join(quote(column.name) for column in shape.key_columns)}) NOT ENFORCED")
+    if table_schema.key:
+        parts.append(
+            f"PRIMARY KEY ({', '.join(quote(column.name) for column in table_schema.key_columns)}) NOT ENFORCED"
+        )
     options = {
         "connector": "cdcctl",
-        "topic": shape.topic,
+        "topic": table_schema.topic,
         "generation": generation,
         "columns": json.dumps(columns),
         **_kafka_options(kafka),
@@ -147,12 +155,12 @@ def declare_empty(table: Input) -> list[str]:
 
 
 def _named(table: Input, kind: str, definition: str) -> list[str]:
-    shape = table.shape
-    name = quote(shape.schema_name, shape.name)
+    table_schema = table.table_schema
+    name = quote(table_schema.schema_name, table_schema.name)
     return [
-        f"CREATE DATABASE IF NOT EXISTS {quote(shape.schema_name)}",
+        f"CREATE DATABASE IF NOT EXISTS {quote(table_schema.schema_name)}",
         f"CREATE {kind} {name} {definition}",
-        *([f"CREATE VIEW IF NOT EXISTS {quote(shape.name)} AS SELECT * FROM {name}"] if table.bare else []),
+        *([f"CREATE VIEW IF NOT EXISTS {quote(table_schema.name)} AS SELECT * FROM {name}"] if table.bare else []),
     ]
 
 

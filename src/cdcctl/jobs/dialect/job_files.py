@@ -64,7 +64,7 @@ class Select:
             and keyword_at(self.tokens, place + 1) in (",", "AS", "FROM")
         }
         used = {token.value for place, token in enumerate(self.tokens) if place not in listed}
-        return names & (used | {column.name for column in table.shape.key_columns})
+        return names & (used | {column.name for column in table.table_schema.key_columns})
 
     def _own_words(self) -> list[str]:
         return [self.tokens[place].keyword for place in outside_parentheses(self.tokens, only_subqueries=True)]

@@ -29,7 +29,7 @@ def stop_connectors(connect: Connect, names: set[str]) -> set[str]:
 def topics(home: Home) -> list[str]:
     """Without the jobs' topics, and with the lease last."""
     own = home.topics
-    tables = [entry.place.topic for entry in home.ledger.read().entries]
+    tables = [table_state.route.topic for table_state in home.pipeline_state.read().tables]
     return [*tables, own.barriers, own.heartbeat, own.dead_letters, own.offsets, own.lease]
 
 
@@ -46,7 +46,9 @@ def remove_writers(home: Home, connect: Connect, flink: Flink, connectors: set[s
 def remove_topics(home: Home, kafka: Kafka, registry: Registry, sinks_groups: list[str]) -> None:
     """The lease goes last, so that a removal that was cut short can be finished, and no other takes the prefix."""
     states = home.job_states.read().jobs.values()
-    made = {name for entry in home.ledger.read().entries for name in names.subjects(entry.place.topic)}
+    made = {
+        name for table_state in home.pipeline_state.read().tables for name in names.subjects(table_state.route.topic)
+    }
     for subject in made.intersection(registry.subjects(deleted=True)):
         registry.delete(subject)
     kafka.delete_groups([*(state.run.id for state in states if state.run), *sinks_groups])

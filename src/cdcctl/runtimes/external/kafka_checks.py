@@ -94,7 +94,9 @@ def topics(home: Home, kafka: RemoteKafka) -> Iterator[Finding]:
 
 
 def _own_limits(home: Home, kafka: RemoteKafka) -> dict[str, int]:
-    return kafka.message_limits(kafka.topics([entry.place.topic for entry in home.ledger.read().entries]))
+    return kafka.message_limits(
+        kafka.topics([table_state.route.topic for table_state in home.pipeline_state.read().tables])
+    )
 
 
 def transactions(home: Home, kafka: RemoteKafka) -> Iterator[Finding]:

@@ -142,7 +142,7 @@ class Lease:
         home = self._home
         config = home.config.read()
         return SharedState(
-            ledger=home.ledger.read(),
+            pipeline_state=home.pipeline_state.read(),
             jobs=home.job_states.read(),
             choices=config.model_dump(mode="json", include=_CHOICES),
             selection={name: config.settings.get(name, []) for name in _SELECTION},
@@ -189,12 +189,15 @@ class Lease:
 
     def _adopt(self, state: SharedState, given: Collection[str]) -> None:
         home = self._home
-        ledger, done_here = state.ledger.model_copy(deep=True), [entry.purge for entry in home.ledger.read().entries]
-        for entry in ledger.entries:
+        pipeline_state, done_here = (
+            state.pipeline_state.model_copy(deep=True),
+            [table_state.purge for table_state in home.pipeline_state.read().tables],
+        )
+        for table_state in pipeline_state.tables:
             # This folder's warehouse is from before the purge.
-            if entry.purge and entry.purge not in done_here:
-                entry.restart_purge(entry.purge)
-        home.ledger.save(ledger)
+            if table_state.purge and table_state.purge not in done_here:
+                table_state.restart_purge(table_state.purge)
+        home.pipeline_state.save(pipeline_state)
         home.job_states.save(state.jobs)
         chosen = Config.model_validate(state.choices)
         with home.editing() as config:

@@ -197,8 +197,11 @@ class ExternalRuntime(Runtime):
 
     def needs(self, workload: Workload, new_tables: Collection[NewTable]) -> Needs:
         prefix, user = self.settings.topic_prefix, self._clusters.kafka.user
-        followed = self.home.ledger.read().followed
-        tables = {entry.place.topic: bool(entry.shape and entry.shape.key) for entry in followed}
+        followed = self.home.pipeline_state.read().followed
+        tables = {
+            table_state.route.topic: bool(table_state.table_schema and table_state.table_schema.key)
+            for table_state in followed
+        }
         for table in new_tables:
             tables[names.topic_name(prefix, table.schema, table.name, tables)] = table.keyed
         of_jobs = [topic for state in self.home.job_states.read().jobs.values() for topic in state.topics]

@@ -83,7 +83,7 @@ class BatchWriter:
     def migrate(self) -> None:
         """Brings each table that an earlier release made to the present format, in a transaction of its own."""
         for writer in self._writers.values():
-            if isinstance(writer, SourceTableWriter) and writer.layout.shape and writer.layout.format < FORMAT:
+            if isinstance(writer, SourceTableWriter) and writer.layout.table_schema and writer.layout.format < FORMAT:
                 self.connection.begin()
                 try:
                     writer.migrate()

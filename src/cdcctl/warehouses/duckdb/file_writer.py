@@ -14,7 +14,7 @@ from tenacity import Retrying, retry_if_exception_message, retry_if_not_exceptio
 
 from cdcctl.errors import CdcctlError
 from cdcctl.folder.jobs import Output
-from cdcctl.tables.state import Entry
+from cdcctl.tables.state import TableState
 from cdcctl.topics.delivery import Delivery
 from cdcctl.warehouses.duckdb import database, rewrite
 from cdcctl.warehouses.duckdb.batch_writer import BatchWriter
@@ -71,9 +71,9 @@ class FileWriter(Writer):
     def purged(self) -> set[str]:
         return rewrite.purged(self._connection)
 
-    def purge(self, entries: Sequence[Entry]) -> None:
+    def purge(self, table_states: Sequence[TableState]) -> None:
         try:
-            rewrite.purge(self._batches, self._file.parent, entries)
+            rewrite.purge(self._batches, self._file.parent, table_states)
         except (duckdb.Error, OSError) as error:
             raise CdcctlError(str(error)) from error
 

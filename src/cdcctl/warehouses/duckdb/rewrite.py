@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from cdcctl.tables.patterns import literal, quote
-from cdcctl.tables.state import Entry
+from cdcctl.tables.state import TableState
 from cdcctl.warehouses.duckdb.batch_writer import BatchWriter
 from cdcctl.warehouses.duckdb.database import COPY_PREFIX, FILE_NAME, Connection, open_file
 
@@ -22,14 +22,14 @@ def purged(connection: Connection) -> set[str]:
     return {purge for (purge,) in connection.execute("FROM _cdc.purges").fetchall()}
 
 
-def purge(batches: BatchWriter, folder: Path, entries: Sequence[Entry]) -> None:
+def purge(batches: BatchWriter, folder: Path, table_states: Sequence[TableState]) -> None:
     """Replaces the file. The connection must not be used again, nor closed: it would write the old file's log."""
     ids = []
-    for entry in entries:
-        assert entry.purge is not None
-        _drop_columns(batches.connection, entry, entry.purge.kept)
-        batches.forget(entry.place.topic, entry.purge.jobs)
-        ids.append(entry.purge.id)
+    for table_state in table_states:
+        assert table_state.purge is not None
+        _drop_columns(batches.connection, table_state, table_state.purge.kept)
+        batches.forget(table_state.route.topic, table_state.purge.jobs)
+        ids.append(table_state.purge.id)
     rewritten = _rewrite(batches.connection, folder, ids)
     # First, since the new file must not meet it. Without it the old file is whole too, as of an earlier moment.
     (folder / f"{FILE_NAME}.wal").unlink(missing_ok=True)
@@ -37,17 +37,17 @@ def purge(batches: BatchWriter, folder: Path, entries: Sequence[Entry]) -> None:
     shutil.rmtree(folder / f"{FILE_NAME}.tmp", ignore_errors=True)
 
 
-def purge_at_rest(folder: Path, memory_mb: int, entries: Sequence[Entry]) -> None:
+def purge_at_rest(folder: Path, memory_mb: int, table_states: Sequence[TableState]) -> None:
     """For the file that a pipeline left behind when it moved to another warehouse."""
     if (folder / FILE_NAME).exists():
         with open_file(folder, memory_mb, read_only=False) as connection:
-            purge(BatchWriter(connection, lambda _: None), folder, entries)
+            purge(BatchWriter(connection, lambda _: None), folder, table_states)
 
 
-def _drop_columns(connection: Connection, entry: Entry, kept: Collection[str]) -> None:
-    schema, name = entry.place.target_schema, entry.place.target_name
+def _drop_columns(connection: Connection, table_state: TableState, kept: Collection[str]) -> None:
+    schema, name = table_state.route.target_schema, table_state.route.target_name
     present = [column for (column,) in connection.execute(_COLUMNS, [schema, name]).fetchall()]
-    connection.execute(f"DROP TABLE IF EXISTS {quote(schema, f'{COPY_PREFIX}{entry.place.id}')}")
+    connection.execute(f"DROP TABLE IF EXISTS {quote(schema, f'{COPY_PREFIX}{table_state.route.id}')}")
     if set(present).isdisjoint(kept):
         connection.execute(f"DROP TABLE IF EXISTS {quote(schema, name)}")
         return

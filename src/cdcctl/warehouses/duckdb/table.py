@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from cdcctl.tables.patterns import literal, quote
-from cdcctl.tables.schema import Column, Shape
+from cdcctl.tables.schema import Column, TableSchema
 from cdcctl.tables.types import TEXT, ColumnType
 from cdcctl.warehouses.duckdb import numerics, types
 from cdcctl.warehouses.duckdb.database import Connection
@@ -65,12 +65,17 @@ class Table:
     """A source table's copy, or the next generation of it."""
 
     def __init__(
-        self, connection: Connection, name: str, shape: Shape, widened: Collection[int], scales: Mapping[int, int]
+        self,
+        connection: Connection,
+        name: str,
+        table_schema: TableSchema,
+        widened: Collection[int],
+        scales: Mapping[int, int],
     ) -> None:
         self._connection = connection
-        self._name = quote(shape.target_schema, name)
-        self._shape = shape
-        self._columns = shape.copied
+        self._name = quote(table_schema.target_schema, name)
+        self._shape = table_schema
+        self._columns = table_schema.copied
         self.widened = set(widened)
         self.scales = dict(scales)
 
@@ -197,10 +202,10 @@ class Table:
         if deleted != wanted:
             raise Diverged("a row that the source deleted was not in the warehouse")
 
-    def alter(self, shape: Shape) -> None:
+    def alter(self, table_schema: TableSchema) -> None:
         """Columns are matched by their numbers in the source, so a rename keeps its values."""
         old = {column.number: column for column in self._columns}
-        new = {column.number: column for column in shape.copied}
+        new = {column.number: column for column in table_schema.copied}
         for column in (column for number, column in new.items() if number not in old):
             self._add(column)
         for number, column in old.items():

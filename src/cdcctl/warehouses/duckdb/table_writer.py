@@ -7,9 +7,10 @@ from typing import Protocol
 
 import polars as pl
 from confluent_kafka import Message
+from pydantic import Field
 
 from cdcctl.tables.patterns import quote
-from cdcctl.tables.schema import Shape
+from cdcctl.tables.schema import TableSchema
 from cdcctl.topics.delivery import Delivery
 from cdcctl.topics.markers import Marker
 from cdcctl.topics.reader import TableReader, TableWriter
@@ -22,7 +23,7 @@ class Layout(Value):
     """The table that a topic's records are going into."""
 
     format: int = 1
-    shape: Shape | None = None
+    table_schema: TableSchema | None = Field(None, alias="shape")
     copying: bool = False
     widened: list[int] = []
     # By column: the present scale of a `numeric` that has none of its own.
@@ -66,32 +67,34 @@ class SourceTableWriter(TopicWriter, TableWriter):
         self._reader.read(messages)
 
     @property
-    def shape(self) -> Shape | None:
-        return self.layout.shape
+    def table_schema(self) -> TableSchema | None:
+        return self.layout.table_schema
 
     def begin(self, marker: Marker, offset: int) -> None:
-        shape = marker.shape
+        table_schema = marker.table_schema
         self.batch.commit()
-        self.layout = Layout(format=FORMAT, shape=shape, copying=True)
-        self.delivery = self.delivery.but(generation=shape.generation, serial=marker.serial, fault=None, widened=[])
-        self._table(shape).create()
+        self.layout = Layout(format=FORMAT, table_schema=table_schema, copying=True)
+        self.delivery = self.delivery.but(
+            generation=table_schema.generation, serial=marker.serial, fault=None, widened=[]
+        )
+        self._table(table_schema).create()
         self.batch.commit()
 
     def follow(self, marker: Marker, offset: int) -> None:
-        shape, former = marker.shape, self.layout.shape
+        table_schema, former = marker.table_schema, self.layout.table_schema
         assert former is not None
         self.batch.commit()
         self.delivery = self.delivery.but(serial=marker.serial)
         table = self._table(former)
         if marker.type == "alter":
-            table.alter(shape)
+            table.alter(table_schema)
         else:
             self.batch.connection.execute(
-                f"DROP TABLE IF EXISTS {quote(shape.target_schema, shape.target_name)};"
-                f"ALTER TABLE {quote(shape.target_schema, f'{COPY_PREFIX}{shape.id}')} "
-                f"RENAME TO {quote(shape.target_name)}"
+                f"DROP TABLE IF EXISTS {quote(table_schema.target_schema, table_schema.target_name)};"
+                f"ALTER TABLE {quote(shape.target_schema, f'{COPY_PREFIX}{table_schema.id}')} "
+                f"RENAME TO {quote(table_schema.target_name)}"
             )
-        self._lay_out(shape, table, copying=self.layout.copying and marker.type == "alter")
+        self._lay_out(table_schema, table, copying=self.layout.copying and marker.type == "alter")
         self.batch.commit()
 
     def break_off(self, offset: int) -> None:
@@ -101,33 +104,37 @@ class SourceTableWriter(TopicWriter, TableWriter):
         self.batch.set_aside(message, why)
 
     def migrate(self) -> None:
-        if shape := self.layout.shape:
-            table = self._table(shape)
+        if table_schema := self.layout.table_schema:
+            table = self._table(table_schema)
             table.convert_text()
-            self._lay_out(shape, table, copying=self.layout.copying)
+            self._lay_out(table_schema, table, copying=self.layout.copying)
 
-    def _table(self, shape: Shape) -> Table:
-        name = f"{COPY_PREFIX}{shape.id}" if self.layout.copying else shape.target_name
-        return Table(self.batch.connection, name, shape, self.layout.widened, self.layout.scales)
+    def _table(self, table_schema: TableSchema) -> Table:
+        name = f"{COPY_PREFIX}{table_schema.id}" if self.layout.copying else table_schema.target_name
+        return Table(self.batch.connection, name, table_schema, self.layout.widened, self.layout.scales)
 
-    def _lay_out(self, shape: Shape, table: Table, *, copying: bool) -> None:
+    def _lay_out(self, table_schema: TableSchema, table: Table, *, copying: bool) -> None:
         self.layout = Layout(
-            format=FORMAT, shape=shape, copying=copying, widened=sorted(table.widened), scales=table.scales
+            format=FORMAT,
+            table_schema=table_schema,
+            copying=copying,
+            widened=sorted(table.widened),
+            scales=table.scales,
         )
-        names = [column.name for column in shape.columns if column.number in table.widened]
+        names = [column.name for column in table_schema.columns if column.number in table.widened]
         self.delivery = self.delivery.but(widened=names)
 
     def apply(self, changes: pl.DataFrame) -> None:
-        shape = self.layout.shape
-        assert shape is not None
-        table = self._table(shape)
+        table_schema = self.layout.table_schema
+        assert table_schema is not None
+        table = self._table(table_schema)
         truncates = (changes["op"] == "t").arg_true()
         rows = table.rows(changes[truncates[-1] + 1 :] if len(truncates) else changes)
         if misfits := table.misfits(rows):
             self.batch.commit()
             for column in misfits:
                 table.widen(column, rows)
-            self._lay_out(shape, table, copying=self.layout.copying)
+            self._lay_out(table_schema, table, copying=self.layout.copying)
             self.batch.commit()
         if len(truncates):
             table.truncate()

@@ -15,8 +15,8 @@ from cdcctl.errors import CdcctlError, Unreachable
 from cdcctl.folder.jobs import Output
 from cdcctl.tables.names import JOBS_SCHEMA
 from cdcctl.tables.patterns import quote
-from cdcctl.tables.schema import Shape
-from cdcctl.tables.state import Entry
+from cdcctl.tables.schema import TableSchema
+from cdcctl.tables.state import TableState
 from cdcctl.warehouses.base import Result
 from cdcctl.warehouses.digests import Digest, without_negative_zero
 from cdcctl.warehouses.duckdb import types
@@ -37,10 +37,10 @@ class DuckDB(LoadedWarehouse):
 
         return FileWriter(self._home.warehouse, self._home.settings.loader_memory_mb, set_aside, observe)
 
-    def purge_at_rest(self, entries: Sequence[Entry]) -> None:
+    def purge_at_rest(self, table_states: Sequence[TableState]) -> None:
         from cdcctl.warehouses.duckdb import rewrite
 
-        rewrite.purge_at_rest(self._home.warehouse, self._home.settings.loader_memory_mb, entries)
+        rewrite.purge_at_rest(self._home.warehouse, self._home.settings.loader_memory_mb, table_states)
 
     def query(self, sql: str) -> Result:
         def through_loader() -> Result:
@@ -116,7 +116,7 @@ class DuckDB(LoadedWarehouse):
         except duckdb.IOException as error:
             raise _Busy(f"Cannot open the warehouse. {error}", "Close the program that has it open.") from error
 
-    def digest(self, table: Shape | Output) -> Digest:
+    def digest(self, table: TableSchema | Output) -> Digest:
         if isinstance(table, Output):
             cells = {
                 column.name: types.cell(

@@ -73,7 +73,11 @@ def _attempt(name: str, probe: Callable[[], str]) -> Check:
 
 
 def _none_rejected(access: Access) -> str:
-    left = {entry.place.topic for entry in access.home.ledger.read().entries if entry.status in ("dropped", "removed")}
+    left = {
+        table_state.route.topic
+        for table_state in access.home.pipeline_state.read().tables
+        if table_state.status in ("dropped", "removed")
+    }
     landings = [each for each in access.landings.read().topics.values() if each.attached and each.topic not in left]
     with access.owner() as session:
         found = [

@@ -8,7 +8,7 @@ import polars as pl
 from confluent_kafka import Message
 
 from cdcctl.folder.jobs import Output
-from cdcctl.tables.schema import Column, Shape
+from cdcctl.tables.schema import Column, TableSchema
 from cdcctl.tables.types import Kind
 from cdcctl.topics.counting import counted
 from cdcctl.topics.markers import Marker
@@ -84,8 +84,8 @@ class _LandingWriter(TableWriter):
         return None if self.delivery.fault else landing.copying or (landing.shown if landing.shows_raw else None)
 
     @property
-    def shape(self) -> Shape | None:
-        return self._generation.shape if self._generation else None
+    def table_schema(self) -> TableSchema | None:
+        return self._generation.table_schema if self._generation else None
 
     def begin(self, marker: Marker, offset: int) -> None:
         # As if the marker had an offset of its own, since each serial is taken to have one.
@@ -93,7 +93,7 @@ class _LandingWriter(TableWriter):
             raw=self._landing.raw, markers=[marker], start=offset - 1, last_marker=offset
         )
         self.delivery = self.delivery.but(
-            generation=marker.shape.generation, serial=marker.serial, fault=None, halt=None, widened=[]
+            generation=marker.table_schema.generation, serial=marker.serial, fault=None, halt=None, widened=[]
         )
 
     def skip_marker(self, offset: int) -> None:
@@ -117,18 +117,18 @@ class _LandingWriter(TableWriter):
         assert generation is not None
         self._landing.traffic = counted(self._landing.traffic, changes)
         rows = changes["after"].drop_nulls().struct.unnest()
-        self._widen(generation, list(zip(generation.shape.copied, rows.iter_columns(), strict=True)))
+        self._widen(generation, list(zip(generation.table_schema.copied, rows.iter_columns(), strict=True)))
         self.delivery = self.delivery.but(serial=changes["serial"][-1])
 
     def follow(self, marker: Marker, offset: int) -> None:
         generation = self._generation
         assert generation is not None
         landing, former = self._landing, generation.markers[-1]
-        old, new = ({column.number: column.field for column in m.shape.copied} for m in (former, marker))
-        # A new partition changes the shape too, and must not lengthen the list for ever.
-        generation.markers[-1:] = [former.but(shape=marker.shape)] if old == new else [former, marker]
+        old, new = ({column.number: column.field for column in m.table_schema.copied} for m in (former, marker))
+        # A new partition changes the schema too, and must not lengthen the list for ever.
+        generation.markers[-1:] = [former.but(table_schema=marker.table_schema)] if old == new else [former, marker]
         generation.last_marker = offset
-        added = [column for column in marker.shape.copied if column.number not in old]
+        added = [column for column in marker.table_schema.copied if column.number not in old]
         self._widen(generation, [(column, pl.Series([column.missing], dtype=pl.String)) for column in added])
         self.delivery = self.delivery.but(serial=marker.serial)
         if marker.type == "end":
@@ -139,5 +139,5 @@ class _LandingWriter(TableWriter):
             pattern = types.FITTING.get(types.held_as(column.type).kind)
             if pattern and column.number not in generation.widened and not values.str.contains(f"^{pattern}$").all():
                 generation.widened.append(column.number)
-        names = [column.name for column in generation.shape.copied if column.number in generation.widened]
+        names = [column.name for column in generation.table_schema.copied if column.number in generation.widened]
         self.delivery = self.delivery.but(widened=names)

@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 from cdcctl.folder.jobs import Output
-from cdcctl.tables.schema import Shape
+from cdcctl.tables.schema import TableSchema
 from cdcctl.topics.delivery import Delivery
 from cdcctl.topics.markers import Marker
 from cdcctl.topics.traffic import Traffic
@@ -26,8 +26,8 @@ class Generation(BaseModel):
     widened: list[int] = []
 
     @property
-    def shape(self) -> Shape:
-        return self.markers[-1].shape
+    def table_schema(self) -> TableSchema:
+        return self.markers[-1].table_schema
 
 
 class Landing(BaseModel):

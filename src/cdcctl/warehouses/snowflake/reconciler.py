@@ -11,7 +11,7 @@ from cdcctl.folder.jobs import Output
 from cdcctl.folder.report import Problem
 from cdcctl.runtimes.base import Runtime
 from cdcctl.tables.purge import Purge
-from cdcctl.tables.state import Entry
+from cdcctl.tables.state import TableState
 from cdcctl.topics import dead_letters
 from cdcctl.topics.delivery import Delivery
 from cdcctl.topics.traffic import Traffic
@@ -21,8 +21,8 @@ from cdcctl.warehouses.snowflake.access import Access
 from cdcctl.warehouses.snowflake.account import column_name, raw_name, view_name
 from cdcctl.warehouses.snowflake.landings import Landing, Landings
 from cdcctl.warehouses.snowflake.sessions import Session, StatementFailed
-from cdcctl.warehouses.snowflake.sink import SINKS, Registering, SinkFailed
-from cdcctl.warehouses.snowflake.sink_offsets import Stretch, Trailing
+from cdcctl.warehouses.snowflake.sink import SINKS, SinkFailed, SinkRegistration
+from cdcctl.warehouses.snowflake.sink_offsets import SinkOffsets, Stretch
 
 log = logging.getLogger(__name__)
 _RETRY_SECONDS = 15
@@ -30,7 +30,7 @@ _RETRY_SECONDS = 15
 _RISKY_BYTES = 8 << 20
 
 
-class SnowflakeKeeping:
+class SnowflakeReconciler:
     def __init__(self, home: Home, runtime: Runtime, access: Access) -> None:
         self._home = home
         self._runtime = runtime
@@ -41,19 +41,19 @@ class SnowflakeKeeping:
             self._state = Landings(
                 destination=self._access.destination, raws_made=self._state.raws_made, audited_at=time.time()
             )
-        self._sinks = {sink.alias: Registering(runtime, access, sink) for sink in SINKS}
-        self._trailing = Trailing(home, runtime)
+        self._sinks = {sink.alias: SinkRegistration(runtime, access, sink) for sink in SINKS}
+        self._sink_offsets = SinkOffsets(home, runtime)
         self._session: Session | None = None
         self._login_failure: tuple[float, CdcctlError] | None = None
         self._refused: dict[str, tuple[float, Problem]] = {}
         self._made = {landing.raw for landing in self._state.topics.values() if landing.attached}
         self._current: dict[str, object] = {}
-        self._survey_at: float | None = 0
+        self._look_at: float | None = 0
 
     def run(self) -> list[Problem]:
         try:
-            if self._survey_at is not None and time.monotonic() >= self._survey_at:
-                self._survey()
+            if self._look_at is not None and time.monotonic() >= self._look_at:
+                self._find_dropped()
             self._purge()
             self._place()
             problems = self._register()
@@ -84,7 +84,7 @@ class SnowflakeKeeping:
         for statement in statements:
             self._owner().run(statement)
 
-    def _survey(self) -> None:
+    def _find_dropped(self) -> None:
         """Finds what was dropped by hand or by a teardown."""
         if self._state.topics:
             raws, views = (
@@ -97,22 +97,22 @@ class SnowflakeKeeping:
                     landing.delivery, landing.shown, landing.attached = Delivery(), None, False
                 elif landing.view not in views:
                     landing.applied = ""
-        if self._survey_at:  # A sink has failed, perhaps for want of a grant.
+        if self._look_at:  # A sink has failed, perhaps for want of a grant.
             self._made.clear()
         self._current.clear()
-        self._survey_at = None
+        self._look_at = None
 
     def _purge(self) -> None:
         state = self._state
-        entries = self._home.ledger.read().to_purge_from_warehouse(state.purged)
-        for entry in entries:
-            assert entry.purge is not None
+        table_states = self._home.pipeline_state.read().to_purge_from_warehouse(state.purged)
+        for table_state in table_states:
+            assert table_state.purge is not None
             for landing in list(state.topics.values()):
-                if landing.topic == entry.place.topic:
-                    self._purge_table(landing, entry.purge)
-                elif landing.output and landing.output.name in entry.purge.jobs:
+                if landing.topic == table_state.route.topic:
+                    self._purge_table(landing, table_state.purge)
+                elif landing.output and landing.output.name in table_state.purge.jobs:
                     self._drop(landing)
-            state.purged.append(entry.purge.id)
+            state.purged.append(table_state.purge.id)
 
     def _purge_table(self, landing: Landing, purge: Purge) -> None:
         shown = [column.name for column in views.columns(landing)] or landing.kept or []
@@ -132,10 +132,10 @@ class SnowflakeKeeping:
 
     def _place(self) -> None:
         home, landings = self._home, self._state.topics
-        for entry in home.ledger.read().followed:
-            former = landings.get(entry.place.topic)
-            if entry.topic_id and (former is None or former.delivery.topic_id != entry.topic_id):
-                self._place_table(entry, former)
+        for table_state in home.pipeline_state.read().followed:
+            former = landings.get(table_state.route.topic)
+            if table_state.topic_id and (former is None or former.delivery.topic_id != table_state.topic_id):
+                self._place_table(table_state, former)
         jobs = home.job_states.read().jobs
         for output in (job.run.output for job in jobs.values() if job.run and job.run.output):
             former = landings.get(output.topic)
@@ -149,14 +149,20 @@ class SnowflakeKeeping:
                 self._execute(objects.make_raw(landing, self._names))
                 self._made.add(landing.raw)
 
-    def _place_table(self, entry: Entry, former: Landing | None) -> None:
-        place, start = entry.place, 0
+    def _place_table(self, table_state: TableState, former: Landing | None) -> None:
+        route, start = table_state.route, 0
         # After a purge, the topic is new, and starts with a copy.
-        if entry.life.whole_generation and (former is None or former.lost) and not entry.awaits_copy_after_purge:
+        if (
+            table_state.life.whole_generation
+            and (former is None or former.lost)
+            and not table_state.awaits_copy_after_purge
+        ):
             # Its topic's history may be trimmed, or hold columns that have been excluded since.
-            start = self._runtime.kafka.ends([place.topic])[place.topic]
-            mailbox.send(self._home, mailbox.Request(type="recopy", tables=[place.id]))
-        self._land(place.topic, Delivery(topic_id=entry.topic_id or "", position=start), place.schema_name, place.name)
+            start = self._runtime.kafka.ends([route.topic])[route.topic]
+            mailbox.send(self._home, mailbox.Request(type="recopy", tables=[route.id]))
+        self._land(
+            route.topic, Delivery(topic_id=table_state.topic_id or "", position=start), route.schema_name, route.name
+        )
 
     def _land(self, topic: str, start: Delivery, schema: str | None, name: str, output: Output | None = None) -> None:
         """Always in a new raw table: Snowflake remembers a table's offsets, and would skip a new topic's records."""
@@ -177,12 +183,12 @@ class SnowflakeKeeping:
 
     def _register(self) -> list[Problem]:
         problems = []
-        for alias, registering in self._sinks.items():
+        for alias, registration in self._sinks.items():
             try:
-                registering.run(self._state)
+                registration.run(self._state)
             except SinkFailed as error:
                 problems.append(Problem(subject=alias, message=error.message, fix=error.fix))
-                self._survey_at = self._survey_at or time.monotonic() + _RETRY_SECONDS
+                self._look_at = self._look_at or time.monotonic() + _RETRY_SECONDS
         self._save()
         return problems
 
@@ -196,14 +202,14 @@ class SnowflakeKeeping:
         # A job's topic may have been made anew since its landing was.
         topics = self._runtime.kafka.topics(attached)
         landings = {name: attached[name] for name, t in topics.items() if t.id == attached[name].delivery.topic_id}
-        stretches = self._trailing.read(self._state, landings) if landings else {}
+        stretches = self._sink_offsets.read(self._state, landings) if landings else {}
         for topic, landing in landings.items():
             try:
                 if topic in stretches or self._current.get(topic) != landing.raw:
                     self._state.topics[topic] = self._advanced(landing, stretches.get(topic, Stretch()))
                     self._current[topic] = landing.raw
-                elif self._trailing.is_stalled(landing):
-                    self._trailing.landed[landing.raw] = objects.landed_before(self._owner(), landing, self._names)
+                elif self._sink_offsets.is_stalled(landing):
+                    self._sink_offsets.landed[landing.raw] = objects.landed_before(self._owner(), landing, self._names)
                 self._refused.pop(topic, None)
             except StatementFailed as error:
                 problem = Problem(subject=landing.view, message=f"{landing.view}: {error.message}", fix=error.fix)

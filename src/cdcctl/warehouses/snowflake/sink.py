@@ -100,7 +100,7 @@ def preview(runtime: Runtime, access: Access, alias: str) -> dict[str, str]:
     return config(runtime, access, sink, sink.landings(access.landings.read()))
 
 
-class Registering:
+class SinkRegistration:
     def __init__(self, runtime: Runtime, access: Access, sink: Sink) -> None:
         self._runtime = runtime
         self._access = access

@@ -29,7 +29,7 @@ class Stretch:
     following: int = 0
 
 
-class Trailing:
+class SinkOffsets:
     def __init__(self, home: Home, runtime: Runtime) -> None:
         self._home = home
         self._runtime = runtime

@@ -38,7 +38,7 @@ def columns(landing: Landing) -> list[ViewColumn]:
         ViewColumn(
             c.name, column_name(c.target), TEXT if shown and c.number in shown.widened else types.held_as(c.type)
         )
-        for c in (shown.shape.copied if shown else [])
+        for c in (shown.table_schema.copied if shown else [])
     ]
 
 
@@ -59,7 +59,7 @@ def compaction(landing: Landing, objects: Objects) -> tuple[str, list[str]] | No
         return None
     raw = objects.raw(landing.raw)
     needless = f"FROM {raw} WHERE {OFFSET} < {before} AND {OFFSET} NOT IN ({current}\nSELECT pos FROM kept)"
-    if shown is None or shown.shape.key:
+    if shown is None or shown.table_schema.key:
         return needless, []
     # What an update took out of a keyless table is gone by now, so the update must no longer subtract it.
     insert = """OBJECT_CONSTRUCT('op', 'c', 'after', RECORD_CONTENT:"after", 'source', RECORD_CONTENT:"source")"""
@@ -96,23 +96,23 @@ def _of_output(output: Output, raw: str, conditions: list[str]) -> str:
 
 
 def _of_table(generation: Generation, raw: str, before: int | None) -> str:
-    shape = generation.shape
+    table_schema = generation.table_schema
     next_marker = (
         f"SELECT COALESCE(MIN({OFFSET}), {_LAST_OFFSET}) FROM {raw} WHERE {OFFSET} > {generation.last_marker} "
         f'AND RECORD_METADATA:"headers":"{MARKER_HEADER}"::VARCHAR IS NOT NULL'
     )
     conditions = [
-        f'RECORD_CONTENT:"source":"generation"::BIGINT = {shape.generation}',
+        f'RECORD_CONTENT:"source":"generation"::BIGINT = {table_schema.generation}',
         # Each serial takes an offset, so a record whose serial is further ahead is not the pipeline's.
         f"{_SERIAL} - {generation.markers[0].serial} <= {OFFSET} - {generation.start}",
         f"{OFFSET} < ({next_marker})",
         *_among(generation.ignored, generation.broken_at if before is None else before),
     ]
-    values = ", ".join(f"{_value(generation, column)} AS c{at}" for at, column in enumerate(shape.copied))
-    if shape.key:
+    values = ", ".join(f"{_value(generation, column)} AS c{at}" for at, column in enumerate(table_schema.copied))
+    if table_schema.key:
         images = """SELECT pos, serial, IFF(op = 'd', -1, 1) AS weight,
     IFF(op = 'd', content:"before", content:"after") AS image FROM untruncated"""
-        key = ", ".join(f"c{at}" for at, column in enumerate(shape.copied) if column.number in shape.key)
+        key = ", ".join(f"c{at}" for at, column in enumerate(table_schema.copied) if column.number in table_schema.key)
         current = f"ROW_NUMBER() OVER (PARTITION BY {key} ORDER BY serial DESC, pos) = 1"
     else:
         # A keyless table is a bag: a row is there as often as it was put in and not taken out.
@@ -126,7 +126,7 @@ def _of_table(generation: Generation, raw: str, before: int | None) -> str:
   WHERE {" AND ".join(conditions)}
 ), untruncated AS (
   SELECT * FROM events WHERE serial > (SELECT COALESCE(MAX(serial), 0) FROM events WHERE op = 't')
-  {"" if shape.key else "QUALIFY ROW_NUMBER() OVER (PARTITION BY serial ORDER BY pos) = 1"}
+  {"" if table_schema.key else "QUALIFY ROW_NUMBER() OVER (PARTITION BY serial ORDER BY pos) = 1"}
 ), images AS (
   {images}
 ), cells AS (
@@ -140,7 +140,7 @@ def _value(generation: Generation, column: Column) -> str:
     """A column is known by its number: its field changes with its name, and older rows have none."""
     since: list[tuple[int, str]] = []
     for marker in generation.markers:
-        field = next((other.field for other in marker.shape.copied if other.number == column.number), None)
+        field = next((other.field for other in marker.table_schema.copied if other.number == column.number), None)
         missing = "NULL" if column.missing is None else types.from_text(column.missing, column.type)
         value = types.from_variant(f'image:"{field}"', column.type) if field else missing
         if not since or since[-1][1] != value:

@@ -15,7 +15,7 @@ from cdcctl.progress import Progress
 from cdcctl.runtimes.services import Additions
 from cdcctl.settings import Settings
 from cdcctl.tables.patterns import quote
-from cdcctl.tables.schema import Shape
+from cdcctl.tables.schema import TableSchema
 from cdcctl.topics.delivery import Delivery
 from cdcctl.topics.traffic import Traffic
 from cdcctl.warehouses.base import Incomparable, Result, Warehouse
@@ -74,9 +74,9 @@ class Snowflake(Warehouse):
         return sink.key_files(self.access)
 
     def apply(self, is_awaited: Callable[[], bool]) -> dict[str, Duty]:
-        from cdcctl.warehouses.snowflake.reconciler import SnowflakeKeeping
+        from cdcctl.warehouses.snowflake.reconciler import SnowflakeReconciler
 
-        reconciler = SnowflakeKeeping(self._home, self._runtime, self.access)
+        reconciler = SnowflakeReconciler(self._home, self._runtime, self.access)
         return {
             "snowflake": (reconciler.run, lambda: 0.2 if is_awaited() else 1),
             "compaction": (lambda: upkeep.compact_if_due(self.access), lambda: _COMPACTION_LOOK_SECONDS),
@@ -84,7 +84,7 @@ class Snowflake(Warehouse):
 
     def is_applying(self) -> bool:
         """The connector makes most of its checks only as it starts. Without a table, none is needed."""
-        if not self._home.ledger.read().followed:
+        if not self._home.pipeline_state.read().followed:
             return True
         status = self._runtime.connect.statuses().get(sink.SINKS[0].name(self._home))
         return status is not None and status.running
@@ -148,7 +148,7 @@ class Snowflake(Warehouse):
             f"Save a table with `cdcctl query --csv`, or all of them with CREATE DATABASE ... CLONE {names.database}.",
         )
 
-    def digest(self, table: Shape | Output) -> Digest:
+    def digest(self, table: TableSchema | Output) -> Digest:
         names, landing = self.access.objects, self._landings().topics.get(table.topic)
         if landing is None or not landing.applied:
             raise Incomparable("it has no view in Snowflake yet")

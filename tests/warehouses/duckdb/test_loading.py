@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from cdcctl.tables.types import TEXT, ColumnType
 from cdcctl.topics.decoding import Decoder
-from tests.support.topics import TOPIC, Topic, Warehouse, shape_of
+from tests.support.topics import TOPIC, Topic, Warehouse, schema_of
 
 COLUMNS = {"id": ColumnType(kind="int4"), "v": TEXT}
 
@@ -20,7 +20,7 @@ def warehouse(tmp_path):
 def topic():
     """A keyless table, in which a repeat would show, with one row."""
     made = Topic()
-    made.begin(shape_of(COLUMNS, keyed=False))
+    made.begin(schema_of(COLUMNS, keyed=False))
     made.change("r", after={"id": 1, "v": "a"})
     made.mark("end")
     return made
@@ -43,7 +43,7 @@ def test_a_hole_stops_the_table_until_its_next_copy_is_whole(warehouse, topic):
     topic.serial += 1
     topic.change("c", after={"id": 2, "v": "past the hole"})
     assert "missing" in warehouse.load(topic.messages).fault
-    topic.begin(shape_of(COLUMNS, keyed=False, generation=2))
+    topic.begin(schema_of(COLUMNS, keyed=False, generation=2))
     topic.change("r", after={"id": 3, "v": "c"})
     assert warehouse.load(topic.messages).fault is None
     assert warehouse.rows() == [(1, "a")]
@@ -69,11 +69,11 @@ def test_a_delete_that_finds_no_row_is_a_fault(warehouse, topic):
 @given(cut=st.integers(0, 40), junk=st.binary(min_size=1, max_size=12))
 def test_a_spoilt_record_never_takes_its_neighbours_along(cut, junk):
     topic = Topic()
-    topic.begin(shape_of(COLUMNS, keyed=True))
+    topic.begin(schema_of(COLUMNS, keyed=True))
     for number in range(3):
         topic.change("c", after={"id": number, "v": "text"})
     first, second, third = (message.content for message in topic.messages[1:])
-    changes, unreadable = Decoder(topic.shape).decode([first, second[:cut] + junk, third])
+    changes, unreadable = Decoder(topic.table_schema).decode([first, second[:cut] + junk, third])
     assert set(unreadable) <= {1}
     assert len(changes) == 3 - len(unreadable)
     assert [changes["after"][place]["c0"] for place in (0, -1)] == [0, 2]

@@ -13,7 +13,7 @@ import pytest
 from confluent_kafka.admin import ConfigResource, NewTopic
 
 from cdcctl.topics import envelope
-from tests.cluster.cluster import HTTP_PASSWORD, PASSWORD, TASK_MANAGERS, WORKERS
+from tests.runtimes.external.clusters.cluster import HTTP_PASSWORD, PASSWORD, TASK_MANAGERS, WORKERS
 from tests.support import postgres
 from tests.support.command import Cdcctl, eventually
 from tests.support.exactness import assert_exact
@@ -65,9 +65,11 @@ def lost_and_doubled(cdcctl):
     # A time in the workers' own zone would not fit its type.
     assert not cdcctl.table("public", "keyed").widened
     pipeline, once = cdcctl.pipeline, Counter(number for (number,) in cdcctl.sql("SELECT id FROM keyed"))
-    shape = pipeline.home.ledger.read().find(["keyless"])[0].shape
-    reader = envelope.Reader(envelope.value_schema(shape))
-    changes = [reader.read(message.value()) for message in pipeline.runtime.kafka.read(shape.topic) if message.value()]
+    table_schema = pipeline.home.pipeline_state.read().find(["keyless"])[0].table_schema
+    reader = envelope.Reader(envelope.value_schema(table_schema))
+    changes = [
+        reader.read(message.value()) for message in pipeline.runtime.kafka.read(table_schema.topic) if message.value()
+    ]
     found = [Counter(int(n) for (n,) in cdcctl.rows(f"SELECT id FROM public.{name}")) for name in ("keyed", "keyless")]
     found.append(Counter(change["after"]["id"] for change in changes if change["after"]))
     return sum((once - each).total() for each in found), sum((each - once).total() for each in found)

@@ -1,4 +1,4 @@
-"""Runs a command beside a Docker engine: `python -m tests.compose.engine COMMAND...`.
+"""Runs a command beside a Docker engine: `python -m tests.runtimes.compose.containers.engine COMMAND...`.
 
 If no engine answers, Debian's is started with stand-in images, in network, mount and process namespaces that end with
 the command. That needs root.
@@ -21,7 +21,7 @@ from cdcctl.runtimes.downloads import cache_folder
 from cdcctl.runtimes.local.runtime import LocalRuntime
 from cdcctl.runtimes.services import KINDS
 from cdcctl.settings import Settings
-from tests.compose import stand_ins
+from tests.runtimes.compose.containers import stand_ins
 from tests.support.command import eventually
 
 _CACHE = cache_folder(Settings())

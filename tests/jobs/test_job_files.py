@@ -12,7 +12,7 @@ from cdcctl.jobs.dialect.sql_text import render, statements, tokenize
 from cdcctl.jobs.job_builder import find_key
 from cdcctl.tables.patterns import literal
 from cdcctl.tables.types import ColumnType
-from tests.support.topics import shape_of
+from tests.support.topics import schema_of
 
 KNOWN = ["kafka", "source.password", "source.host", "publication"]
 SOURCE = "CREATE TABLE s (a INT) WITH ('connector' = 'postgres-cdc', 'schema-name' = 'public', 'table-name' = 'a.*'"
@@ -135,8 +135,8 @@ def test_a_total_of_floats_is_respelt_and_the_others_are_widened():
     ],
 )
 def test_only_a_plain_select_passes_a_column_on_without_comparing_it(query, compared):
-    shape = shape_of(dict.fromkeys(["id", "a", "b"], ColumnType(kind="float8")), keyed=True)
-    assert parse(query, "f").compared(Input(shape, shape.copied, bare=True)) == set(compared.split())
+    table_schema = schema_of(dict.fromkeys(["id", "a", "b"], ColumnType(kind="float8")), keyed=True)
+    assert parse(query, "f").compared(Input(table_schema, table_schema.copied, bare=True)) == set(compared.split())
 
 
 @given(st.text())

@@ -5,7 +5,7 @@ from pathlib import Path
 import psutil
 
 from cdcctl.runtimes.compose.runtime import CONTAINERS
-from tests.compose.conftest import IMAGES, belongings, docker
+from tests.runtimes.compose.containers.conftest import IMAGES, belongings, docker
 from tests.support import monitoring, stranger
 from tests.support.command import eventually
 from tests.support.exactness import assert_demo_exact

@@ -24,7 +24,7 @@ def receiver():
 
 
 def deliverer(pipeline, receiver, firing, problems=list):
-    return alert_sender.Alerting(pipeline.home, SecretStr(f"{receiver.url}/s3cr3t"), firing, problems)
+    return alert_sender.AlertSender(pipeline.home, SecretStr(f"{receiver.url}/s3cr3t"), firing, problems)
 
 
 def statuses(receiver):

@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from cdcctl.templates import java_properties
-from tests.cluster.cluster import PASSWORD, PLAIN_PASSWORD, WORKERS
+from tests.runtimes.external.clusters.cluster import PASSWORD, PLAIN_PASSWORD, WORKERS
 from tests.support.certificates import Authority
 from tests.support.front import Front
 from tests.support.postgres import free_port

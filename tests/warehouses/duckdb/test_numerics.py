@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cdcctl.tables.types import TEXT, ColumnType, column_type
-from tests.support.topics import Topic, Warehouse, shape_of
+from tests.support.topics import Topic, Warehouse, schema_of
 
 NUMERIC, PADDED = column_type("numeric", -1, array=False), column_type("bpchar", 9, array=False)
 ID = ColumnType(kind="int4")
@@ -15,7 +15,7 @@ ID = ColumnType(kind="int4")
 
 def loaded(folder, *batches, type_=NUMERIC):
     warehouse, topic = Warehouse(folder), Topic()
-    topic.begin(shape_of({"id": ID, "v": type_}, keyed=True))
+    topic.begin(schema_of({"id": ID, "v": type_}, keyed=True))
     topic.mark("end")
     for batch in batches:
         for text in batch:
@@ -60,7 +60,7 @@ def test_no_value_is_rounded(tmp_path_factory, batches):
 
 def test_equal_numbers_of_other_scales_are_one_value_without_a_key(tmp_path):
     warehouse, topic = Warehouse(tmp_path), Topic()
-    topic.begin(shape_of({"v": NUMERIC}, keyed=False))
+    topic.begin(schema_of({"v": NUMERIC}, keyed=False))
     for text in ("1.0", "1.00", "1"):
         topic.change("r", after={"v": text})
     topic.mark("end")
@@ -82,7 +82,7 @@ def test_equal_numbers_of_other_scales_are_one_value_without_a_key(tmp_path):
 )
 def test_stored_values_are_converted_in_place(tmp_path, former, texts, type_, converted):
     warehouse, topic = loaded(tmp_path, texts, type_=former)
-    topic.shape = shape_of({"id": ID, "v": type_}, keyed=True)
+    topic.table_schema = schema_of({"id": ID, "v": type_}, keyed=True)
     topic.mark("alter")
     assert warehouse.load(topic.messages).fault is None
     assert stored(warehouse) == converted

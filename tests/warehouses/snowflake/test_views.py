@@ -27,7 +27,7 @@ from cdcctl.warehouses.snowflake.access import Access
 from cdcctl.warehouses.snowflake.landings import Landing, Landings
 from tests.support.samples import SAMPLES
 
-PLACE = schema.Place(id=1, schema_name="public", name="t", topic="t", target_schema="public", target_name="t")
+PLACE = schema.TableRoute(id=1, schema_name="public", name="t", topic="t", target_schema="public", target_name="t")
 NATIVE = {"boolean": lambda t: t == "t", "int": int, "long": int, "float": float, "double": float}
 
 
@@ -65,7 +65,7 @@ class Topic:
         self.landing = Landing(topic="t", view="T", raw="T_1", delivery=Delivery(), attached=True)
         self.owner, self.warehouse = access.owner(), access.warehouse()
         self.unread, self.unlanded, self.end = [], [], 0
-        self.shape, self.serial, self.names = None, 0, {}
+        self.table_schema, self.serial, self.names = None, 0, {}
         for statement in objects.make_raw(self.landing, access.objects):
             self.owner.run(statement)
 
@@ -80,11 +80,11 @@ class Topic:
             (oid,) = self.source.execute("SELECT 't'::regclass::oid").fetchone()
             table = catalog.Catalog().read(self.source, [oid])[oid]
             self.names = schema.name_columns(table, self.names)
-            generation = (self.shape.generation if self.shape else 0) + (kind == "begin")
+            generation = (self.table_schema.generation if self.table_schema else 0) + (kind == "begin")
             treatments = {column.number: "keep" for column in table.columns}
-            self.shape = schema.describe(PLACE, table, self.names, treatments, version=1, generation=generation)
+            self.table_schema = schema.describe(PLACE, table, self.names, treatments, version=1, generation=generation)
         self.serial = 1 if kind == "begin" else self.serial + 1
-        marker = Marker(type=kind, serial=self.serial, shape=self.shape).model_dump_json()
+        marker = Marker(type=kind, serial=self.serial, table_schema=self.table_schema).model_dump_json()
         self.append(*(self.encoded("t", None, None, self.serial) if kind == "begin" else (None, None)), marker)
 
     def encoded(self, op, before, after, serial):
@@ -92,13 +92,13 @@ class Topic:
             return bytes.fromhex(text[2:]) if column.wire == "bytes" else NATIVE.get(column.wire, str)(text)
 
         def row(texts):
-            pairs = zip(self.shape.copied, texts, strict=True)
+            pairs = zip(self.table_schema.copied, texts, strict=True)
             return {column.field: None if text is None else native(column, text) for column, text in pairs}
 
         source = {field["name"]: "" if field["type"] == "string" else 0 for field in envelope.SOURCE_FIELDS}
         record = {"before": before and row(before), "after": after and row(after), "op": op, "ts_ms": 0}
-        record["source"] = source | {"generation": self.shape.generation, "serial": serial}
-        return envelope.prefix(0) + envelope.write(envelope.value_schema(self.shape), record), record
+        record["source"] = source | {"generation": self.table_schema.generation, "serial": serial}
+        return envelope.prefix(0) + envelope.write(envelope.value_schema(self.table_schema), record), record
 
     def change(self, op, before=None, after=None):
         self.serial += 1
@@ -142,8 +142,8 @@ class Topic:
         return self.account.duckdb("SELECT count(*) FROM CDC_PIPELINE.REALTIME_RAW.T_1")[0][0]
 
     def differences(self):
-        ours = Side(source_digest.of_table(self.shape, hex_floats=False), self.source.execute)
-        theirs = Side(self.warehouse.digest(self.shape), lambda sql: self.warehouse.query(sql).rows)
+        ours = Side(source_digest.of_table(self.table_schema, hex_floats=False), self.source.execute)
+        theirs = Side(self.warehouse.digest(self.table_schema), lambda sql: self.warehouse.query(sql).rows)
         return compare(ours, theirs, lambda: None).differences
 
 
@@ -157,7 +157,7 @@ def topic(account, access, server):
 
 
 def random_step(topic, chance, keyed):
-    columns = [column.name for column in topic.shape.copied]
+    columns = [column.name for column in topic.table_schema.copied]
     some_row = "ctid = (SELECT ctid FROM t ORDER BY t::text LIMIT 1 OFFSET %d)" % chance.randrange(3)  # noqa: UP031
     fresh, value = f"n{topic.end}", chance.choice(["NULL", "1", "2"])
     match chance.choices(["insert", "update", "delete", "truncate", "alter", "copy"], [12, 10, 5, 1, 3, 1])[0]:

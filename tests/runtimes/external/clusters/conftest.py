@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.cluster.cluster import Cluster, running
+from tests.runtimes.external.clusters.cluster import Cluster, running
 from tests.support import postgres
 from tests.support.command import Cdcctl
 

@@ -3,7 +3,7 @@
 import socket
 
 from cdcctl.folder.home import Home
-from tests.compose.conftest import belongings
+from tests.runtimes.compose.containers.conftest import belongings
 from tests.support.postgres import free_port
 
 

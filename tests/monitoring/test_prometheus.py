@@ -15,7 +15,7 @@ from cdcctl import assets
 from cdcctl.errors import UsageError
 from cdcctl.folder.report import Report, TableReport
 from cdcctl.monitoring import metrics
-from cdcctl.monitoring.readings import Measuring
+from cdcctl.monitoring.readings import MetricsReader
 from cdcctl.progress import Progress
 from cdcctl.runtimes import monitors
 from cdcctl.runtimes.local.runtime import LocalRuntime
@@ -41,7 +41,7 @@ def promtool(*arguments, given=None):
 def families(pipeline):
     return list(
         metrics.families(
-            Measuring(pipeline.home, pipeline.runtime, pipeline.warehouse).read(), [], pipeline.home.settings
+            MetricsReader(pipeline.home, pipeline.runtime, pipeline.warehouse).read(), [], pipeline.home.settings
         )
     )
 

@@ -1,9 +1,9 @@
 import pytest
 
-from cdcctl.tables.hidden_columns import Hiding
+from cdcctl.tables.hidden_columns import HiddenColumns
 from cdcctl.tables.selection import Override, Selection
 from cdcctl.tables.source_table import SourceColumn, SourcePart, SourceTable
-from cdcctl.tables.state import Ledger
+from cdcctl.tables.state import PipelineState
 from cdcctl.tables.types import TEXT
 
 HIDES_SSN = Selection(exclude_columns=["people.ssn"])
@@ -38,13 +38,18 @@ PEOPLE, FORMS = table(1, "people", "id name ssn", parts=[10, 11]), table(2, "for
 
 def hidden_after(*looks, selection=HIDES_SSN):
     """Each look is by a keeper that has just started, from what the last one stored."""
-    stored = Ledger().model_dump_json()
+    stored = PipelineState().model_dump_json()
     for tables in looks:
-        ledger = Ledger.model_validate_json(stored)
-        hiding = Hiding(ledger, selection)
-        hiding.look(tables)
-        stored = ledger.model_dump_json()
-    return {f"{t.name}.{c.name}" for t in looks[-1] for c in t.columns if hiding.treatments(t.oid)[c.number] != "keep"}
+        pipeline_state = PipelineState.model_validate_json(stored)
+        hidden_columns = HiddenColumns(pipeline_state, selection)
+        hidden_columns.look(tables)
+        stored = pipeline_state.model_dump_json()
+    return {
+        f"{t.name}.{c.name}"
+        for t in looks[-1]
+        for c in t.columns
+        if hidden_columns.treatments(t.oid)[c.number] != "keep"
+    }
 
 
 @pytest.mark.parametrize(
@@ -87,7 +92,7 @@ def test_a_restored_source_keeps_what_was_decided():
 
 def test_a_hidden_columns_default_is_not_kept():
     people = PEOPLE.but(parts=[PEOPLE.parts[0].but(missing={"name": "a", "ssn": "b"})])
-    (looked_at,) = Hiding(Ledger(), HIDES_SSN).look([people])
+    (looked_at,) = HiddenColumns(PipelineState(), HIDES_SSN).look([people])
     assert looked_at.parts[0].missing == {"name": "a"}
 
 

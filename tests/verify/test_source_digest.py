@@ -8,9 +8,9 @@ from cdcctl.tables.patterns import literal
 from cdcctl.tables.types import TEXT, ColumnType
 from cdcctl.verify import source_digest
 from cdcctl.warehouses.duckdb import types
-from tests.support.topics import shape_of
+from tests.support.topics import schema_of
 
-DIGEST = source_digest.of_table(shape_of({"id": ColumnType(kind="int4"), "a": TEXT, "b": TEXT}, keyed=True))
+DIGEST = source_digest.of_table(schema_of({"id": ColumnType(kind="int4"), "a": TEXT, "b": TEXT}, keyed=True))
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def test_an_array_that_was_split_wrongly_has_another_hash(source):
     type_ = TEXT.but(array=True)
     source.execute("ALTER TABLE public.t ALTER a TYPE box[] USING NULL")
     source.execute("INSERT INTO public.t (a) VALUES ('{(1,1),(0,0);(2,2),(0,0)}')")
-    spelling = source_digest.of_table(shape_of({"a": type_}, keyed=False), by_value={"a"}).cells["a"].spelling
+    spelling = source_digest.of_table(schema_of({"a": type_}, keyed=False), by_value={"a"}).cells["a"].spelling
     text, in_source = source.execute(f"SELECT a::text, {spelling} FROM public.t").fetchone()
 
     def in_warehouse(items):
