@@ -1,4 +1,4 @@
-"""Makes a jar of one folder of stack/plugins."""
+"""Makes a jar of one module of stack/plugins, with javac alone: users need no Maven."""
 
 import shutil
 import tempfile
@@ -12,7 +12,7 @@ from cdcctl.settings import Settings
 
 
 def _folder(plugin: str) -> Path:
-    return assets.ROOT / "stack" / "plugins" / plugin
+    return assets.ROOT / "stack" / "plugins" / plugin / "src" / "main"
 
 
 def source_texts(plugin: str) -> list[str]:
@@ -26,9 +26,9 @@ def make_jar(
     javac = programs.java_home(settings, progress) / "bin" / "javac"
     with progress.step(f"Compiling the {plugin} plugin"), tempfile.TemporaryDirectory() as classes:
         options = ["--release", "17", "-proc:none", "-nowarn", "-cp", ":".join(map(str, against)), "-d", classes]
-        sources = map(str, _folder(plugin).rglob("*.java"))
+        sources = map(str, (_folder(plugin) / "java").rglob("*.java"))
         programs.run([str(javac), *options, *sources], f"compile the {plugin} plugin")
-        shutil.copytree(_folder(plugin) / "META-INF", Path(classes) / "META-INF")
+        shutil.copytree(_folder(plugin) / "resources", classes, dirs_exist_ok=True)
         (Path(classes) / "META-INF" / f"cdcctl-{plugin}.build").write_text(build_id)
         archive = Path(shutil.make_archive(str(target / f"cdcctl-{plugin}"), "zip", classes))
     archive.rename(archive.with_suffix(".jar"))
