@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+MAVEN := mvn --batch-mode --no-transfer-progress --file stack/plugins/pom.xml
 
-.PHONY: demo test test-slow test-compose test-cluster test-snowflake bench lint docs lock
+.PHONY: demo test test-java test-slow test-compose test-cluster test-snowflake bench lint format-java docs lock
 
 demo: $(INSTALLED)
 	$(BIN)/cdcctl up --runtime local
@@ -13,6 +14,9 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest
+
+test-java:
+	$(MAVEN) test
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow
@@ -36,6 +40,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+format-java:
+	$(MAVEN) spotless:apply
 
 docs: $(INSTALLED)
 	$(BIN)/python docs/generate.py

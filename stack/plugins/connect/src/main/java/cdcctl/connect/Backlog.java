@@ -72,7 +72,8 @@ final class Backlog implements AutoCloseable {
 
     @Override
     public void close() {
-        try (var ignoredWriter = writer; var ignoredReader = reader) {
+        try (var ignoredWriter = writer;
+                var ignoredReader = reader) {
             writer = null;
             reader = null;
             waiting = 0;

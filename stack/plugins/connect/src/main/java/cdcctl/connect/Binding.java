@@ -70,7 +70,11 @@ final class Binding {
 
     /** The key of a row of this relation; null if the stream has none. */
     List<String> key(String[] values) {
-        return keyIsStreamed ? Arrays.stream(shape.keyIndexes()).mapToObj(i -> values[places[i]]).toList() : null;
+        return keyIsStreamed
+                ? Arrays.stream(shape.keyIndexes())
+                        .mapToObj(i -> values[places[i]])
+                        .toList()
+                : null;
     }
 
     Change arrange(Change change) {
@@ -85,7 +89,8 @@ final class Binding {
         for (int i = 0; i < row.length; i++) {
             if (places[i] >= 0) {
                 // No excluded value is worth a look-up.
-                boolean needless = Change.UNKNOWN.equals(values[places[i]]) && shape.columns().get(i).excluded();
+                boolean needless = Change.UNKNOWN.equals(values[places[i]])
+                        && shape.columns().get(i).excluded();
                 row[i] = needless ? null : values[places[i]];
             } else if (after || relation.fullIdentity()) {
                 row[i] = standIn(i, after);

@@ -106,17 +106,29 @@ final class Bundler implements MessageDecoder {
         bundle = new ArrayList<>();
         bundleBytes = 0;
         ByteBuffer insert = ByteBuffer.allocate(13 + ticket.length())
-                .put((byte) 'I').putInt(TICKETS_OID).put((byte) 'N').putShort((short) 1)
-                .put((byte) 't').putInt(ticket.length()).put(ticket.getBytes(UTF_8))
+                .put((byte) 'I')
+                .putInt(TICKETS_OID)
+                .put((byte) 'N')
+                .putShort((short) 1)
+                .put((byte) 't')
+                .putInt(ticket.length())
+                .put(ticket.getBytes(UTF_8))
                 .flip();
         debezium.processMessage(insert, processor, types);
     }
 
     private void declareTickets() {
         Column ticket = Column.editor()
-                .name("ticket").type("text").jdbcType(Types.VARCHAR).nativeType(PgOid.TEXT).optional(true)
+                .name("ticket")
+                .type("text")
+                .jdbcType(Types.VARCHAR)
+                .nativeType(PgOid.TEXT)
+                .optional(true)
                 .create();
-        Table table = Table.editor().tableId(new TableId(null, "cdcctl", "bundles")).addColumn(ticket).create();
+        Table table = Table.editor()
+                .tableId(new TableId(null, "cdcctl", "bundles"))
+                .addColumn(ticket)
+                .create();
         schema.applySchemaChangesForTable(TICKETS_OID, table);
     }
 

@@ -12,6 +12,7 @@ record Change(char op, String[] before, String[] after, Origin origin) implement
     static final String UNKNOWN = "cdcctl\0unknown";
     /** A generated value that is to be worked out from the row's others. */
     static final String GENERATED = "cdcctl\0generated";
+
     static final String UNCONVERTIBLE = "cdcctl\0unconvertible";
 
     /** A change's transaction, and the LSN of its commit. A copied row has the LSN that the stream had reached. */

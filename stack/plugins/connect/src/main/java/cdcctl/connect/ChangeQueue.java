@@ -49,7 +49,9 @@ final class ChangeQueue implements AutoCloseable {
         Change change = entry.change();
         batch.add(entry);
         batchBytes += change.size();
-        boolean lacksColumns = change.after() != null && entry.binding() != null && entry.binding().needsLookups();
+        boolean lacksColumns = change.after() != null
+                && entry.binding() != null
+                && entry.binding().needsLookups();
         lookups += lacksColumns || change.op() == 'r' || change.lacksValues() ? 1 : 0;
     }
 

@@ -47,7 +47,8 @@ final class Checkpoints {
     List<SavedTable> loadTables() {
         Map<String, Object> index = reader.offset(partition("tables"));
         int[] ids = index == null ? new int[0] : read(index, int[].class);
-        var offsets = reader.offsets(Arrays.stream(ids).boxed()
+        var offsets = reader.offsets(Arrays.stream(ids)
+                .boxed()
                 .flatMap(id -> Stream.of(partition("shape-" + id), partition("progress-" + id)))
                 .toList());
         List<SavedTable> tables = new ArrayList<>();

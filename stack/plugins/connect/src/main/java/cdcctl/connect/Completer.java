@@ -35,7 +35,9 @@ final class Completer {
         }
         int[] wanted = holding(changes.stream().map(Change::after).toList(), Change.UNKNOWN);
         int[] key = shape.keyIndexes();
-        List<String[]> keys = changes.stream().map(c -> c.op() == 'r' ? c.before() : c.after()).toList();
+        List<String[]> keys = changes.stream()
+                .map(c -> c.op() == 'r' ? c.before() : c.after())
+                .toList();
         String match = " t ON (" + names("t.", key) + ") = (" + names("v.", key) + ")";
         String select = shape.parts().stream()
                 .map(part -> "SELECT v.ctid, " + names("t.", wanted) + " FROM v JOIN ONLY " + part.sqlName() + match)
@@ -92,7 +94,8 @@ final class Completer {
     }
 
     private int[] holding(List<String[]> rows, String standIn) {
-        return all().filter(i -> rows.stream().anyMatch(row -> standIn.equals(row[i]))).toArray();
+        return all().filter(i -> rows.stream().anyMatch(row -> standIn.equals(row[i])))
+                .toArray();
     }
 
     private static void fill(String[] row, String standIn, int[] wanted, String[] result) {
@@ -112,7 +115,8 @@ final class Completer {
         String types = Arrays.stream(key)
                 .mapToObj(i -> "(SELECT " + column(i).quoted() + from)
                 .collect(Collectors.joining(", "));
-        return "SELECT * FROM (VALUES (NULL, " + types + "), " + tuples(rows, key) + ") given (ctid, " + names("", key) + ")";
+        return "SELECT * FROM (VALUES (NULL, " + types + "), " + tuples(rows, key) + ") given (ctid, " + names("", key)
+                + ")";
     }
 
     private String tuples(List<String[]> rows, int[] indexes) throws SQLException {
@@ -135,9 +139,13 @@ final class Completer {
         StringBuilder select = new StringBuilder("SELECT column1 AS ctid");
         for (int i = 0; i < indexes.length; i++) {
             Shape.Column column = column(indexes[i]);
-            select.append(", column").append(i + 2).append("::").append(column.sqlType())
+            select.append(", column")
+                    .append(i + 2)
+                    .append("::")
+                    .append(column.sqlType())
                     .append(column.collation() == null ? "" : " COLLATE " + column.collation())
-                    .append(" AS ").append(column.quoted());
+                    .append(" AS ")
+                    .append(column.quoted());
         }
         return select + " FROM (VALUES " + tuples(rows, indexes) + ") given";
     }

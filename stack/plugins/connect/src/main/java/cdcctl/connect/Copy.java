@@ -52,7 +52,8 @@ final class Copy implements AutoCloseable {
 
     Progress.Cursor cursor() {
         // Offsets are a topic too, and must not hold a hashed column's values.
-        boolean secret = Arrays.stream(shape.keyIndexes()).anyMatch(i -> shape.columns().get(i).hashed());
+        boolean secret = Arrays.stream(shape.keyIndexes())
+                .anyMatch(i -> shape.columns().get(i).hashed());
         return new Progress.Cursor(whole, List.copyOf(partsLeft), secret ? null : after);
     }
 
@@ -119,7 +120,8 @@ final class Copy implements AutoCloseable {
     /** The changes that filled a newer column may have been left to this copy, which does not read it. */
     private Snapshot begin(Session reader, List<Shape.Part> parts) throws SQLException {
         Snapshot begun = source.begin(reader, shape, parts);
-        if (Integer.parseInt(reader.value(COLUMN_COUNT, Long.toString(shape.oid()))) != shape.columns().size()) {
+        if (Integer.parseInt(reader.value(COLUMN_COUNT, Long.toString(shape.oid())))
+                != shape.columns().size()) {
             throw new SQLException("a column of " + shape.name() + " was added or dropped", Source.REPLACED);
         }
         return begun;
@@ -133,7 +135,8 @@ final class Copy implements AutoCloseable {
         int[] key = shape.keyIndexes();
         for (int i = 0; i < key.length; i++) {
             // This gives the text the column's base type. A cast would run the checks of a domain, which are code.
-            literals.add("COALESCE(" + shared.literal(after.get(i)) + ", " + shape.columns().get(key[i]).quoted() + ")");
+            literals.add("COALESCE(" + shared.literal(after.get(i)) + ", "
+                    + shape.columns().get(key[i]).quoted() + ")");
         }
         return " WHERE (" + shape.keyList() + ") > (" + String.join(", ", literals) + ")";
     }

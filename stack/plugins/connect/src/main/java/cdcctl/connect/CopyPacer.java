@@ -27,7 +27,10 @@ final class CopyPacer {
             long started = System.nanoTime();
             // Staying with one table keeps a keyless table's snapshot short, and the only one.
             if (current == null || !current.readyForSlice()) {
-                current = tables.stream().filter(TableStream::readyForSlice).findFirst().orElse(null);
+                current = tables.stream()
+                        .filter(TableStream::readyForSlice)
+                        .findFirst()
+                        .orElse(null);
             }
             if (current == null || started - nextTurn < 0) {
                 return;

@@ -27,11 +27,14 @@ final class EnumLabels {
     private final Map<Label, Long> recent = new HashMap<>();
 
     void follow(Shape next) {
-        enums = IntStream.range(0, next.columns().size()).filter(i -> next.columns().get(i).labels() != null).toArray();
+        enums = IntStream.range(0, next.columns().size())
+                .filter(i -> next.columns().get(i).labels() != null)
+                .toArray();
         for (int index : shape == null ? new int[0] : enums) {
             Shape.Column column = next.columns().get(index);
             int former = shape.indexOf(column.number());
-            Map<String, Long> known = former < 0 ? Map.of() : shape.columns().get(former).labels();
+            Map<String, Long> known =
+                    former < 0 ? Map.of() : shape.columns().get(former).labels();
             column.labels().forEach((text, xid) -> {
                 if (xid != null && known != null && !known.containsKey(text)) {
                     recent.put(new Label(column.number(), text), xid);
@@ -85,7 +88,9 @@ final class EnumLabels {
             return List.of(value);
         }
         // Bounds, as in [0:1]={a,b}, come before the first brace.
-        return ARRAY_ITEM.matcher(value.substring(value.indexOf('{'))).results()
+        return ARRAY_ITEM
+                .matcher(value.substring(value.indexOf('{')))
+                .results()
                 .map(MatchResult::group)
                 .filter(item -> !item.equals("NULL"))
                 .map(item -> item.startsWith("\"") ? unquoted(item) : item)

@@ -28,7 +28,12 @@ final class Envelopes {
         this.hasher = new Signer(options.hashKey());
         this.sourceNames = encode(() -> {
             for (String name : new String[] {
-                Module.version(), Module.name(), options.serverName(), options.database(), shape.schemaName(), shape.name()
+                Module.version(),
+                Module.name(),
+                options.serverName(),
+                options.database(),
+                shape.schemaName(),
+                shape.name()
             }) {
                 avro.writeString(name);
             }

@@ -64,7 +64,8 @@ public final class MendingTask extends PostgresConnectorTask {
     protected ReplicationConnection buildReplicationConnection(
             PostgresConnection jdbc, PostgresSchema schema, PostgresConnectorConfig config) throws SQLException {
         var connection = (PostgresReplicationConnection) super.buildReplicationConnection(jdbc, schema, config);
-        var decoder = new PinnedField<MessageDecoder>(PostgresReplicationConnection.class, "messageDecoder", connection);
+        var decoder =
+                new PinnedField<MessageDecoder>(PostgresReplicationConnection.class, "messageDecoder", connection);
         bundler = new Bundler(decoder.get(), schema, options);
         decoder.set(bundler);
         return new WaitingConnection(connection, options);
@@ -77,7 +78,9 @@ public final class MendingTask extends PostgresConnectorTask {
                 // Debezium's queue spins for the last millisecond of each poll.
                 bundler.awaitTicket(IDLE_POLL_MILLIS);
             }
-            router.accept(super.doPoll().stream().map(record -> Event.of(record, bundler)).toList());
+            router.accept(super.doPoll().stream()
+                    .map(record -> Event.of(record, bundler))
+                    .toList());
         }
         try {
             return router.step();

@@ -32,10 +32,16 @@ record Message(Kind kind, byte letter, long lsn, ByteBuffer body) {
         return switch (letter) {
             case 'R' -> new Message(Kind.RELATION, letter, lsn, received);
             case 'T' -> new Message(Kind.TRUNCATE, letter, lsn, received);
-            case 'I', 'U', 'D' -> fits
-                    ? new Message(Kind.CHANGE, letter, lsn, received)
-                    : new Message(Kind.OVERSIZE, letter, lsn, ByteBuffer.allocate(4).putInt(0, received.getInt()));
-            case 'M' -> fits && isCommand(received.duplicate()) ? new Message(Kind.COMMAND, letter, lsn, received) : null;
+            case 'I', 'U', 'D' ->
+                fits
+                        ? new Message(Kind.CHANGE, letter, lsn, received)
+                        : new Message(
+                                Kind.OVERSIZE,
+                                letter,
+                                lsn,
+                                ByteBuffer.allocate(4).putInt(0, received.getInt()));
+            case 'M' ->
+                fits && isCommand(received.duplicate()) ? new Message(Kind.COMMAND, letter, lsn, received) : null;
             default -> null;
         };
     }

@@ -43,7 +43,8 @@ final class Outbox {
             if (letter.marker() != null) {
                 headers.addBytes(MARKER_HEADER, (MARKER_PREFIX + letter.marker()).getBytes(UTF_8));
             }
-            records.add(record(checkpointOfTable.apply(letter.table()), letter.topic(), letter.key(), letter.value(), headers));
+            records.add(record(
+                    checkpointOfTable.apply(letter.table()), letter.topic(), letter.key(), letter.value(), headers));
         }
         letters = new ArrayList<>();
         bytes = 0;
@@ -58,7 +59,15 @@ final class Outbox {
     private static SourceRecord record(
             Checkpoints.Entry checkpoint, String topic, byte[] key, byte[] value, ConnectHeaders headers) {
         return new SourceRecord(
-                checkpoint.partition(), checkpoint.offset(), topic, 0,
-                Schema.OPTIONAL_BYTES_SCHEMA, key, Schema.OPTIONAL_BYTES_SCHEMA, value, null, headers);
+                checkpoint.partition(),
+                checkpoint.offset(),
+                topic,
+                0,
+                Schema.OPTIONAL_BYTES_SCHEMA,
+                key,
+                Schema.OPTIONAL_BYTES_SCHEMA,
+                value,
+                null,
+                headers);
     }
 }

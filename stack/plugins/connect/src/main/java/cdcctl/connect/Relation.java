@@ -25,13 +25,14 @@ record Relation(long oid, long xid, boolean fullIdentity, List<Attribute> attrib
     int[] bind(Shape before, Shape now) {
         int[] places = new int[now.columns().size()];
         Arrays.fill(places, ABSENT);
-        List<Integer> order = Stream.concat(before.order(oid).stream(), now.order(oid).stream()).distinct().toList();
+        List<Integer> order = Stream.concat(before.order(oid).stream(), now.order(oid).stream())
+                .distinct()
+                .toList();
         int next = 0;
         for (int place = 0; place < attributes.size(); place++) {
             Attribute attribute = attributes.get(place);
             Shape.Column named = find(now, before, column -> column.name().equals(attribute.name()));
-            if (named == null
-                    || find(now, before, c -> c.number() == named.number() && attribute.matches(c)) == null) {
+            if (named == null || find(now, before, c -> c.number() == named.number() && attribute.matches(c)) == null) {
                 return null;
             }
             int rank = order.indexOf(named.number());
@@ -60,15 +61,20 @@ record Relation(long oid, long xid, boolean fullIdentity, List<Attribute> attrib
         }
         boolean carriesKey = fullIdentity
                 || Arrays.stream(now.keyIndexes())
-                        .allMatch(i -> places[i] != ABSENT && attributes.get(places[i]).identity());
-        boolean isKey = !fullIdentity && attributes.stream().filter(Attribute::identity).count() == now.key().size();
+                        .allMatch(i ->
+                                places[i] != ABSENT && attributes.get(places[i]).identity());
+        boolean isKey = !fullIdentity
+                && attributes.stream().filter(Attribute::identity).count()
+                        == now.key().size();
         // Under a wider identity the key may not have been unique. The keeper rules that out where it saw one.
         return carriesKey && (isKey || !before.identityIsKey() || !now.identityIsKey());
     }
 
     /** Whether it has all the columns of both shapes, or only those that they share: its places are then sure. */
     boolean isUnambiguous(Shape before, Shape now) {
-        long shared = now.columns().stream().filter(column -> before.indexOf(column.number()) >= 0).count();
+        long shared = now.columns().stream()
+                .filter(column -> before.indexOf(column.number()) >= 0)
+                .count();
         boolean allStreamed = before.columns().stream().noneMatch(Shape.Column::generated);
         return attributes.size() == before.columns().size() + now.columns().size() - shared
                 || allStreamed && attributes.size() == shared;

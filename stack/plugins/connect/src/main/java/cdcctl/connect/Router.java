@@ -155,11 +155,17 @@ final class Router implements AutoCloseable {
     private void route(Message message, Change.Origin origin) throws SQLException {
         if (message.kind() == Message.Kind.TRUNCATE) {
             Set<Long> oids = message.truncated();
-            for (TableStream table : oids.stream().map(tableOfRelation::get).filter(Objects::nonNull).distinct().toList()) {
+            for (TableStream table : oids.stream()
+                    .map(tableOfRelation::get)
+                    .filter(Objects::nonNull)
+                    .distinct()
+                    .toList()) {
                 table.truncate(oids, origin);
             }
         } else if (message.kind() == Message.Kind.COMMAND) {
-            Command command = signer.open(message.command()).map(body -> Json.read(body, Command.class)).orElse(null);
+            Command command = signer.open(message.command())
+                    .map(body -> Json.read(body, Command.class))
+                    .orElse(null);
             if (command != null && command.epoch().equals(options.epoch()) && command.countsIn(origin.xid())) {
                 obey(command);
             }
@@ -178,12 +184,15 @@ final class Router implements AutoCloseable {
         TableStream table = tables.get(command.table());
         Shape shape = command.shape() instanceof ObjectNode described ? Shape.parse(described) : null;
         // The keeper may send a shape twice; each counts once.
-        boolean news = shape != null && (table == null || shape.version() > table.shape().version());
+        boolean news = shape != null
+                && (table == null || shape.version() > table.shape().version());
         if (command.type().equals("barrier")) {
             flush();
             Snapshot look = Snapshot.parse(command.snapshot());
             Set<Integer> pending = Set.copyOf(command.pending());
-            tables.values().stream().filter(t -> !pending.contains(t.shape().id())).forEach(t -> t.confirm(look));
+            tables.values().stream()
+                    .filter(t -> !pending.contains(t.shape().id()))
+                    .forEach(t -> t.confirm(look));
             Map<Integer, Progress> all = new LinkedHashMap<>();
             tables.forEach((id, each) -> all.put(id, each.progress()));
             replies.add(Json.write(Map.of("token", command.token(), "tables", all)));
@@ -191,7 +200,8 @@ final class Router implements AutoCloseable {
             if (table != null) {
                 table.close();
             }
-            boolean first = table == null ? shape.generation() == 1 : table.progress().serial() == 0;
+            boolean first =
+                    table == null ? shape.generation() == 1 : table.progress().serial() == 0;
             tables.put(shape.id(), TableStream.copying(shape, first, newestLsn, options, source, outbox));
             unsaved.add(checkpoints.index(tables.keySet()));
             reshaped(shape);
@@ -207,7 +217,8 @@ final class Router implements AutoCloseable {
             reshaped(shape);
         } else if (command.type().equals("settle")) {
             table.settle(command.token());
-        } else if (command.type().equals("repair") && shape.version() == table.shape().version()) {
+        } else if (command.type().equals("repair")
+                && shape.version() == table.shape().version()) {
             table.repair(command.keys(), newestLsn);
         } else if (command.type().equals("stop")) {
             table.end(Phase.FAILED, "it is no longer followed");
@@ -238,8 +249,8 @@ final class Router implements AutoCloseable {
 
     private List<SourceRecord> records() throws SQLException {
         Map<Integer, Checkpoints.Entry> carried = new HashMap<>();
-        List<SourceRecord> records = outbox.take(
-                id -> carried.computeIfAbsent(id, table -> checkpoints.of(table, tables.get(table).progress())));
+        List<SourceRecord> records = outbox.take(id -> carried.computeIfAbsent(
+                id, table -> checkpoints.of(table, tables.get(table).progress())));
         tables.forEach((id, table) -> {
             Progress progress = table.progress();
             if (!progress.equals(savedProgress.put(id, progress)) && !carried.containsKey(id)) {

@@ -87,8 +87,14 @@ record Shape(
 
     /** Whether a copy that began under this shape can go on under the next. */
     boolean readsLike(Shape next) {
-        return columns.stream().map(Column::named).toList().equals(next.columns.stream().map(Column::named).toList())
-                && parts.stream().map(Part::sqlName).toList().equals(next.parts.stream().map(Part::sqlName).toList())
+        return columns.stream()
+                        .map(Column::named)
+                        .toList()
+                        .equals(next.columns.stream().map(Column::named).toList())
+                && parts.stream()
+                        .map(Part::sqlName)
+                        .toList()
+                        .equals(next.parts.stream().map(Part::sqlName).toList())
                 && unorderedKey == next.unorderedKey;
     }
 

@@ -89,7 +89,10 @@ final class Source implements AutoCloseable {
                 throw new SQLException(part.sqlName() + " is now another table", REPLACED);
             }
         }
-        List<Shape.Name> read = shape.columns().stream().filter(c -> !c.excluded()).map(Shape.Column::named).toList();
+        List<Shape.Name> read = shape.columns().stream()
+                .filter(c -> !c.excluded())
+                .map(Shape.Column::named)
+                .toList();
         if (Integer.parseInt(session.value(COLUMNS, Json.write(read), Long.toString(shape.oid()))) != read.size()) {
             throw new SQLException("a column of " + shape.name() + " was altered", REPLACED);
         }
@@ -114,7 +117,10 @@ final class Source implements AutoCloseable {
     /** Whether the fault is the connection's or the server's, and so no one table's. */
     static boolean isOutage(SQLException error) {
         String state = error.getSQLState();
-        return state == null || state.startsWith("08") || state.startsWith("57P") || state.startsWith("28")
+        return state == null
+                || state.startsWith("08")
+                || state.startsWith("57P")
+                || state.startsWith("28")
                 || state.equals("53300");
     }
 

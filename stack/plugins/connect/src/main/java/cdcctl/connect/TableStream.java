@@ -89,18 +89,26 @@ final class TableStream implements AutoCloseable {
     }
 
     Progress progress() {
-        Phase phase = ended != null ? ended
-                : blocked ? Phase.BLOCKED
-                : copy != null ? Phase.COPYING
-                : queue.isEmpty() ? Phase.LIVE : Phase.HELD;
+        Phase phase = ended != null
+                ? ended
+                : blocked ? Phase.BLOCKED : copy != null ? Phase.COPYING : queue.isEmpty() ? Phase.LIVE : Phase.HELD;
         boolean resumable = queue.isEmpty() && (copy == null || !copy.holdsSnapshot());
         return new Progress(
-                shape.version(), shape.generation(), writer.serial(), phase, reason, rowsCopied, resumable,
-                copy == null ? null : copy.cursor(), unconfirmed.since(), truncatedIn);
+                shape.version(),
+                shape.generation(),
+                writer.serial(),
+                phase,
+                reason,
+                rowsCopied,
+                resumable,
+                copy == null ? null : copy.cursor(),
+                unconfirmed.since(),
+                truncatedIn);
     }
 
     void change(Relation relation, Change change) throws SQLException {
-        if (ended != null || copy != null && copy.cuts(relation.oid(), change.origin().xid())) {
+        if (ended != null
+                || copy != null && copy.cuts(relation.oid(), change.origin().xid())) {
             return;
         }
         Binding binding = bindings.get(relation.oid());
@@ -293,7 +301,9 @@ final class TableStream implements AutoCloseable {
         source.shared().close();
         blocked = !gaveWay && SCHEMA_CHANGED.contains(e.getSQLState());
         if (!gaveWay && !blocked && !PASSING.contains(e.getSQLState())) {
-            end(Phase.FAILED, "reading it failed: " + e.getMessage().lines().findFirst().orElse(""));
+            end(
+                    Phase.FAILED,
+                    "reading it failed: " + e.getMessage().lines().findFirst().orElse(""));
         } else if (copy != null && copy.holdsSnapshot() && !copy.read()) {
             end(Phase.INTERRUPTED, gaveWay ? "its copy gave way to another session" : "its copy was cut short");
         } else if (copy != null) {

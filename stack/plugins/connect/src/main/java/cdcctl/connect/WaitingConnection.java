@@ -31,7 +31,8 @@ record WaitingConnection(PostgresReplicationConnection debezium, Options options
     }
 
     @Override
-    public ReplicationStream startStreaming(Lsn from, WalPositionLocator locator) throws SQLException, InterruptedException {
+    public ReplicationStream startStreaming(Lsn from, WalPositionLocator locator)
+            throws SQLException, InterruptedException {
         debezium.initConnection();
         Connection jdbc = debezium.connection(false);
         Session.applySettings(jdbc, options);

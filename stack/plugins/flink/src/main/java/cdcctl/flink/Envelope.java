@@ -15,7 +15,9 @@ record Envelope(Object[] before, Object[] after, int generation, long serial, ch
 
     /** Null if the bytes are no such event. The loader, which meets them too, sets them aside. */
     static Envelope read(byte[] value, int schemaId, List<String> wires) {
-        if (value.length < PREFIX_BYTES || value[0] != 0 || ByteBuffer.wrap(value).getInt(1) != schemaId) {
+        if (value.length < PREFIX_BYTES
+                || value[0] != 0
+                || ByteBuffer.wrap(value).getInt(1) != schemaId) {
             return null;
         }
         BinaryDecoder avro = DecoderFactory.get().binaryDecoder(value, PREFIX_BYTES, value.length - PREFIX_BYTES, null);

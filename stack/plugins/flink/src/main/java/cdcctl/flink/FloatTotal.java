@@ -70,7 +70,9 @@ public final class FloatTotal extends AggregateFunction<Double, FloatTotal.Total
             BigDecimal signed = times < 0 ? exact.negate() : exact;
             totals.sum = signed.add(new BigDecimal(totals.sum)).toString();
             if (isSpread(kind)) {
-                totals.squares = signed.multiply(exact).add(new BigDecimal(totals.squares)).toString();
+                totals.squares = signed.multiply(exact)
+                        .add(new BigDecimal(totals.squares))
+                        .toString();
             }
         }
     }
@@ -98,7 +100,9 @@ public final class FloatTotal extends AggregateFunction<Double, FloatTotal.Total
             return totals.kind.equals("SUM") ? sum.doubleValue() : sum.doubleValue() / totals.count;
         }
         BigDecimal count = BigDecimal.valueOf(totals.count);
-        double variance = new BigDecimal(totals.squares).multiply(count).subtract(sum.multiply(sum))
+        double variance = new BigDecimal(totals.squares)
+                .multiply(count)
+                .subtract(sum.multiply(sum))
                 .divide(count.multiply(BigDecimal.valueOf(divisor)), MathContext.DECIMAL128)
                 .doubleValue();
         return totals.kind.startsWith("STDDEV") ? Math.sqrt(variance) : variance;

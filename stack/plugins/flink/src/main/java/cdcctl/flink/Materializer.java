@@ -97,21 +97,25 @@ final class Materializer extends KeyedProcessFunction<Boolean, Tuple2<byte[], by
             }
         }
         JsonNode key = shape.get("key");
-        keyPlaces = IntStream.range(0, key.size()).map(i -> numbers.indexOf(key.get(i).asInt())).toArray();
+        keyPlaces = IntStream.range(0, key.size())
+                .map(i -> numbers.indexOf(key.get(i).asInt()))
+                .toArray();
         declaredPlaces = IntStream.range(0, declared.size())
                 .map(i -> numbers.indexOf(declared.get(i).get("number").asInt()))
                 .toArray();
     }
 
     @Override
-    public void processElement(Tuple2<byte[], byte[]> record, Context context, Collector<RowData> out) throws Exception {
+    public void processElement(Tuple2<byte[], byte[]> record, Context context, Collector<RowData> out)
+            throws Exception {
         JsonNode marker = marker(record.f0);
         if (marker != null) {
             obey(marker, out);
         }
         // A topic's first marker is on its first row.
         if (at.shape != null) {
-            Envelope change = Envelope.read(record.f1, at.shape.get("value_schema_id").asInt(), wires);
+            Envelope change =
+                    Envelope.read(record.f1, at.shape.get("value_schema_id").asInt(), wires);
             if (change != null && isNext(change.generation(), change.serial())) {
                 apply(change, at.copying ? next : visible, at.copying ? null : out);
             }
@@ -120,9 +124,8 @@ final class Materializer extends KeyedProcessFunction<Boolean, Tuple2<byte[], by
 
     private JsonNode marker(byte[] header) {
         try {
-            JsonNode marker = header.length == 0
-                    ? null
-                    : JSON.readTree(new String(header, UTF_8).replaceFirst("^json:", ""));
+            JsonNode marker =
+                    header.length == 0 ? null : JSON.readTree(new String(header, UTF_8).replaceFirst("^json:", ""));
             return marker != null && marker.path("shape").path("topic").asText().equals(topic) ? marker : null;
         } catch (IOException notOurs) {
             return null;
@@ -155,7 +158,8 @@ final class Materializer extends KeyedProcessFunction<Boolean, Tuple2<byte[], by
     private void checkAddedColumns(int[] formerPlaces) {
         for (JsonNode column : at.shape.get("columns")) {
             for (int i = 0; i < declared.size(); i++) {
-                boolean added = formerPlaces[i] < 0 && column.get("number").equals(declared.get(i).get("number"));
+                boolean added = formerPlaces[i] < 0
+                        && column.get("number").equals(declared.get(i).get("number"));
                 if (added && !column.get("missing").equals(declared.get(i).get("missing"))) {
                     throw new IllegalStateException("The copy in " + topic + " is older than the column "
                             + type.getFieldNames().get(i) + ", and Postgres no longer tells its first default");
@@ -194,7 +198,9 @@ final class Materializer extends KeyedProcessFunction<Boolean, Tuple2<byte[], by
     }
 
     private static Object[] pick(Object[] values, int[] places) {
-        return Arrays.stream(places).mapToObj(place -> place < 0 ? null : values[place]).toArray();
+        return Arrays.stream(places)
+                .mapToObj(place -> place < 0 ? null : values[place])
+                .toArray();
     }
 
     private Object[] declaredValues(Object[] values) {
@@ -215,7 +221,10 @@ final class Materializer extends KeyedProcessFunction<Boolean, Tuple2<byte[], by
         Object[] picked = declaredValues(values);
         for (int i = 0; i < picked.length; i++) {
             try {
-                picked[i] = Values.convert(picked[i], type.getTypeAt(i), declared.get(i).get("compared").asBoolean());
+                picked[i] = Values.convert(
+                        picked[i],
+                        type.getTypeAt(i),
+                        declared.get(i).get("compared").asBoolean());
             } catch (RuntimeException e) {
                 String why = e instanceof Values.Incomparable
                         ? e.getMessage()

@@ -12,11 +12,14 @@ import org.apache.flink.table.types.logical.RowType;
 /** `'connector' = 'cdcctl'`: a captured table's topic, read as the table itself. */
 public final class TableFactory implements DynamicTableSourceFactory {
     private static final String KAFKA_PREFIX = "properties.";
-    private static final ConfigOption<String> TOPIC = ConfigOptions.key("topic").stringType().noDefaultValue();
+    private static final ConfigOption<String> TOPIC =
+            ConfigOptions.key("topic").stringType().noDefaultValue();
     /** JSON: for each declared column, its number in the source and its value in rows that are older than it. */
-    private static final ConfigOption<String> COLUMNS = ConfigOptions.key("columns").stringType().noDefaultValue();
+    private static final ConfigOption<String> COLUMNS =
+            ConfigOptions.key("columns").stringType().noDefaultValue();
     /** Earlier copies of the table are passed over. */
-    private static final ConfigOption<Integer> GENERATION = ConfigOptions.key("generation").intType().noDefaultValue();
+    private static final ConfigOption<Integer> GENERATION =
+            ConfigOptions.key("generation").intType().noDefaultValue();
 
     @Override
     public DynamicTableSource createDynamicTableSource(Context context) {

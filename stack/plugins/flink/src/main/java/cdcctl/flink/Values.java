@@ -32,7 +32,9 @@ final class Values {
     /** A float that is `compared` must be one that Flink compares as Postgres does: no NaN, and -0 as 0. */
     static Object convert(Object value, LogicalType type, boolean compared) {
         if (value instanceof String text && type instanceof ArrayType array) {
-            return new GenericArrayData(items(text).map(item -> convert(item, array.getElementType(), compared)).toArray());
+            return new GenericArrayData(items(text)
+                    .map(item -> convert(item, array.getElementType(), compared))
+                    .toArray());
         }
         Object converted = value instanceof String text ? parse(text, type) : narrowed(value, type);
         if (!compared || !(converted instanceof Float || converted instanceof Double)) {
@@ -57,11 +59,13 @@ final class Values {
 
     /** The value as a topic would carry it, so that equal rows look alike. */
     static Object asOnTopic(String text, LogicalType type) {
-        return text == null ? null : switch (type.getTypeRoot()) {
-            case SMALLINT, INTEGER, BIGINT -> Long.valueOf(text);
-            case BOOLEAN, FLOAT, DOUBLE, VARBINARY -> parse(text, type);
-            default -> text;
-        };
+        return text == null
+                ? null
+                : switch (type.getTypeRoot()) {
+                    case SMALLINT, INTEGER, BIGINT -> Long.valueOf(text);
+                    case BOOLEAN, FLOAT, DOUBLE, VARBINARY -> parse(text, type);
+                    default -> text;
+                };
     }
 
     private static Object parse(String text, LogicalType type) {
@@ -70,12 +74,14 @@ final class Values {
             case SMALLINT, INTEGER, BIGINT -> narrowed(Long.parseLong(text), type);
             case FLOAT -> (Object) Float.parseFloat(text);
             case DOUBLE -> (Object) Double.parseDouble(text);
-            case DECIMAL -> DecimalData.fromBigDecimal(
-                    new BigDecimal(text), ((DecimalType) type).getPrecision(), ((DecimalType) type).getScale());
+            case DECIMAL ->
+                DecimalData.fromBigDecimal(
+                        new BigDecimal(text), ((DecimalType) type).getPrecision(), ((DecimalType) type).getScale());
             case VARBINARY -> HexFormat.of().parseHex(text, 2, text.length());
             case DATE -> (Object) (int) LocalDate.parse(text).toEpochDay();
             case TIMESTAMP_WITHOUT_TIME_ZONE, TIMESTAMP_WITH_LOCAL_TIME_ZONE ->
-                TimestampData.fromLocalDateTime(LocalDateTime.parse(text.replace(' ', 'T').replace("+00", "")));
+                TimestampData.fromLocalDateTime(
+                        LocalDateTime.parse(text.replace(' ', 'T').replace("+00", "")));
             default -> StringData.fromString(text);
         };
     }
@@ -84,7 +90,9 @@ final class Values {
         if (text.startsWith("{{") || text.startsWith("[")) {
             throw new IllegalArgumentException("not a plain list");
         }
-        return ARRAY_ITEM.matcher(text).results()
+        return ARRAY_ITEM
+                .matcher(text)
+                .results()
                 .map(MatchResult::group)
                 .map(item -> item.equals("NULL") ? null : unquoted(item));
     }

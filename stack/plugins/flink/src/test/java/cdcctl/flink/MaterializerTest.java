@@ -55,7 +55,8 @@ class MaterializerTest {
 
     static Stream<Named<JsonNode>> sequences() throws IOException {
         Path file = Path.of(System.getProperty("repository"), "tests", "topics", "sequences.json");
-        return items(JSON.readTree(file.toFile())).map(each -> Named.of(each.get("name").asText(), each));
+        return items(JSON.readTree(file.toFile()))
+                .map(each -> Named.of(each.get("name").asText(), each));
     }
 
     @ParameterizedTest
@@ -75,7 +76,9 @@ class MaterializerTest {
     }
 
     private void assertOutcome(JsonNode sequence) {
-        List<Row> expected = items(sequence.get("rows")).map(row -> new Row(row.get(0).asInt(), row.get(1).asText())).toList();
+        List<Row> expected = items(sequence.get("rows"))
+                .map(row -> new Row(row.get(0).asInt(), row.get(1).asText()))
+                .toList();
         shown.sort(Comparator.comparingInt(Row::id));
         assertEquals(expected, shown);
         assertEquals(sequence.get("fault").asBoolean(), fault, "fault");
@@ -94,7 +97,8 @@ class MaterializerTest {
             }
             flink.extractOutputValues().forEach(this::show);
             checkpoint = flink.snapshot(1, 0);
-            var saved = operator.getOperatorStateBackend().getListState(new ListStateDescriptor<>("position", Types.STRING));
+            var saved = operator.getOperatorStateBackend()
+                    .getListState(new ListStateDescriptor<>("position", Types.STRING));
             fault = JSON.readTree(saved.get().iterator().next()).get("shape").isNull();
         } finally {
             flink.close();
@@ -116,7 +120,8 @@ class MaterializerTest {
         }
         long serial = record.get(record.has("op") ? "marker_serial" : "serial").asLong();
         int generation = record.get("generation").asInt();
-        return MARKER.formatted(record.get("marker").asText(), serial, TOPIC, generation, SCHEMA_ID).getBytes(UTF_8);
+        return MARKER.formatted(record.get("marker").asText(), serial, TOPIC, generation, SCHEMA_ID)
+                .getBytes(UTF_8);
     }
 
     private static byte[] value(JsonNode record) throws IOException {

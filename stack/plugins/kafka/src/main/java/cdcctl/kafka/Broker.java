@@ -27,7 +27,8 @@ public final class Broker {
     public static void main(String[] arguments) throws Exception {
         Properties config = Utils.loadProps(arguments[0]);
         Path data = Path.of(config.getProperty("log.dirs"));
-        if (Files.exists(data.resolve("__transaction_state-0")) && !Files.exists(data.resolve(".kafka_cleanshutdown"))) {
+        if (Files.exists(data.resolve("__transaction_state-0"))
+                && !Files.exists(data.resolve(".kafka_cleanshutdown"))) {
             fenceDeadBroker(config);
         }
         Kafka.main(arguments);

@@ -56,7 +56,8 @@ public final class Agent {
     }
 
     private void carry(SocketChannel caller, int port) throws IOException {
-        try (caller; SocketChannel host = connect(port)) {
+        try (caller;
+                SocketChannel host = connect(port)) {
             caller.setOption(StandardSocketOptions.TCP_NODELAY, true);
             background(() -> copy(caller, host));
             copy(host, caller);
@@ -76,7 +77,8 @@ public final class Agent {
 
     private static void copy(SocketChannel from, SocketChannel to) {
         ByteBuffer buffer = ByteBuffer.allocateDirect(1 << 16);
-        try (from; to) {
+        try (from;
+                to) {
             while (from.read(buffer.clear()) >= 0) {
                 to.write(buffer.flip());
             }
@@ -90,13 +92,15 @@ public final class Agent {
     }
 
     private static void background(Work work) {
-        Thread thread = new Thread(() -> {
-            try {
-                work.run();
-            } catch (Exception error) {
-                System.out.println("WARN The tunnel to the host failed: " + error);
-            }
-        }, "cdcctl-tunnel");
+        Thread thread = new Thread(
+                () -> {
+                    try {
+                        work.run();
+                    } catch (Exception error) {
+                        System.out.println("WARN The tunnel to the host failed: " + error);
+                    }
+                },
+                "cdcctl-tunnel");
         thread.setDaemon(true);
         thread.start();
     }
