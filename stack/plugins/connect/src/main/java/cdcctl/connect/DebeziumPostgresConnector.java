@@ -7,11 +7,11 @@ import java.io.UncheckedIOException;
 import java.nio.charset.StandardCharsets;
 import org.apache.kafka.connect.connector.Task;
 
-/** Debezium's Postgres connector, with its events mended before they reach a topic. */
+/** Debezium's Postgres connector, with a task that writes whole rows and makes its own copies. */
 public final class DebeziumPostgresConnector extends PostgresConnector {
     @Override
     public Class<? extends Task> taskClass() {
-        return MendingTask.class;
+        return CaptureTask.class;
     }
 
     /** Debezium's version and the plugin's build, by which `up` knows a worker's plugin for its own. */

@@ -1,0 +1,302 @@
+package cdcctl.connect;
+
+import cdcctl.connect.copy.CopyScheduler;
+import cdcctl.connect.model.CaptureConfig;
+import cdcctl.connect.model.Change;
+import cdcctl.connect.model.Command;
+import cdcctl.connect.model.Json;
+import cdcctl.connect.model.Progress;
+import cdcctl.connect.model.Progress.Phase;
+import cdcctl.connect.model.Signer;
+import cdcctl.connect.model.Snapshot;
+import cdcctl.connect.model.TableSchema;
+import cdcctl.connect.output.OffsetStore;
+import cdcctl.connect.output.RecordBuffer;
+import cdcctl.connect.source.ServerEncoding;
+import cdcctl.connect.source.SourceDatabase;
+import cdcctl.connect.stream.PgOutputMessage;
+import cdcctl.connect.stream.Relation;
+import cdcctl.connect.stream.StreamEvent;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.sql.SQLException;
+import java.util.ArrayDeque;
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.Deque;
+import java.util.HashMap;
+import java.util.Iterator;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Objects;
+import java.util.Set;
+import org.apache.kafka.connect.source.SourceRecord;
+import org.postgresql.replication.LogSequenceNumber;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** Hands Debezium's events and the keeper's commands to their tables, and saves where each poll ended. */
+final class EventDispatcher implements AutoCloseable {
+    private static final Logger LOG = LoggerFactory.getLogger(EventDispatcher.class);
+
+    private final CaptureConfig options;
+    private final SourceDatabase source;
+    private final OffsetStore offsetStore;
+    private final ServerEncoding encoding;
+    private final Signer signer;
+    private final CopyScheduler copies;
+    private final RecordBuffer buffer = new RecordBuffer();
+    private final Deque<StreamEvent> events = new ArrayDeque<>();
+    private final Map<Integer, TableCapture> tables = new LinkedHashMap<>();
+    private final Map<Long, TableCapture> tableOfRelation = new HashMap<>();
+    private final Map<Long, Relation> relations = new HashMap<>();
+    private final Map<Integer, Progress> savedProgress = new HashMap<>();
+    private final List<OffsetStore.Entry> unsaved = new ArrayList<>();
+    private final List<String> replies = new ArrayList<>();
+    // The relations that were described since the last other message.
+    private final List<Long> described = new ArrayList<>();
+
+    private OffsetStore.Position saved;
+    private StreamEvent event;
+    private Iterator<PgOutputMessage> unrouted = Collections.emptyIterator();
+    private long lsn;
+    // Of the newest commit that any routed message belongs to.
+    private long newestLsn;
+    private long seen;
+    private long alreadySent;
+
+    EventDispatcher(CaptureConfig options, SourceDatabase source, OffsetStore offsetStore) throws SQLException {
+        this.options = options;
+        this.source = source;
+        this.offsetStore = offsetStore;
+        this.encoding = new ServerEncoding(source.shared()::value);
+        this.signer = new Signer(options.secret());
+        this.copies = new CopyScheduler(options.copyRowsPerSecond(), buffer::full, signer);
+        saved = offsetStore.loadPosition();
+        long confirmed = source.confirmedLsn(options.slot(), saved == null ? 0 : saved.lsn());
+        boolean gap = saved == null || Long.compareUnsigned(confirmed, saved.lsn()) > 0;
+        lsn = gap ? confirmed : saved.lsn();
+        alreadySent = gap ? 0 : saved.sent();
+        if (!gap) {
+            saved.unseen().forEach(source::streamed);
+        }
+        for (OffsetStore.SavedTable stored : offsetStore.loadTables()) {
+            TableCapture table = TableCapture.resumed(stored, options, source, buffer);
+            if (gap) {
+                table.end(Phase.LOST, "the replication slot let go of changes that Kafka does not have");
+            }
+            tables.put(stored.schema().id(), table);
+            savedProgress.put(stored.schema().id(), stored.progress());
+        }
+        indexRelations();
+        LOG.info(
+                "Streaming from {}, with {} tables",
+                LogSequenceNumber.valueOf(lsn).asString(),
+                tables.size());
+    }
+
+    long lsn() {
+        return lsn;
+    }
+
+    boolean wantsEvents() {
+        return events.isEmpty() && !unrouted.hasNext();
+    }
+
+    /** Whether only an event can give it work. */
+    boolean isIdle() {
+        return tables.values().stream().allMatch(TableCapture::isIdle);
+    }
+
+    void accept(List<StreamEvent> polled) {
+        events.addAll(polled);
+    }
+
+    List<SourceRecord> step() throws SQLException {
+        // What the last poll had no room for comes first, so that it cannot pile up.
+        flush();
+        while (!wantsEvents() && !buffer.full()) {
+            if (unrouted.hasNext()) {
+                route(unrouted.next());
+            } else {
+                open(events.removeFirst());
+            }
+        }
+        flush();
+        copies.run(tables.values(), Math.max(lsn, newestLsn));
+        return records();
+    }
+
+    private void flush() throws SQLException {
+        for (TableCapture table : tables.values()) {
+            table.flush();
+        }
+    }
+
+    private void open(StreamEvent next) {
+        event = next;
+        unrouted = event.batch().iterator();
+        if (event.committed() != null && event.committed() != lsn) {
+            lsn = event.committed();
+            seen = 0;
+            alreadySent = 0;
+        }
+        if (unrouted.hasNext()) {
+            source.streamed(event.xid());
+        }
+    }
+
+    private void route(PgOutputMessage message) throws SQLException {
+        newestLsn = message.lsn();
+        if (message.kind() == PgOutputMessage.Kind.RELATION) {
+            // Not counted: Postgres sends these again after a restart, and when it likes.
+            Relation relation = message.relation(event.xid(), encoding);
+            relations.put(relation.oid(), relation);
+            described.add(relation.oid());
+            return;
+        }
+        if (described.size() == 2 && message.kind() != PgOutputMessage.Kind.TRUNCATE) {
+            checkPartition(tableOfRelation.get(described.get(0)), tableOfRelation.get(described.get(1)));
+        }
+        described.clear();
+        if (++seen > alreadySent) {
+            route(message, new Change.Origin(event.xid(), message.lsn(), event.millis()));
+        }
+    }
+
+    /**
+     * Before a change that is published through a root, the root is described and then its partition.
+     * The keeper may never see that partition there, since it can be gone again by the next look.
+     */
+    private static void checkPartition(TableCapture ofRoot, TableCapture ofPartition) {
+        if (ofRoot != ofPartition && ofRoot != null) {
+            ofRoot.end(Phase.OUTDATED, "it has a new partition, whose changes are published through its root");
+        }
+        if (ofRoot != ofPartition && ofPartition != null) {
+            ofPartition.end(Phase.OUTDATED, "its changes were published as another table's");
+        }
+    }
+
+    private void route(PgOutputMessage message, Change.Origin origin) throws SQLException {
+        if (message.kind() == PgOutputMessage.Kind.TRUNCATE) {
+            Set<Long> oids = message.truncated();
+            for (TableCapture table : oids.stream()
+                    .map(tableOfRelation::get)
+                    .filter(Objects::nonNull)
+                    .distinct()
+                    .toList()) {
+                table.truncate(oids, origin);
+            }
+        } else if (message.kind() == PgOutputMessage.Kind.COMMAND) {
+            Command command = signer.open(message.command())
+                    .map(body -> Json.read(body, Command.class))
+                    .orElse(null);
+            if (command != null && command.epoch().equals(options.epoch()) && command.countsIn(origin.xid())) {
+                execute(command);
+            }
+        } else {
+            Long oid = message.oid();
+            TableCapture table = tableOfRelation.get(oid);
+            if (table != null && message.kind() == PgOutputMessage.Kind.OVERSIZE) {
+                table.tooLarge();
+            } else if (table != null) {
+                table.change(relations.get(oid), message.change(origin, encoding));
+            }
+        }
+    }
+
+    private void execute(Command command) throws SQLException {
+        TableCapture table = tables.get(command.table());
+        TableSchema schema = command.shape() instanceof ObjectNode described ? TableSchema.parse(described) : null;
+        // The keeper may send a schema twice; each counts once.
+        boolean news = schema != null
+                && (table == null || schema.version() > table.schema().version());
+        if (command.type().equals("barrier")) {
+            flush();
+            Snapshot look = Snapshot.parse(command.snapshot());
+            Set<Integer> pending = Set.copyOf(command.pending());
+            tables.values().stream()
+                    .filter(t -> !pending.contains(t.schema().id()))
+                    .forEach(t -> t.confirm(look));
+            Map<Integer, Progress> all = new LinkedHashMap<>();
+            tables.forEach((id, each) -> all.put(id, each.progress()));
+            replies.add(Json.write(Map.of("token", command.token(), "tables", all)));
+        } else if (command.type().equals("copy") && news) {
+            if (table != null) {
+                table.close();
+            }
+            boolean first =
+                    table == null ? schema.generation() == 1 : table.progress().serial() == 0;
+            tables.put(schema.id(), TableCapture.copying(schema, first, newestLsn, options, source, buffer));
+            unsaved.add(offsetStore.index(tables.keySet()));
+            schemaChanged(schema);
+        } else if (table != null) {
+            table.flush();
+            execute(command, schema, table, news);
+        }
+    }
+
+    private void execute(Command command, TableSchema schema, TableCapture table, boolean news) throws SQLException {
+        if (command.type().equals("alter") && news) {
+            table.alter(schema, command, newestLsn);
+            schemaChanged(schema);
+        } else if (command.type().equals("settle")) {
+            table.settle(command.token());
+        } else if (command.type().equals("repair")
+                && schema.version() == table.schema().version()) {
+            table.repair(command.keys(), newestLsn);
+        } else if (command.type().equals("stop")) {
+            table.unfollow();
+            indexRelations();
+        }
+    }
+
+    private void schemaChanged(TableSchema schema) {
+        unsaved.add(offsetStore.of(schema));
+        for (TableSchema.Part part : schema.parts()) {
+            TableCapture former = tableOfRelation.get(part.oid());
+            if (former != null && former.schema().id() != schema.id()) {
+                former.end(Phase.OUTDATED, "its rows now belong to another table");
+            }
+        }
+        indexRelations();
+    }
+
+    private void indexRelations() {
+        tableOfRelation.clear();
+        for (TableCapture table : tables.values()) {
+            if (!table.progress().phase().ended()) {
+                tableOfRelation.put(table.schema().oid(), table);
+                table.schema().parts().forEach(part -> tableOfRelation.put(part.oid(), table));
+            }
+        }
+    }
+
+    private List<SourceRecord> records() throws SQLException {
+        Map<Integer, OffsetStore.Entry> carried = new HashMap<>();
+        List<SourceRecord> records = buffer.take(id -> carried.computeIfAbsent(
+                id, table -> offsetStore.of(table, tables.get(table).progress())));
+        tables.forEach((id, table) -> {
+            Progress progress = table.progress();
+            if (!progress.equals(savedProgress.put(id, progress)) && !carried.containsKey(id)) {
+                unsaved.add(offsetStore.of(id, progress));
+            }
+        });
+        var position = new OffsetStore.Position(lsn, Math.max(seen, alreadySent), List.copyOf(source.unseen()));
+        if (!position.equals(saved)) {
+            unsaved.add(offsetStore.of(position));
+            saved = position;
+        }
+        replies.forEach(reply ->
+                records.add(RecordBuffer.offsetRecord(offsetStore.of(position), options.barrierTopic(), reply)));
+        unsaved.forEach(entry -> records.add(RecordBuffer.offsetRecord(entry, options.heartbeatTopic(), "{}")));
+        replies.clear();
+        unsaved.clear();
+        return records;
+    }
+
+    @Override
+    public void close() {
+        tables.values().forEach(TableCapture::close);
+    }
+}

@@ -1,0 +1,423 @@
+package cdcctl.connect;
+
+import cdcctl.connect.copy.CopyScheduler;
+import cdcctl.connect.copy.TableCopy;
+import cdcctl.connect.model.CaptureConfig;
+import cdcctl.connect.model.Change;
+import cdcctl.connect.model.Command;
+import cdcctl.connect.model.Json;
+import cdcctl.connect.model.Progress;
+import cdcctl.connect.model.Progress.Phase;
+import cdcctl.connect.model.Signer;
+import cdcctl.connect.model.Snapshot;
+import cdcctl.connect.model.TableFault;
+import cdcctl.connect.model.TableSchema;
+import cdcctl.connect.output.OffsetStore;
+import cdcctl.connect.output.RecordBuffer;
+import cdcctl.connect.output.TopicWriter;
+import cdcctl.connect.source.SourceDatabase;
+import cdcctl.connect.stream.Backlog;
+import cdcctl.connect.stream.ChangeQueue;
+import cdcctl.connect.stream.ChangeQueue.Obstacle;
+import cdcctl.connect.stream.ColumnMapping;
+import cdcctl.connect.stream.EnumLabels;
+import cdcctl.connect.stream.Relation;
+import cdcctl.connect.stream.RowEnricher;
+import cdcctl.connect.stream.UnconfirmedRows;
+import java.sql.SQLException;
+import java.util.Collection;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Objects;
+import java.util.Set;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** One table's way into its topic. Whatever goes wrong here ends or holds this table alone. */
+final class TableCapture implements CopyScheduler.Table, AutoCloseable {
+    private static final Logger LOG = LoggerFactory.getLogger(TableCapture.class);
+    private static final long RETRY_MILLIS = 1000;
+    // Undefined column, table, type and schema: the keeper has yet to describe a schema change.
+    private static final Set<String> SCHEMA_CHANGED = Set.of("42703", SourceDatabase.REPLACED, "42704", "3F000");
+    // A lock, a deadlock, a serialisation failure, a cancelled statement, a server short of disk or memory.
+    private static final Set<String> PASSING =
+            Set.of(SourceDatabase.NOT_YET, "40P01", "40001", "57014", "53100", "53200");
+
+    private final CaptureConfig options;
+    private final SourceDatabase source;
+    private final RecordBuffer buffer;
+    private final ChangeQueue queue = new ChangeQueue();
+    private final Map<Long, ColumnMapping> mappings = new HashMap<>();
+    private final EnumLabels labels = new EnumLabels();
+
+    private TableSchema schema;
+    private TopicWriter writer;
+    private RowEnricher enricher;
+    private UnconfirmedRows unconfirmed = new UnconfirmedRows(null);
+    private Long truncatedIn;
+    private TableCopy copy;
+    private boolean awaitsToken;
+    private long rowsCopied;
+    private Phase ended;
+    private String reason;
+    private boolean blocked;
+    private long retryAt;
+    // Why it is held, as last logged: a retry comes every second, and is not logged again.
+    private String heldFor;
+
+    private TableCapture(CaptureConfig options, SourceDatabase source, RecordBuffer buffer) {
+        this.options = options;
+        this.source = source;
+        this.buffer = buffer;
+    }
+
+    /** `first` is whether nothing has been written for the table yet. */
+    static TableCapture copying(
+            TableSchema schema,
+            boolean first,
+            long lsn,
+            CaptureConfig options,
+            SourceDatabase source,
+            RecordBuffer buffer) {
+        TableCapture table = new TableCapture(options, source, buffer);
+        table.take(schema, 0);
+        if (!first) {
+            table.writer.beginAgain(lsn);
+        }
+        List<Long> parts = schema.parts().stream().map(TableSchema.Part::oid).toList();
+        table.copy = new TableCopy(schema, source, new Progress.Cursor(true, parts, null));
+        LOG.info(
+                "{}: copy {} begins, {}",
+                schema.topic(),
+                schema.generation(),
+                schema.copiedByRanges() ? "by ranges of its key" : "in one snapshot");
+        return table;
+    }
+
+    static TableCapture resumed(
+            OffsetStore.SavedTable saved, CaptureConfig options, SourceDatabase source, RecordBuffer buffer) {
+        TableCapture table = new TableCapture(options, source, buffer);
+        Progress progress = saved.progress();
+        table.take(saved.schema(), progress.serial());
+        table.rowsCopied = progress.rowsCopied();
+        table.unconfirmed = new UnconfirmedRows(progress.unconfirmedSince());
+        table.truncatedIn = progress.truncatedIn();
+        if (progress.phase().ended()) {
+            table.stop(progress.phase(), progress.reason());
+            LOG.info("{}: still {}", saved.schema().topic(), progress.phase());
+        } else if (!progress.resumable()) {
+            table.end(Phase.INTERRUPTED, "the connector restarted while it held changes of this table");
+        } else if (progress.cursor() != null) {
+            table.copy = new TableCopy(saved.schema(), source, progress.cursor());
+            LOG.info("{}: its copy goes on, after {} rows", saved.schema().topic(), progress.rowsCopied());
+        }
+        return table;
+    }
+
+    private void take(TableSchema next, long serial) {
+        schema = next;
+        writer = new TopicWriter(next, serial, options, buffer);
+        enricher = new RowEnricher(next, source);
+        labels.follow(next);
+        mappings.clear();
+        blocked = false;
+        retryAt = 0;
+    }
+
+    TableSchema schema() {
+        return schema;
+    }
+
+    private Phase phase() {
+        if (ended != null) {
+            return ended;
+        }
+        if (blocked) {
+            return Phase.BLOCKED;
+        }
+        if (copy != null) {
+            return Phase.COPYING;
+        }
+        return queue.isEmpty() ? Phase.LIVE : Phase.HELD;
+    }
+
+    Progress progress() {
+        boolean resumable = queue.isEmpty() && (copy == null || !copy.holdsSnapshot());
+        return new Progress(
+                schema.version(),
+                schema.generation(),
+                writer.serial(),
+                phase(),
+                reason,
+                rowsCopied,
+                resumable,
+                copy == null ? null : copy.cursor(),
+                unconfirmed.since(),
+                truncatedIn);
+    }
+
+    void change(Relation relation, Change change) throws SQLException {
+        if (ended != null
+                || copy != null && copy.cuts(relation.oid(), change.origin().xid())) {
+            return;
+        }
+        ColumnMapping mapping = mappings.get(relation.oid());
+        if (mapping == null || mapping.relation != relation) {
+            mapping = new ColumnMapping(relation, schema);
+            mappings.put(relation.oid(), mapping);
+            unconfirmed.saw(relation);
+        }
+        if (mapping.bound()) {
+            unconfirmed.add(mapping, change);
+        }
+        enqueue(mapping, change);
+    }
+
+    void truncate(Set<Long> relations, Change.Origin origin) throws SQLException {
+        truncatedIn = origin.xid();
+        if (ended != null || copy != null && copy.whole && copy.cuts(schema.oid(), origin.xid())) {
+            return;
+        }
+        boolean everyPart = relations.contains(schema.oid())
+                || schema.parts().stream().allMatch(part -> relations.contains(part.oid()));
+        if (!options.truncateEvents()) {
+            end(Phase.OUTDATED, "it was truncated, and its topic is to have no truncate events");
+        } else if (everyPart && (copy == null || copy.whole || schema.copiedByRanges())) {
+            enqueue(null, new Change('t', null, null, origin));
+        } else {
+            end(Phase.OUTDATED, "a partition was truncated");
+        }
+    }
+
+    /** Sends the source's present row, or a delete, for each key. */
+    void repair(Collection<List<String>> keys, long lsn) throws SQLException {
+        int[] key = schema.keyIndexes();
+        for (List<String> values : keys) {
+            if (ended != null) {
+                return;
+            }
+            String[] keyOnly = new String[schema.columns().size()];
+            for (int i = 0; i < key.length; i++) {
+                keyOnly[key[i]] = values.get(i);
+            }
+            String[] row = schema.columns().stream()
+                    .map(column -> column.excluded() ? null : Change.UNKNOWN)
+                    .toArray(String[]::new);
+            enqueue(null, new Change('r', keyOnly, row, Change.Origin.now(lsn)));
+        }
+    }
+
+    /** The keeper, with this snapshot or a later one, found the table as it was. */
+    void confirm(Snapshot look) {
+        unconfirmed.confirm(look);
+    }
+
+    private void enqueue(ColumnMapping mapping, Change change) throws SQLException {
+        if (queue.isEmpty()) {
+            labels.caughtUp();
+        }
+        queue.add(new Backlog.Entry(mapping, change));
+        if (queue.batchIsFull()) {
+            flush();
+        }
+    }
+
+    /** Moves to the next schema without a new copy, if the stream bears out what the command takes for harmless. */
+    void alter(TableSchema next, Command command, long lsn) throws SQLException {
+        if (next.version() != schema.version() + 1 || copy != null && !schema.readsLike(next)) {
+            end(Phase.OUTDATED, "its schema changed during a copy");
+        }
+        if (command.truncatedIn() != null && !command.truncatedIn().equals(truncatedIn)) {
+            end(Phase.OUTDATED, "it was rewritten, and may have been unlogged for a time");
+        }
+        queue.mappings().forEach(mapping -> mapping.follow(next, command));
+        Set<List<String>> written = unconfirmed.take();
+        Set<List<String>> doubtful = command.ambiguous().isEmpty() ? Set.of() : written;
+        boolean keysAreSure = doubtful != null
+                && (doubtful.isEmpty() || next.key().stream().noneMatch(command.ambiguous()::contains));
+        if (!keysAreSure || !queue.mappings().allMatch(ColumnMapping::bound) || queue.holdsRepairs()) {
+            end(Phase.OUTDATED, "its schema changed in a way that the stream does not show");
+        }
+        take(next, writer.serial());
+        if (ended == null) {
+            LOG.info("{}: its schema is now version {}", next.topic(), next.version());
+            // A marker that is yet to be written will have the new schema.
+            if (writer.serial() > 0) {
+                writer.mark("alter");
+            }
+            if (!command.fill().isEmpty()) {
+                copy = new TableCopy(next, source, new Progress.Cursor(false, command.fill(), null));
+                LOG.info(
+                        "{}: a copy of {} partitions begins",
+                        next.topic(),
+                        command.fill().size());
+            }
+            repair(doubtful, lsn);
+        }
+    }
+
+    /** Writes waiting changes for as long as it may. */
+    void flush() throws SQLException {
+        // Changes may delete rows that a copy's snapshot has yet to send.
+        boolean behindCopy = copy != null && copy.holdsSnapshot() && !copy.read();
+        if (queue.isEmpty() || behindCopy || queue.needsLookups() && buffer.overflowing()) {
+            return;
+        }
+        attempt(() -> {
+            Obstacle obstacle;
+            do {
+                obstacle = queue.writeBatch(labels, enricher, writer::write);
+            } while (obstacle == Obstacle.NONE && !queue.isEmpty() && !buffer.full());
+            blocked = obstacle == Obstacle.UNMAPPED_RELATION || obstacle == Obstacle.UNDESCRIBED_LABEL;
+            if (obstacle == Obstacle.RENAMED_LABEL) {
+                end(Phase.OUTDATED, "a label of an enum may have been renamed after it was used");
+            }
+        });
+    }
+
+    boolean isIdle() {
+        return queue.isEmpty() && copy == null;
+    }
+
+    boolean wantsToRead() {
+        return copy != null && !awaitsToken && System.currentTimeMillis() >= retryAt;
+    }
+
+    @Override
+    public long readSlice(int mostRows, long lsn, Signer signer) throws SQLException {
+        long before = rowsCopied;
+        attempt(() -> {
+            copy.readSlice(mostRows, lsn, (row, origin) -> {
+                if (!labels.knows(row)) {
+                    throw new SQLException("an enum has a new label", SourceDatabase.REPLACED);
+                }
+                writer.write(new Change('r', null, row, origin));
+                rowsCopied++;
+            });
+            if (copy.read()) {
+                source.send(signer.sign(Json.write(Command.settle(options.epoch(), copy.token, schema.id()))));
+                awaitsToken = true;
+            }
+        });
+        return rowsCopied - before;
+    }
+
+    /** Whether a slice may be written now: it must not overtake changes that are older than it. */
+    @Override
+    public boolean readyForSlice() {
+        return wantsToRead() && (queue.isEmpty() || !schema.copiedByRanges());
+    }
+
+    void settle(String token) throws SQLException {
+        if (copy == null || !copy.token.equals(token)) {
+            return;
+        }
+        flush();
+        if (copy != null) {
+            if (copy.whole) {
+                writer.mark("end");
+            }
+            LOG.info("{}: its copy ends, with {} rows copied", schema.topic(), rowsCopied);
+            copy = null;
+            awaitsToken = false;
+        }
+    }
+
+    private interface Work {
+        void run() throws SQLException;
+    }
+
+    private void attempt(Work work) throws SQLException {
+        if (System.currentTimeMillis() < retryAt) {
+            return;
+        }
+        try {
+            blocked = false;
+            work.run();
+            if (!blocked && heldFor != null) {
+                logHeld(null);
+            }
+        } catch (SQLException e) {
+            recover(e);
+        } catch (TableFault e) {
+            source.shared().close();
+            end(Phase.FAILED, e.getMessage());
+        } catch (RuntimeException e) {
+            // Its message may quote a hidden value.
+            LOG.error("Cannot write {}: {} at {}", schema.topic(), e.getClass().getName(), e.getStackTrace());
+            source.shared().close();
+            end(Phase.FAILED, "a row could not be written (" + e.getClass().getSimpleName() + ")");
+        }
+        if (blocked) {
+            logHeld("the keeper has yet to describe a change of its schema");
+            retryAt = System.currentTimeMillis() + RETRY_MILLIS;
+        }
+    }
+
+    private void recover(SQLException e) throws SQLException {
+        boolean gaveWay = source.shared().gaveWay() || copy != null && copy.gaveWay();
+        if (!gaveWay && SourceDatabase.isOutage(e)) {
+            throw e;
+        }
+        source.shared().close();
+        blocked = !gaveWay && SCHEMA_CHANGED.contains(e.getSQLState());
+        if (!gaveWay && !blocked && !PASSING.contains(e.getSQLState())) {
+            // Postgres's message may quote a value, so the log gets only its code.
+            LOG.warn("{}: {}, since reading it failed with SQLSTATE {}", schema.topic(), Phase.FAILED, e.getSQLState());
+            stop(
+                    Phase.FAILED,
+                    "reading it failed: " + e.getMessage().lines().findFirst().orElse(""));
+        } else if (copy != null && copy.holdsSnapshot() && !copy.read()) {
+            end(Phase.INTERRUPTED, gaveWay ? "its copy gave way to another session" : "its copy was cut short");
+        } else if (copy != null) {
+            copy.close();
+        }
+        if (!blocked) {
+            logHeld(gaveWay ? "its read gave way to another session" : "its read met SQLSTATE " + e.getSQLState());
+        }
+        retryAt = System.currentTimeMillis() + RETRY_MILLIS;
+    }
+
+    /** `why` is null once it goes on. */
+    private void logHeld(String why) {
+        if (ended == null && !Objects.equals(why, heldFor)) {
+            LOG.info("{}: {}", schema.topic(), why == null ? "no longer held" : "held, since " + why);
+        }
+        heldFor = why;
+    }
+
+    void tooLarge() {
+        end(Phase.FAILED, TableFault.tooLarge(options.maxChangeBytes()).getMessage());
+    }
+
+    void unfollow() {
+        LOG.info("{}: no longer followed", schema.topic());
+        stop(Phase.FAILED, "it is no longer followed");
+    }
+
+    /** No more changes are written until the next copy. `why` is logged, and so must quote no value. */
+    void end(Phase phase, String why) {
+        if (ended == null) {
+            LOG.warn("{}: {}, since {}", schema.topic(), phase, why);
+        }
+        stop(phase, why);
+    }
+
+    private void stop(Phase phase, String why) {
+        if (ended == null) {
+            ended = phase;
+            reason = why;
+            close();
+        }
+    }
+
+    @Override
+    public void close() {
+        queue.close();
+        if (copy != null) {
+            copy.close();
+            copy = null;
+        }
+    }
+}

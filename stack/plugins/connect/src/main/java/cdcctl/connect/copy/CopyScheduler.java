@@ -1,0 +1,50 @@
+package cdcctl.connect.copy;
+
+import cdcctl.connect.model.Signer;
+import java.sql.SQLException;
+import java.util.Collection;
+import java.util.function.BooleanSupplier;
+
+/** Gives copies a short turn in each poll, one table after another, within the rate limit. */
+public final class CopyScheduler {
+    private static final long TURN_NANOS = 250_000_000;
+    private static final int MOST_SLICE_ROWS = 20_000;
+
+    /** A table that may have a copy under way. */
+    public interface Table {
+        boolean readyForSlice();
+
+        /** Reads the next slice of the copy, and returns how many rows it had. */
+        long readSlice(int mostRows, long lsn, Signer signer) throws SQLException;
+    }
+
+    private final int rowsPerSecond;
+    private final BooleanSupplier pollIsFull;
+    private final Signer signer;
+    private long nextTurn = System.nanoTime();
+    private Table current;
+
+    public CopyScheduler(int rowsPerSecond, BooleanSupplier pollIsFull, Signer signer) {
+        this.rowsPerSecond = rowsPerSecond;
+        this.pollIsFull = pollIsFull;
+        this.signer = signer;
+    }
+
+    public void run(Collection<? extends Table> tables, long lsn) throws SQLException {
+        long deadline = System.nanoTime() + TURN_NANOS;
+        int mostRows = rowsPerSecond == 0 ? MOST_SLICE_ROWS : Math.max(1, Math.min(MOST_SLICE_ROWS, rowsPerSecond / 4));
+        do {
+            long started = System.nanoTime();
+            // Staying with one table keeps a keyless table's snapshot short, and the only one.
+            if (current == null || !current.readyForSlice()) {
+                current =
+                        tables.stream().filter(Table::readyForSlice).findFirst().orElse(null);
+            }
+            if (current == null || started - nextTurn < 0) {
+                return;
+            }
+            long rows = current.readSlice(mostRows, lsn, signer);
+            nextTurn = started + (rowsPerSecond == 0 ? 0 : rows * 1_000_000_000L / rowsPerSecond);
+        } while (System.nanoTime() - deadline < 0 && !pollIsFull.getAsBoolean());
+    }
+}

@@ -1,0 +1,126 @@
+package cdcctl.connect.model;
+
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.util.List;
+import java.util.Map;
+import java.util.Objects;
+import java.util.stream.Collectors;
+import java.util.stream.IntStream;
+
+/** A table as the keeper describes it. cdcctl.domain.shapes.Shape says what the fields mean. */
+public record TableSchema(
+        int id,
+        int version,
+        int generation,
+        String schemaName,
+        String name,
+        String topic,
+        int keySchemaId,
+        int markerKeySchemaId,
+        int valueSchemaId,
+        List<Column> columns,
+        List<Integer> key,
+        boolean unorderedKey,
+        boolean identityIsKey,
+        List<Part> parts,
+        long oid,
+        String searchPath,
+        String json) {
+
+    /** Keeps the whole text too: readers need fields that the connector does not. */
+    public static TableSchema parse(ObjectNode described) {
+        return Json.MAPPER.convertValue(described.deepCopy().put("json", described.toString()), TableSchema.class);
+    }
+
+    /** `wire` is the Avro type, and `missing` the value in rows that are older than the column. */
+    public record Column(
+            int number,
+            String name,
+            long typeOid,
+            int typeModifier,
+            String sqlType,
+            String collation,
+            Type type,
+            String wire,
+            String treatment,
+            String expression,
+            boolean reproducible,
+            Map<String, Long> labels,
+            String missing) {
+
+        public boolean generated() {
+            return expression != null;
+        }
+
+        public boolean excluded() {
+            return treatment.equals("exclude");
+        }
+
+        public boolean hashed() {
+            return treatment.equals("hash");
+        }
+
+        public String quoted() {
+            return '"' + name.replace("\"", "\"\"") + '"';
+        }
+
+        public Name named() {
+            return new Name(number, name, typeOid, collation);
+        }
+    }
+
+    public record Type(boolean array) {}
+
+    /** What a query relies on when it names a column. */
+    public record Name(int number, String name, long typeOid, String collation) {}
+
+    /** A relation that holds rows: the table itself, or a partition, which may order the columns otherwise. */
+    public record Part(long oid, String sqlName, List<Integer> order) {}
+
+    public boolean keyed() {
+        return !key.isEmpty();
+    }
+
+    public boolean copiedByRanges() {
+        return keyed() && !unorderedKey;
+    }
+
+    /** Whether a copy that began under this schema can go on under the next. */
+    public boolean readsLike(TableSchema next) {
+        return columns.stream()
+                        .map(Column::named)
+                        .toList()
+                        .equals(next.columns.stream().map(Column::named).toList())
+                && parts.stream()
+                        .map(Part::sqlName)
+                        .toList()
+                        .equals(next.parts.stream().map(Part::sqlName).toList())
+                && unorderedKey == next.unorderedKey;
+    }
+
+    /** The columns' numbers, as a relation of this table orders them. A schema of format 1 has none for parts. */
+    public List<Integer> order(long relation) {
+        return relation == oid
+                ? columns.stream().map(Column::number).toList()
+                : Objects.requireNonNullElse(part(relation).order(), List.of());
+    }
+
+    public int indexOf(int number) {
+        return IntStream.range(0, columns.size())
+                .filter(i -> columns.get(i).number() == number)
+                .findFirst()
+                .orElse(-1);
+    }
+
+    public int[] keyIndexes() {
+        return key.stream().mapToInt(this::indexOf).toArray();
+    }
+
+    public String keyList() {
+        return key.stream().map(n -> columns.get(indexOf(n)).quoted()).collect(Collectors.joining(", "));
+    }
+
+    public Part part(long partOid) {
+        return parts.stream().filter(part -> part.oid() == partOid).findFirst().orElse(null);
+    }
+}

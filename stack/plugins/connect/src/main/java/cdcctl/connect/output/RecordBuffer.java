@@ -1,0 +1,74 @@
+package cdcctl.connect.output;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import cdcctl.connect.model.Change;
+import cdcctl.connect.model.TableSchema;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.function.IntFunction;
+import org.apache.kafka.connect.data.Schema;
+import org.apache.kafka.connect.header.ConnectHeaders;
+import org.apache.kafka.connect.source.SourceRecord;
+
+/** The records of one poll. They get their offsets at its end, when the state to save is known. */
+public final class RecordBuffer {
+    private static final String MARKER_HEADER = "cdcctl.marker";
+    // cdcctl.domain.commands says why.
+    private static final String MARKER_PREFIX = "json:";
+    private static final long FULL_BYTES = 32L << 20;
+    private static final int FULL_RECORDS = 50_000;
+
+    private record Pending(int table, String topic, byte[] key, byte[] value, String marker) {}
+
+    private List<Pending> pending = new ArrayList<>();
+    private long bytes;
+
+    void add(TableSchema schema, byte[] key, byte[] value, String marker) {
+        pending.add(new Pending(schema.id(), schema.topic(), key, value, marker));
+        bytes += value == null ? 0 : value.length;
+    }
+
+    public boolean full() {
+        return bytes >= FULL_BYTES || pending.size() >= FULL_RECORDS;
+    }
+
+    /** Past this, even changes that were taken from the stream wait for the next poll if they need look-ups. */
+    public boolean overflowing() {
+        return bytes >= FULL_BYTES + 2 * Change.BATCH_BYTES;
+    }
+
+    public List<SourceRecord> take(IntFunction<OffsetStore.Entry> offsetOfTable) {
+        List<SourceRecord> records = new ArrayList<>(pending.size() + 8);
+        for (Pending each : pending) {
+            ConnectHeaders headers = new ConnectHeaders();
+            if (each.marker() != null) {
+                headers.addBytes(MARKER_HEADER, (MARKER_PREFIX + each.marker()).getBytes(UTF_8));
+            }
+            records.add(record(offsetOfTable.apply(each.table()), each.topic(), each.key(), each.value(), headers));
+        }
+        pending = new ArrayList<>();
+        bytes = 0;
+        return records;
+    }
+
+    /** Connect saves an offset only with a record, so this one is there to carry it. */
+    public static SourceRecord offsetRecord(OffsetStore.Entry stored, String topic, String value) {
+        return record(stored, topic, null, value.getBytes(UTF_8), new ConnectHeaders());
+    }
+
+    private static SourceRecord record(
+            OffsetStore.Entry stored, String topic, byte[] key, byte[] value, ConnectHeaders headers) {
+        return new SourceRecord(
+                stored.partition(),
+                stored.offset(),
+                topic,
+                0,
+                Schema.OPTIONAL_BYTES_SCHEMA,
+                key,
+                Schema.OPTIONAL_BYTES_SCHEMA,
+                value,
+                null,
+                headers);
+    }
+}

@@ -1,0 +1,141 @@
+package cdcctl.connect.source;
+
+import cdcctl.connect.model.CaptureConfig;
+import cdcctl.connect.model.Command;
+import cdcctl.connect.model.Json;
+import cdcctl.connect.model.Snapshot;
+import cdcctl.connect.model.TableSchema;
+import io.debezium.jdbc.JdbcConfiguration;
+import java.sql.SQLException;
+import java.util.Collection;
+import java.util.LinkedHashSet;
+import java.util.List;
+import java.util.Set;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.locks.LockSupport;
+import java.util.stream.Collectors;
+import org.postgresql.replication.LogSequenceNumber;
+
+/** Ordinary reads of the source, for what the stream does not carry. */
+public final class SourceDatabase implements AutoCloseable {
+    public static final String NOT_YET = "55P03";
+    public static final String REPLACED = "42P01";
+    private static final int MOST_UNCHECKED_TRANSACTIONS = 64;
+    private static final int VISIBILITY_TRIES = 40;
+    private static final String COLUMNS = """
+            SELECT count(*) FROM pg_attribute
+            JOIN json_to_recordset(?::json) AS c (number int, name name, type_oid oid)
+              ON (attnum, attname, atttypid) = (number, name, type_oid)
+            WHERE attrelid = ?::oid""";
+
+    private final JdbcConfiguration config;
+    private final CaptureConfig options;
+    private final LockWatcher lockWatcher;
+    private final SourceConnection shared;
+    // A commit reaches the stream a moment before snapshots see it, or much longer with a synchronous standby.
+    private final Set<Long> unseen = new LinkedHashSet<>();
+
+    public SourceDatabase(JdbcConfiguration config, CaptureConfig options) {
+        this.config = config;
+        this.options = options;
+        this.lockWatcher = new LockWatcher(new SourceConnection(config, options, null));
+        this.shared = open();
+    }
+
+    /** For work that is over within one poll. */
+    public SourceConnection shared() {
+        return shared;
+    }
+
+    public SourceConnection open() {
+        return new SourceConnection(config, options, lockWatcher);
+    }
+
+    public void streamed(long xid) {
+        unseen.add(xid);
+    }
+
+    /** The streamed transactions that no snapshot has seen yet. */
+    public Collection<Long> unseen() throws SQLException {
+        if (unseen.size() > MOST_UNCHECKED_TRANSACTIONS) {
+            takeSnapshot(shared);
+        }
+        return unseen;
+    }
+
+    private Snapshot takeSnapshot(SourceConnection connection) throws SQLException {
+        Snapshot snapshot = Snapshot.parse(connection.value("SELECT pg_current_snapshot()"));
+        unseen.removeIf(snapshot::sees);
+        return snapshot;
+    }
+
+    /** Starts a read of the parts that sees every transaction that the stream has brought so far. */
+    public Snapshot begin(SourceConnection connection, TableSchema schema, List<TableSchema.Part> parts)
+            throws SQLException {
+        String names = parts.stream().map(part -> "ONLY " + part.sqlName()).collect(Collectors.joining(", "));
+        for (int tries = 0; tries < VISIBILITY_TRIES; tries++) {
+            // The lock comes before the snapshot, since TRUNCATE and rewrites do not honour snapshots.
+            connection.begin("SET LOCAL lock_timeout = '250ms'; SET LOCAL search_path = " + schema.searchPath()
+                    + (parts.isEmpty() ? "" : "; LOCK TABLE " + names + " IN ACCESS SHARE MODE"));
+            Snapshot snapshot = takeSnapshot(connection);
+            if (unseen.isEmpty()) {
+                checkNames(connection, schema, parts);
+                return snapshot;
+            }
+            connection.end();
+            LockSupport.parkNanos(TimeUnit.MILLISECONDS.toNanos(2));
+        }
+        throw new SQLException("a streamed transaction is not visible yet", NOT_YET);
+    }
+
+    /** Reads go by names, which must still mean what the schema says. */
+    private static void checkNames(SourceConnection connection, TableSchema schema, List<TableSchema.Part> parts)
+            throws SQLException {
+        for (TableSchema.Part part : parts) {
+            if (!connection
+                    .value("SELECT ?::text::regclass::oid", part.sqlName())
+                    .equals(Long.toString(part.oid()))) {
+                throw new SQLException(part.sqlName() + " is now another table", REPLACED);
+            }
+        }
+        List<TableSchema.Name> read = schema.columns().stream()
+                .filter(c -> !c.excluded())
+                .map(TableSchema.Column::named)
+                .toList();
+        if (Integer.parseInt(connection.value(COLUMNS, Json.write(read), Long.toString(schema.oid()))) != read.size()) {
+            throw new SQLException("a column of " + schema.name() + " was altered", REPLACED);
+        }
+    }
+
+    public long confirmedLsn(String slot, long alreadyRead) throws SQLException {
+        String lsn = shared.value(
+                "SELECT confirmed_flush_lsn FROM pg_replication_slots WHERE slot_name = ? AND wal_status <> 'lost' "
+                        + "AND pg_current_wal_lsn() >= ?::text::pg_lsn",
+                slot,
+                LogSequenceNumber.valueOf(alreadyRead).asString());
+        if (lsn == null) {
+            throw new SQLException("slot " + slot + " is missing or invalidated, or the source went back in time");
+        }
+        return LogSequenceNumber.valueOf(lsn).asLong();
+    }
+
+    public void send(String message) throws SQLException {
+        shared.value("SELECT pg_logical_emit_message(true, ?::text, ?::text)", Command.PREFIX, message);
+    }
+
+    /** Whether the fault is the connection's or the server's, and so no one table's. */
+    public static boolean isOutage(SQLException error) {
+        String state = error.getSQLState();
+        return state == null
+                || state.startsWith("08")
+                || state.startsWith("57P")
+                || state.startsWith("28")
+                || state.equals("53300");
+    }
+
+    @Override
+    public void close() {
+        shared.close();
+        lockWatcher.close();
+    }
+}
