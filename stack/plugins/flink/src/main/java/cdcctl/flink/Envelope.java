@@ -8,7 +8,7 @@ import java.util.List;
 import org.apache.flink.avro.shaded.org.apache.avro.io.BinaryDecoder;
 import org.apache.flink.avro.shaded.org.apache.avro.io.DecoderFactory;
 
-/** A change event, read by the layout of cdcctl.domain.envelope. */
+/** A change event, read by the layout of Python's envelope module. */
 record Envelope(Object[] before, Object[] after, int generation, long serial, char op) {
     private static final int PREFIX_BYTES = 5;
     private static final int SOURCE_NAMES = 6;

@@ -58,7 +58,7 @@ record TableSource(String topic, Properties kafka, String columns, int generatio
 
     /**
      * Flink commits its offsets, which `wait` goes by, only when a poll returns, and on a quiet topic that
-     * takes ten seconds. The keeper's barriers (cdcctl.domain.names.Topics) make it return.
+     * takes ten seconds. The keeper's barriers make it return.
      */
     private String barrierTopic() {
         return topic.replaceFirst("\\.[^.]*\\.[^.]*$", "-barriers");

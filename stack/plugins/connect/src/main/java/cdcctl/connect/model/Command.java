@@ -3,7 +3,7 @@ package cdcctl.connect.model;
 import com.fasterxml.jackson.databind.JsonNode;
 import java.util.List;
 
-/** A signed logical message. cdcctl.domain.commands.Command says what the fields mean. */
+/** A signed logical message. Python's Command says what the fields mean. */
 public record Command(
         String type,
         String epoch,

@@ -19,7 +19,7 @@ public record Progress(
         Long unconfirmedSince,
         Long truncatedIn) {
 
-    /** The names are those of cdcctl.domain.commands.Phase. */
+    /** The names are those of Python's Phase. */
     public enum Phase {
         LIVE,
         COPYING,

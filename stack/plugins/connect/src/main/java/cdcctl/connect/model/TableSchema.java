@@ -7,7 +7,7 @@ import java.util.Objects;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 
-/** A table as the keeper describes it. cdcctl.domain.shapes.Shape says what the fields mean. */
+/** A table as the keeper describes it. Python's model of it says what the fields mean. */
 public record TableSchema(
         int id,
         int version,

@@ -14,7 +14,7 @@ import java.util.HexFormat;
 import org.apache.avro.io.BinaryEncoder;
 import org.apache.avro.io.EncoderFactory;
 
-/** Writes keys and values in Confluent's wire format, by the schemas of cdcctl.domain.envelope. */
+/** Writes keys and values in Confluent's wire format, by the schemas of Python's envelope module. */
 final class Envelopes {
     private static final int KEPT_BUFFER_BYTES = 1 << 16;
 

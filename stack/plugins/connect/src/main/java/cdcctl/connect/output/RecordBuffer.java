@@ -14,7 +14,7 @@ import org.apache.kafka.connect.source.SourceRecord;
 /** The records of one poll. They get their offsets at its end, when the state to save is known. */
 public final class RecordBuffer {
     private static final String MARKER_HEADER = "cdcctl.marker";
-    // cdcctl.domain.commands says why.
+    // Connect would parse bare JSON into a map, which sinks cannot handle.
     private static final String MARKER_PREFIX = "json:";
     private static final long FULL_BYTES = 32L << 20;
     private static final int FULL_RECORDS = 50_000;
