@@ -12,7 +12,7 @@ import java.util.HashSet;
 import java.util.Set;
 
 /**
- * The container's end of the Compose runtime's tunnel: makes ports of the host's loopback answer on the container's own.
+ * The container's end of the tunnel: makes ports of the host's loopback answer on the container's own.
  * Its argument is the tunnel's folder and, after commas, a name for the host's loopback if the engine has one, and
  * the tunnel's port there if the source is beyond the host.
  */
