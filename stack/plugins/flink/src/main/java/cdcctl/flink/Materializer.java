@@ -1,0 +1,238 @@
+package cdcctl.flink;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import java.io.IOException;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.stream.IntStream;
+import org.apache.flink.api.common.functions.OpenContext;
+import org.apache.flink.api.common.state.ListState;
+import org.apache.flink.api.common.state.ListStateDescriptor;
+import org.apache.flink.api.common.typeinfo.Types;
+import org.apache.flink.api.java.tuple.Tuple2;
+import org.apache.flink.runtime.state.FunctionInitializationContext;
+import org.apache.flink.runtime.state.FunctionSnapshotContext;
+import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
+import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.ObjectMapper;
+import org.apache.flink.streaming.api.checkpoint.CheckpointedFunction;
+import org.apache.flink.streaming.api.functions.KeyedProcessFunction;
+import org.apache.flink.table.data.GenericRowData;
+import org.apache.flink.table.data.RowData;
+import org.apache.flink.table.types.logical.RowType;
+import org.apache.flink.util.Collector;
+
+/**
+ * Reads a table's topic as the loader does: markers give the layout, serial numbers drop repeats and
+ * show holes, and the old rows stay until a new copy is whole.
+ */
+final class Materializer extends KeyedProcessFunction<Boolean, Tuple2<byte[], byte[]>, RowData>
+        implements CheckpointedFunction {
+    private static final long serialVersionUID = 1;
+    private static final ObjectMapper JSON = new ObjectMapper();
+
+    /** Where the reader is. After a hole there is no shape, until the next copy begins. */
+    public static final class Position {
+        public JsonNode shape;
+        public int generation;
+        public long serial;
+        public boolean copying;
+    }
+
+    private final String topic;
+    private final String declaredJson;
+    private final int firstGeneration;
+    private final RowType type;
+
+    private transient ListState<String> saved;
+    private transient Position at;
+    private transient Rows visible;
+    private transient Rows next;
+    private transient JsonNode declared;
+    private transient List<String> wires;
+    private transient int[] declaredPlaces;
+    private transient int[] keyPlaces;
+
+    Materializer(String topic, String declaredJson, int firstGeneration, RowType type) {
+        this.topic = topic;
+        this.declaredJson = declaredJson;
+        this.firstGeneration = firstGeneration;
+        this.type = type;
+    }
+
+    @Override
+    public void initializeState(FunctionInitializationContext context) throws Exception {
+        saved = context.getOperatorStateStore().getListState(new ListStateDescriptor<>("position", Types.STRING));
+        at = new Position();
+        for (String json : saved.get()) {
+            at = JSON.readValue(json, Position.class);
+        }
+    }
+
+    @Override
+    public void snapshotState(FunctionSnapshotContext context) throws Exception {
+        saved.update(List.of(JSON.writeValueAsString(at)));
+    }
+
+    @Override
+    public void open(OpenContext context) throws IOException {
+        visible = new Rows(getRuntimeContext(), "visible", type);
+        next = new Rows(getRuntimeContext(), "next", type);
+        declared = JSON.readTree(declaredJson);
+        takeShape(at.shape);
+    }
+
+    private void takeShape(JsonNode shape) {
+        at.shape = shape == null || shape.isNull() ? null : shape;
+        if (at.shape == null) {
+            return;
+        }
+        wires = new ArrayList<>();
+        List<Integer> numbers = new ArrayList<>();
+        for (JsonNode column : shape.get("columns")) {
+            if (!column.get("treatment").asText().equals("exclude")) {
+                wires.add(column.get("wire").asText());
+                numbers.add(column.get("number").asInt());
+            }
+        }
+        JsonNode key = shape.get("key");
+        keyPlaces = IntStream.range(0, key.size())
+                .map(i -> numbers.indexOf(key.get(i).asInt()))
+                .toArray();
+        declaredPlaces = IntStream.range(0, declared.size())
+                .map(i -> numbers.indexOf(declared.get(i).get("number").asInt()))
+                .toArray();
+    }
+
+    @Override
+    public void processElement(Tuple2<byte[], byte[]> record, Context context, Collector<RowData> out)
+            throws Exception {
+        JsonNode marker = marker(record.f0);
+        if (marker != null) {
+            obey(marker, out);
+        }
+        // A topic's first marker is on its first row.
+        if (at.shape != null) {
+            Envelope change =
+                    Envelope.read(record.f1, at.shape.get("value_schema_id").asInt(), wires);
+            if (change != null && isNext(change.generation(), change.serial())) {
+                apply(change, at.copying ? next : visible, at.copying ? null : out);
+            }
+        }
+    }
+
+    private JsonNode marker(byte[] header) {
+        try {
+            JsonNode marker =
+                    header.length == 0 ? null : JSON.readTree(new String(header, UTF_8).replaceFirst("^json:", ""));
+            return marker != null && marker.path("shape").path("topic").asText().equals(topic) ? marker : null;
+        } catch (IOException notOurs) {
+            return null;
+        }
+    }
+
+    private void obey(JsonNode marker, Collector<RowData> out) throws Exception {
+        JsonNode shape = marker.get("shape");
+        int generation = shape.get("generation").asInt();
+        String kind = marker.get("type").asText();
+        if (kind.equals("begin") && generation > at.generation && generation >= firstGeneration) {
+            next.clear(null);
+            // The first copy has no old rows to keep, and flows straight through.
+            at.copying = at.generation > 0;
+            at.generation = generation;
+            at.serial = marker.get("serial").asLong();
+            takeShape(shape);
+        } else if (at.shape != null && isNext(generation, marker.get("serial").asLong())) {
+            int[] formerPlaces = declaredPlaces;
+            takeShape(shape);
+            checkAddedColumns(formerPlaces);
+            if (kind.equals("end") && at.copying) {
+                visible.become(next, out);
+                at.copying = false;
+            }
+        }
+    }
+
+    /** Postgres forgets an added column's value for older rows when it rewrites the table, as VACUUM FULL does. */
+    private void checkAddedColumns(int[] formerPlaces) {
+        for (JsonNode column : at.shape.get("columns")) {
+            for (int i = 0; i < declared.size(); i++) {
+                boolean added = formerPlaces[i] < 0
+                        && column.get("number").equals(declared.get(i).get("number"));
+                if (added && !column.get("missing").equals(declared.get(i).get("missing"))) {
+                    throw new IllegalStateException("The copy in " + topic + " is older than the column "
+                            + type.getFieldNames().get(i) + ", and Postgres no longer tells its first default");
+                }
+            }
+        }
+    }
+
+    private boolean isNext(int generation, long serial) {
+        if (generation < at.generation || generation == at.generation && serial <= at.serial) {
+            return false;
+        }
+        if (generation > at.generation || serial > at.serial + 1) {
+            at.shape = null;
+            return false;
+        }
+        at.serial = serial;
+        return true;
+    }
+
+    private void apply(Envelope change, Rows rows, Collector<RowData> out) throws Exception {
+        if (change.op() == 't') {
+            rows.clear(out);
+        } else if (keyPlaces.length > 0 && change.op() == 'd') {
+            rows.set(identity(pick(change.before(), keyPlaces)), null, 0, out);
+        } else if (keyPlaces.length > 0) {
+            rows.set(identity(pick(change.after(), keyPlaces)), row(change.after()), 1, out);
+        } else {
+            if (change.before() != null) {
+                rows.add(identity(declaredValues(change.before())), row(change.before()), -1, out);
+            }
+            if (change.after() != null) {
+                rows.add(identity(declaredValues(change.after())), row(change.after()), 1, out);
+            }
+        }
+    }
+
+    private static Object[] pick(Object[] values, int[] places) {
+        return Arrays.stream(places)
+                .mapToObj(place -> place < 0 ? null : values[place])
+                .toArray();
+    }
+
+    private Object[] declaredValues(Object[] values) {
+        Object[] picked = pick(values, declaredPlaces);
+        for (int i = 0; i < picked.length; i++) {
+            if (declaredPlaces[i] < 0) {
+                picked[i] = Values.asOnTopic(declared.get(i).get("missing").textValue(), type.getTypeAt(i));
+            }
+        }
+        return picked;
+    }
+
+    private static String identity(Object[] values) throws IOException {
+        return JSON.writeValueAsString(values);
+    }
+
+    private RowData row(Object[] values) {
+        Object[] picked = declaredValues(values);
+        for (int i = 0; i < picked.length; i++) {
+            try {
+                picked[i] = Values.convert(
+                        picked[i],
+                        type.getTypeAt(i),
+                        declared.get(i).get("compared").asBoolean());
+            } catch (RuntimeException e) {
+                String why = e instanceof Values.Incomparable
+                        ? e.getMessage()
+                        : "does not fit Flink's " + type.getTypeAt(i).asSummaryString();
+                throw new IllegalArgumentException(
+                        "A value of column " + type.getFieldNames().get(i) + " in " + topic + " " + why);
+            }
+        }
+        return GenericRowData.of(picked);
+    }
+}
