@@ -1,6 +1,10 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from cdcctl.folder.home import Home
+from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.runtimes import ports
+from tests.support import postgres
 from tests.support.command import Cdcctl
 
 settings.register_profile(
@@ -13,3 +17,21 @@ settings.load_profile("seeded")
 def cdcctl(tmp_path):
     """In an empty folder."""
     return Cdcctl(tmp_path)
+
+
+@pytest.fixture
+def stopped(cdcctl):
+    """A pipeline of which nothing runs."""
+    home = Home(cdcctl.home)
+    home.create()
+    with home.editing() as config:
+        config.demo, config.ports = True, {name: postgres.free_port() for name in ports.USUAL}
+        config.settings = {"runtime": "local"}
+    return Pipeline(home)
+
+
+@pytest.fixture(scope="module")
+def server():
+    with postgres.server() as started:
+        started.sql("CREATE TABLE orders (id int PRIMARY KEY); INSERT INTO orders VALUES (1), (2)")
+        yield started

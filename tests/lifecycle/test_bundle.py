@@ -112,7 +112,7 @@ def test_a_backup_that_the_last_release_wrote_restores(cdcctl, settings, tmp_pat
     released = Cdcctl(folder, PYTHONPATH=str(checked_out(RELEASES[-1], folder / "release") / "src"))
     remember = (
         "from cdcctl import settings; from cdcctl.operations import planning, starting; "
-        "plan = plans.make(settings.load({'runtime': 'external'})); plan.home.create(); startup._remember(plan)"
+        "plan = planning.make(settings.load({'runtime': 'external'})); plan.home.create(); starting._remember(plan)"
     )
     environment = released.environment | variables(settings)
     subprocess.run([sys.executable, "-c", remember], cwd=folder, env=environment, check=True)

@@ -1,5 +1,5 @@
 # For `promtool test rules`.
-rule_files: [../../../stack/monitoring/alerts.yml]
+rule_files: [../../stack/monitoring/alerts.yml]
 tests:
   - name: a healthy pipeline raises nothing
     interval: 1m

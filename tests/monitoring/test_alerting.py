@@ -36,7 +36,7 @@ def test_an_alert_is_posted_once_as_it_begins_and_once_as_it_ends_across_restart
         deliverer(stopped, receiver, firing.copy).run()
     assert statuses(receiver) == ["firing", "resolved"]
     first = receiver.posted[0]
-    assert first["alerts"][0]["labels"] == STOPPED.labels | {"pipeline": f"cdcctl-{stopped.config.id}"}
+    assert first["alerts"][0]["labels"] == STOPPED.labels | {"pipeline": f"cdcctl-{stopped.home.config.read().id}"}
     assert first["text"].endswith("The table &lt;!channel&gt; is stopped. Mend it.")
 
 
@@ -55,7 +55,7 @@ def test_a_refused_alert_is_posted_again_and_no_error_quotes_the_url(stopped, re
 def test_a_silent_prometheus_ends_no_alert_and_lasting_problems_stand_in(stopped, receiver, monkeypatch):
     deliverer(stopped, receiver, [STOPPED].copy).run()
     problems = [Problem(subject="prometheus", message="prometheus is stopped.")]
-    alerts = deliverer(stopped, receiver, Prometheus(stopped.url("prometheus")).firing, problems.copy)
+    alerts = deliverer(stopped, receiver, Prometheus(stopped.runtime.url("prometheus")).firing, problems.copy)
     alerts.run()
     assert receiver.alerts() == {"CdcctlTableStopped": "firing"}
     monotonic = time.monotonic

@@ -96,7 +96,7 @@ def test_without_prometheus_the_pipeline_says_so(stopped, tmp_path, monkeypatch)
     runtime, progress, said = LocalRuntime(stopped.home, settings), Progress(), []
     progress.say = said.append
     runtime.find_monitors(progress)
-    assert not set(stopped.services) & set(monitors.MONITORS)
+    assert not set(stopped.runtime.services) & set(monitors.MONITORS)
     assert said[0].startswith("The pipeline runs without Prometheus. Could not fetch prometheus")
 
 
@@ -111,11 +111,11 @@ def test_an_installed_grafana_is_provisioned_and_its_password_is_in_a_file_only(
         (tmp_path / name).touch(0o755)
     runtime = LocalRuntime(stopped.home, Settings(grafana_program=tmp_path / "bin/grafana"))
     runtime.find_monitors(Progress())
-    assert stopped.services[-3:] == ["prometheus", "grafana", "keeper"]
+    assert stopped.runtime.services[-3:] == ["prometheus", "grafana", "keeper"]
     launch = KINDS["grafana"].launch(runtime.site)
     assert launch.command[1:] == ["server", f"--homepath={tmp_path.resolve()}"]
     assert launch.environment["GF_SERVER_HTTP_ADDR"] == "127.0.0.1"
     (source,) = yaml.safe_load(launch.files["provisioning/datasources/cdcctl.yml"])["datasources"]
-    assert source["url"] == stopped.url("prometheus")
+    assert source["url"] == stopped.runtime.url("prometheus")
     assert yaml.safe_load(launch.files["dashboards/cdcctl.json"])["title"] == "CDC Pipeline Health"
     assert launch.files[monitors.GRAFANA_PASSWORD_FILE] not in f"{launch.command} {launch.environment}"

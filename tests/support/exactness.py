@@ -33,12 +33,18 @@ def _spelt(value, declared):
     return f"trim_scale({value})::text" if re.fullmatch(r"numeric[^\[]*", declared) and not fixed else f"{value}::text"
 
 
+def relation(cdcctl, schema, name):
+    """The table's name in the warehouse."""
+    listed = cdcctl.table(schema, name)
+    return quote(listed.target_schema, listed.target_name)
+
+
 def differences(cdcctl, source, schema, name):
     """The rows that only the source has, and those that only the copy has."""
     listed = cdcctl.table(schema, name)
     assert listed.state == "live", listed
     columns = source.execute(_COLUMNS, [quote(schema, name)]).fetchall()
-    target = quote(listed.target_schema, listed.target_name)
+    target = relation(cdcctl, schema, name)
     wanted = [listed.columns[column] for column, *_ in columns]
     assert sorted(cdcctl.pipeline.warehouse.query(f"SELECT * FROM {target} LIMIT 0").columns) == sorted(wanted)
 
@@ -71,5 +77,6 @@ def assert_exact(cdcctl, schema, *names):
 def assert_demo_exact(cdcctl):
     assert not cdcctl.wait().stopped
     assert_exact(cdcctl, "public", "customers", "products", "orders")
-    copied = cdcctl.rows("FROM streams.order_revenue_by_category")
+    job = cdcctl.pipeline.home.job_states.read().jobs["order_revenue_by_category"]
+    copied = cdcctl.rows(f"SELECT * FROM {cdcctl.pipeline.warehouse.digest(job.run.output).relation}")
     assert Counter(map(tuple, copied)) == Counter(cdcctl.sql(REVENUE))

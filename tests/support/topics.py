@@ -46,10 +46,10 @@ def schema_of(columns: dict[str, ColumnType], *, keyed, generation=1):
     table = SourceTable(
         oid=1, **names, sql_name="public.t", columns=described, last_column_number=0, parts=[part], primary_key=key
     )
-    place = schema.TableRoute(id=1, **names, topic=TOPIC, target_schema="public", target_name="t")
+    route = schema.TableRoute(id=1, **names, topic=TOPIC, target_schema="public", target_name="t")
     kept = {column.number: "keep" for column in described}
     return schema.describe(
-        place, table, schema.name_columns(table, {}), kept, version=generation, generation=generation
+        route, table, schema.name_columns(table, {}), kept, version=generation, generation=generation
     )
 
 

@@ -62,7 +62,3 @@ def test_patterns(pattern, matched):
 def test_a_malformed_pattern_is_refused(pattern):
     with pytest.raises(UsageError):
         matches(pattern, "sales", "orders")
-
-
-def test_text_stays_text_in_a_properties_file():
-    assert java_property(" a\\b\né😀") == "\\u0020a\\u005cb\\u000a\\u00e9\\ud83d\\ude00"

@@ -33,12 +33,12 @@ def show_connector(
     """Show a connector's state and config, with secrets masked."""
     from cdcctl.monitoring import connectors
 
-    if dry_run:
+    def wanted() -> dict[str, str]:
         pipeline = options.pipeline()
-        state, config = (
-            {},
-            sink_preview(name) or connectors.wanted_config(pipeline.home, pipeline.runtime, pipeline.warehouse, name),
-        )
+        return connectors.wanted_config(pipeline.home, pipeline.runtime, pipeline.warehouse, name)
+
+    if dry_run:
+        state, config = {}, sink_preview(name) or wanted()
     else:
         pipeline = options.running()
         found = connectors.find(pipeline.runtime, pipeline.warehouse, name)

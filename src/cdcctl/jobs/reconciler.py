@@ -55,7 +55,7 @@ class JobReconciler:
         self.behind: set[str] = set()
 
     def run(self, tables: Mapping[int, Settled], described: int) -> None:
-        """`tables` says how current each table's topic is, and `described` up to which round the pipeline's state is."""
+        """`tables` says how current each table's topic is, and `described` how current the pipeline's state is."""
         jobs, states = self._home.config.read().jobs, self._stored.jobs
         try:
             if jobs or states:

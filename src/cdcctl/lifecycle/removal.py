@@ -86,7 +86,8 @@ def _clean_clusters(remove: Callable[[Workload], None], pipeline: Pipeline, *, f
     try:
         remove(pipeline.workload)
     except CdcctlError as error:
-        left = f"Some of what starts with {pipeline.home.settings.topic_prefix}. or {pipeline.runtime.scope} is still on the clusters."
+        starts = f"{pipeline.home.settings.topic_prefix}. or {pipeline.runtime.scope}"
+        left = f"Some of what starts with {starts} is still on the clusters."
         if force:
             return [f"-- {left} {postgres.first_line(error)}."]
         raise Unreachable(

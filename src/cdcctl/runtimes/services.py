@@ -210,7 +210,11 @@ def _connect(site: Site) -> Launch:
         {
             "connect.properties": _file("connect.properties", site, plugin_path=",".join(plugins)),
             **rules,
-            **_logging("org.apache.kafka.connect.runtime.Connect", "io.debezium.pipeline.ChangeEventSourceCoordinator"),
+            **_logging(
+                "cdcctl.connect",
+                "org.apache.kafka.connect.runtime.Connect",
+                "io.debezium.pipeline.ChangeEventSourceCoordinator",
+            ),
         },
         dict(site.additions.connect_environment),
     )

@@ -63,7 +63,8 @@ class Capture:
             self.stop_connector()
             replication.drop_slot(connection, name)  # It is of no more use, and would hold WAL.
             raise Unhealthy(
-                f"Nothing is read, since {pipeline_state.source_replaced}. The warehouse may hold the only copy of some rows.",
+                f"Nothing is read, since {pipeline_state.source_replaced}. "
+                "The warehouse may hold the only copy of some rows.",
                 "Save them (from DuckDB, with `cdcctl export`), then run `cdcctl table resync '*'`.",
             )
         self._saw(now)

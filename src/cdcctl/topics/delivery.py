@@ -18,5 +18,5 @@ class Delivery(Value):
     halt: str | None = None
     # Columns that were turned into text for a value that their type could not hold.
     widened: list[str] = []
-    # Why its consumer cannot read just now. It is not stored.
+    # Why its consumer cannot read just now.
     error: str | None = None

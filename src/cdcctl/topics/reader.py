@@ -41,7 +41,7 @@ class TableWriter(ABC):
 
     @abstractmethod
     def break_off(self, offset: int) -> None:
-        """Records are missing before this one. It sets a fault, or raises."""
+        """Records are missing before this one. It sets a fault."""
 
     @abstractmethod
     def set_aside(self, message: Message, why: str) -> None: ...

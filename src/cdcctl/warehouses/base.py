@@ -54,7 +54,7 @@ class Warehouse(ABC):
 
     @classmethod
     def keep_secrets(cls, secrets: Secrets, given: Settings) -> None:
-        """For a plan: puts those of the given settings into `secrets` that daemons need, and that are not remembered."""
+        """For a plan: puts into `secrets` the given settings that daemons need, and that are not remembered."""
 
     def prepare(self, progress: Progress) -> None:
         """Raises unless it can be written to. It comes before `up` changes anything, so a failure changes nothing."""

@@ -6,6 +6,7 @@ from tests.support import postgres
 from tests.support.command import Cdcctl, running
 
 SECRET = "hIdDeN7q"
+HIDDEN = {"CDCCTL_EXCLUDE_COLUMNS": "people.ssn", "CDCCTL_HASH_COLUMNS": "people.mail"}
 PEOPLE = f"""
     CREATE TABLE people (id int, born int, ssn text, mail text, PRIMARY KEY (id, born)) PARTITION BY LIST (born);
     CREATE TABLE people_1990 PARTITION OF people FOR VALUES IN (1990);
@@ -25,8 +26,7 @@ def source():
 @pytest.fixture(scope="package")
 def private(source, tmp_path_factory):
     cdcctl = Cdcctl(tmp_path_factory.mktemp("private"))
-    columns = {"CDCCTL_EXCLUDE_COLUMNS": "people.ssn", "CDCCTL_HASH_COLUMNS": "people.mail"}
-    with running(cdcctl, "--source", source.url(), **columns):
+    with running(cdcctl, "--source", source.url(), **HIDDEN):
         (cdcctl.folder / "by_year.sql").write_text("SELECT born, count(*) AS n FROM people GROUP BY born")
         cdcctl.run("flink", "submit", "by_year.sql")
         cdcctl.wait()

@@ -20,7 +20,11 @@ ORDINARY_WORK = f"""
 
 def held_back(cdcctl):
     tables = cdcctl.json("table", "list")["tables"]
-    return {table["name"]: {each["column"]: each for each in table["held_back"]} for table in tables}
+    return {
+        table["name"]: {each["column"]: each for each in table["held_back"]}
+        for table in tables
+        if table["state"] != "dropped"
+    }
 
 
 def test_ordinary_work_on_the_source_shows_no_hidden_value(private, source):

@@ -1,4 +1,5 @@
 from cdcctl.clients.kafka import Record
+from tests.e2e.privacy.conftest import HIDDEN
 from tests.support.command import eventually
 from tests.support.traces import traces
 
@@ -65,6 +66,8 @@ def test_the_old_values_of_a_column_go_when_it_becomes_hidden(private, source):
     assert private.pipeline.home.job_states.read().jobs["by_year"].run.id == job
     private.run("flink", "remove", "cards", "phones", "named", "passing", "--yes")
     private.run("dlq", "purge", "--yes")
+    source.sql("DROP TABLE payments")
+    private.run("up", "--yes", **HIDDEN)
 
 
 def test_table_purge_erases_a_removed_table_and_a_dropped_one(private, source):

@@ -15,7 +15,7 @@ def ends(tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     port = [free_port()] if request.param == "port" else []
     with ExitStack() as stack:
-        command = [sys.executable, "-m", "cdcctl.runtime.compose_tunnel", *map(str, port)]
+        command = [sys.executable, "-m", "cdcctl.runtimes.compose.tunnel", *map(str, port)]
         stack.callback(stack.enter_context(subprocess.Popen(command)).kill)
         caller = stack.enter_context(socket.socket(socket.AF_INET if port else socket.AF_UNIX))
         server = stack.enter_context(socket.create_server(("127.0.0.1", 0)))

@@ -11,11 +11,11 @@ from cdcctl.folder.logins import Clusters, HttpLogin, KafkaLogin, Login
 from cdcctl.jobs import job_builder, job_topics
 from cdcctl.jobs.dialect import job_files, script_names
 from cdcctl.lifecycle import bundles
+from cdcctl.lifecycle.pipeline import Pipeline
 from cdcctl.runtimes import service_secrets
 from cdcctl.runtimes.external import connect_checks
 from cdcctl.source import source_connector
 from cdcctl.warehouses.snowflake import sink
-from cdcctl.warehouses.snowflake.access import Access
 
 SECRETS = {"password": "hunter2", "authorities": "a\nCA", "certificate": "a\nchain", "key": "hunter2\nkey"}
 
@@ -35,8 +35,8 @@ def pipeline(tmp_path):
     settings |= {"cluster_source": "inner.test:6432", "max_change_mb": 7}
     home = Home(tmp_path / "100% $home")
     config = Config(demo=False, settings=settings, ports={"loader": 1})
-    planned = PlannedPipeline(home, config, Secrets(source=source, clusters=clusters))
-    Access(home, planned.settings).generate_keys()
+    planned = Pipeline(home.as_planned(config, Secrets(source=source, clusters=clusters)))
+    planned.warehouse.access.generate_keys()
     return planned
 
 
@@ -50,14 +50,14 @@ def assert_refers_to(config, files, folder):
 
 
 def test_connectors_and_jobs_hold_only_references(pipeline):
-    files = connect_checks.secret_files(pipeline)
+    files = connect_checks.secret_files(pipeline.home, pipeline.workload)
     source = source_connector.config(pipeline.home, pipeline.runtime, "", files)
     assert_refers_to(source, files, "connect")
     assert source["connector.class"] == source_connector.CONNECTOR_CLASS
     assert (source["database.hostname"], source["database.port"]) == ("inner.test", "6432")
     assert source["producer.override.max.request.size"] == str(8 << 20)
 
-    to_snowflake = sink.config(pipeline, pipeline.snowflake, sink.SINKS[0], [])
+    to_snowflake = sink.config(pipeline.runtime, pipeline.warehouse.access, sink.SINKS[0], [])
     assert_refers_to(to_snowflake, files, "connect")
     # Connect resolves these before the connector sees its config.
     assert [key for key, value in to_snowflake.items() if "${file:" in value] == ["snowflake.private.key"]
@@ -65,7 +65,9 @@ def test_connectors_and_jobs_hold_only_references(pipeline):
     assert to_snowflake["value.converter.basic.auth.credentials.source"] == "USER_INFO"
 
     assert_refers_to(
-        job_builder.kafka_properties(pipeline.runtime), service_secrets.flink_files(pipeline.clusters), "flink"
+        job_builder.kafka_properties(pipeline.runtime),
+        service_secrets.flink_files(pipeline.home.secrets.read().clusters),
+        "flink",
     )
 
 
@@ -103,7 +105,7 @@ def test_a_jobs_topic_must_carry_the_prefix(pipeline):
 
 
 def test_the_bundles_texts(pipeline, tmp_path):
-    texts = bundles.texts(pipeline.home.settings, pipeline.clusters.kafka, pipeline.home)
+    texts = bundles.texts(pipeline.home.settings, pipeline.home.secrets.read().clusters.kafka, pipeline.home)
     assert "hunter2" not in str(texts)
     worker = javaproperties.loads(texts["connect/worker.properties"])
     assert (worker["exactly.once.source.support"], worker["bootstrap.servers"]) == ("enabled", "k.test:9096")

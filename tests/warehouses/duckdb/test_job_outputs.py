@@ -8,6 +8,7 @@ import duckdb
 from cdcctl.folder.jobs import Output
 from cdcctl.jobs.dialect.flink_sql import output_column
 from cdcctl.topics.delivery import Delivery
+from cdcctl.warehouses.duckdb.output_writer import OutputWriter
 from cdcctl.warehouses.duckdb.table_writer import Layout
 
 COLUMNS = {"d": "DECIMAL(38, 10)", "f": "FLOAT", "b": "BYTES", "day": "DATE", "items": "ARRAY<DECIMAL(30, 20)>"}
@@ -22,13 +23,13 @@ def message(value):
 def test_a_row_arrives_exactly_and_its_tombstone_removes_it():
     connection = duckdb.connect()
     connection.execute("CREATE SCHEMA streams")
-    reader = OutputReader(SimpleNamespace(connection=connection), "t", Delivery(), Layout())
+    writer = OutputWriter(SimpleNamespace(connection=connection), "t", Delivery(), Layout())
     columns = [output_column(name, type_) for name, type_ in COLUMNS.items()]
-    reader.output = Output(name="t", topic="t", columns=columns, key=["d", "f", "b", "day"])
-    reader.create()
-    reader.read([message(VALUE)])
+    writer.output = Output(name="t", topic="t", columns=columns, key=["d", "f", "b", "day"])
+    writer.create()
+    writer.read([message(VALUE)])
     assert connection.execute("SELECT d, f::text, b, day::text, items FROM streams.t").fetchall() == [
         (Decimal("1e-10"), "0.1", b"\x00\xff", "0001-01-01", "[0.12345678901234567891,null]")
     ]
-    reader.read([message(None)])
+    writer.read([message(None)])
     assert not connection.execute("FROM streams.t").fetchall()

@@ -9,6 +9,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization as pem
 
 from cdcctl.errors import CdcctlError
+from cdcctl.lifecycle.pipeline import Pipeline
 from cdcctl.progress import Progress
 from cdcctl.warehouses.snowflake.key_rotation import rotate
 from cdcctl.warehouses.snowflake.provisioning import bootstrap
@@ -150,10 +151,10 @@ def test_a_rotation_cut_at_any_step_keeps_both_logins_and_is_finished_by_the_nex
         old = {user: fingerprint_of(path) for user, path in paths.items()}
         refuse_after(account, cut)
         with pytest.raises(CdcctlError, match="network went away"):
-            rotate(access, Progress())
+            rotate(access, Pipeline(access.home).runtime, Progress())
         assert all(fingerprint_of(path) in account.fingerprints(user) for user, path in paths.items())
         refuse(account, lambda _: False)
-        rotate(access, Progress())
+        rotate(access, Pipeline(access.home).runtime, Progress())
         assert all(account.fingerprints(user) == {fingerprint_of(path)} != {old[user]} for user, path in paths.items())
         assert set(access.keys.folder.iterdir()) == set(paths.values())
 

@@ -25,9 +25,10 @@ from cdcctl.verify.comparison import Side, compare
 from cdcctl.warehouses.snowflake import landing_updates, objects, provisioning, upkeep
 from cdcctl.warehouses.snowflake.access import Access
 from cdcctl.warehouses.snowflake.landings import Landing, Landings
+from cdcctl.warehouses.snowflake.warehouse import Snowflake
 from tests.support.samples import SAMPLES
 
-PLACE = schema.TableRoute(id=1, schema_name="public", name="t", topic="t", target_schema="public", target_name="t")
+ROUTE = schema.TableRoute(id=1, schema_name="public", name="t", topic="t", target_schema="public", target_name="t")
 NATIVE = {"boolean": lambda t: t == "t", "int": int, "long": int, "float": float, "double": float}
 
 
@@ -37,6 +38,9 @@ class Message:
     content: bytes | None
     marker: str | None = None
     row_key: bytes | None = None
+
+    def topic(self):
+        return "t"
 
     def offset(self):
         return self.at
@@ -63,7 +67,8 @@ class Topic:
     def __init__(self, account, access, source):
         self.account, self.access, self.source = account, access, source
         self.landing = Landing(topic="t", view="T", raw="T_1", delivery=Delivery(), attached=True)
-        self.owner, self.warehouse = access.owner(), access.warehouse()
+        self.owner, self.warehouse = access.owner(), Snowflake(access.home, runtime=None)
+        self.warehouse.access = access
         self.unread, self.unlanded, self.end = [], [], 0
         self.table_schema, self.serial, self.names = None, 0, {}
         for statement in objects.make_raw(self.landing, access.objects):
@@ -82,7 +87,7 @@ class Topic:
             self.names = schema.name_columns(table, self.names)
             generation = (self.table_schema.generation if self.table_schema else 0) + (kind == "begin")
             treatments = {column.number: "keep" for column in table.columns}
-            self.table_schema = schema.describe(PLACE, table, self.names, treatments, version=1, generation=generation)
+            self.table_schema = schema.describe(ROUTE, table, self.names, treatments, version=1, generation=generation)
         self.serial = 1 if kind == "begin" else self.serial + 1
         marker = Marker(type=kind, serial=self.serial, table_schema=self.table_schema).model_dump_json()
         self.append(*(self.encoded("t", None, None, self.serial) if kind == "begin" else (None, None)), marker)

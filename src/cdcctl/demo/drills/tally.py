@@ -1,4 +1,4 @@
-"""A ledger of committed writes, against which a drill counts rows lost and doubled."""
+"""A record of committed writes, against which a drill counts rows lost and doubled."""
 
 import itertools
 import threading

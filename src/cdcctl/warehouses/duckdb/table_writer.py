@@ -1,5 +1,6 @@
 """Applies one topic to the warehouse: a table's changes and markers."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
@@ -16,7 +17,9 @@ from cdcctl.topics.markers import Marker
 from cdcctl.topics.reader import TableReader, TableWriter
 from cdcctl.value import Value
 from cdcctl.warehouses.duckdb.database import COPY_PREFIX, FORMAT, Connection
-from cdcctl.warehouses.duckdb.table import Diverged, Table
+from cdcctl.warehouses.duckdb.table import Table
+
+log = logging.getLogger(__name__)
 
 
 class Layout(Value):
@@ -91,14 +94,15 @@ class SourceTableWriter(TopicWriter, TableWriter):
         else:
             self.batch.connection.execute(
                 f"DROP TABLE IF EXISTS {quote(table_schema.target_schema, table_schema.target_name)};"
-                f"ALTER TABLE {quote(shape.target_schema, f'{COPY_PREFIX}{table_schema.id}')} "
+                f"ALTER TABLE {quote(table_schema.target_schema, f'{COPY_PREFIX}{table_schema.id}')} "
                 f"RENAME TO {quote(table_schema.target_name)}"
             )
         self._lay_out(table_schema, table, copying=self.layout.copying and marker.type == "alter")
         self.batch.commit()
 
     def break_off(self, offset: int) -> None:
-        raise Diverged("records are missing from its topic")
+        log.warning("%s: records are missing before offset %s", self.topic, offset)
+        self.delivery = self.delivery.but(fault="records are missing from its topic")
 
     def set_aside(self, message: Message, why: str) -> None:
         self.batch.set_aside(message, why)

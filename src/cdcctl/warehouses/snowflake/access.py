@@ -23,8 +23,8 @@ class Access:
         self.settings = settings
         self.objects = Objects.of(settings)
         self.keys = Keys(home, passphrase or home.secrets.read().snowflake_passphrase)
-        self.landings = Document(home.path / "sessions.json", Landings)
-        self.audit_request = home.run / "sessions.audit"
+        self.landings = Document(home.path / "snowflake.json", Landings)
+        self.audit_request = home.run / "snowflake.audit"
         self._account = parse_account(settings.snowflake_account) if settings.snowflake_account else None
 
     @classmethod

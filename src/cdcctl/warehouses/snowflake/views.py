@@ -118,7 +118,7 @@ def _of_table(generation: Generation, raw: str, before: int | None) -> str:
         # A keyless table is a bag: a row is there as often as it was put in and not taken out.
         images = """SELECT pos, serial, 1 AS weight, content:"after" AS image FROM untruncated WHERE op <> 'd'
   UNION ALL SELECT pos, serial, -1, content:"before" FROM untruncated WHERE op IN ('u', 'd')"""
-        equal = f"PARTITION BY {', '.join(f'c{at}' for at in range(len(shape.copied)))}"
+        equal = f"PARTITION BY {', '.join(f'c{at}' for at in range(len(table_schema.copied)))}"
         current = f"ROW_NUMBER() OVER ({equal} ORDER BY weight DESC, serial DESC) <= SUM(weight) OVER ({equal})"
     return f"""WITH events AS (
   SELECT {OFFSET} AS pos, {_SERIAL} AS serial, {_OP} AS op, RECORD_CONTENT AS content

@@ -275,7 +275,7 @@ def test_a_script_and_the_shell_log_in_as_the_pipeline(shop):
 
 @pytest.mark.parametrize("daemon", ["keeper", "loader"])
 def test_a_second_daemon_in_the_folder_is_fenced_off(shop, daemon):
-    command = [sys.executable, "-m", f"cdcctl.daemons.{daemon}", shop.home]
+    command = [sys.executable, "-m", "cdcctl.lifecycle.daemon", daemon, shop.home]
     second = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
     assert second.returncode == 1
     assert f"A {daemon} already runs" in second.stderr
@@ -307,7 +307,7 @@ def test_an_old_backup_takes_over_elsewhere_and_destroys_only_its_own(shop, othe
             moved.run("restore", backup, CDCCTL_BACKUP_PASSPHRASE="open sesame")
             assert "--take-over" in moved.fails("up", code=4)
             moved.run("up", "--take-over")
-        eventually(lambda: not any(map(shop.pipeline.runtime.supervisor.has, ("supervisor", "keeper", "loader"))))
+        eventually(lambda: not any(map(shop.pipeline.home.runs, ("supervisor", "keeper", "loader"))))
         assert f"{moved.home}, so this folder is fenced off" in shop.fails("wait", code=1)
         assert_whole(moved)
         assert_exact(moved, "public", "newer", "keyed")

@@ -1,0 +1,80 @@
+"""What every warehouse must pass. Each has a subclass in tests/e2e, whose `shop` is the demo, running into it."""
+
+import time
+from collections import Counter
+
+import pytest
+
+from cdcctl.demo.drills.steps import shop_load
+from tests.support import monitoring
+from tests.support.exactness import assert_demo_exact, assert_exact, relation
+
+
+class WarehouseSuite:
+    # As `up --warehouse` takes it.
+    kind: str
+
+    @pytest.fixture
+    def notes(self, shop):
+        shop.sql("""
+            CREATE TABLE notes (id int PRIMARY KEY, body text, total numeric(6, 2));
+            CREATE TABLE ticks (n int); ALTER TABLE ticks REPLICA IDENTITY FULL;
+            INSERT INTO notes SELECT n, 'note ' || n, n / 4.0 FROM generate_series(1, 50) n;
+            INSERT INTO ticks VALUES (1), (1), (2), (NULL)""")
+        shop.wait()
+        yield
+        shop.sql("DROP TABLE notes, ticks")
+        shop.wait()
+        shop.run("table", "purge", "notes", "ticks", "--yes")
+
+    def test_tables_and_a_jobs_result_are_exact_after_load(self, shop):
+        assert shop.pipeline.home.settings.warehouse == self.kind
+        with shop_load(shop.pipeline, 1):
+            time.sleep(2)
+        assert_demo_exact(shop)
+        assert shop.json("verify")["equal"]
+        assert shop.json("status")["healthy"]
+        metrics = monitoring.scrape(shop)
+        assert 0 < metrics["cdcctl_changes_total{insert,public.orders}"] <= metrics["cdcctl_latency_seconds_count"]
+
+    def test_positions_reach_the_topics_last_records(self, shop):
+        shop.wait()
+        before = shop.pipeline.warehouse.positions()["cdc.public.products"]
+        shop.sql("UPDATE products SET price = price + 1 WHERE product_id < 4")
+        shop.wait()
+        after = shop.pipeline.warehouse.positions()["cdc.public.products"]
+        assert (after.generation, after.serial, after.fault) == (before.generation, before.serial + 3, None)
+        assert not shop.pipeline.warehouse.check()
+
+    def test_a_query_reads_and_cannot_write(self, shop):
+        shop.wait()
+        orders = relation(shop, "public", "orders")
+        counted = shop.json("query", f"select count(*) from {orders}")["rows"]
+        assert Counter(map(tuple, counted)) == Counter(shop.sql("SELECT count(*) FROM orders"))
+        for statement in (f"DELETE FROM {orders}", f"/* select */ drop table {orders}", "SELECT * FROM no_such_table"):
+            shop.fails("query", statement, code=1)
+        assert_exact(shop, "public", "orders")
+
+    def test_a_table_follows_changes_migrations_and_a_new_copy(self, shop, notes):
+        for script in (
+            "UPDATE notes SET id = -id WHERE id < 5; DELETE FROM notes WHERE id > 40; DELETE FROM ticks WHERE n = 2",
+            "ALTER TABLE notes ADD tier text DEFAULT 'it''s new', DROP total; ALTER TABLE notes RENAME body TO words",
+            "TRUNCATE notes, ticks; INSERT INTO notes VALUES (1, 'again'); INSERT INTO ticks VALUES (3), (3)",
+        ):
+            shop.sql(script)
+            shop.wait()
+            assert_exact(shop, "public", "notes", "ticks")
+        copies = shop.table("public", "notes").copies
+        shop.run("table", "resync", "notes")
+        shop.wait()
+        assert_exact(shop, "public", "notes")
+        assert shop.table("public", "notes").copies == copies + 1
+
+    def test_malformed_records_are_set_aside_and_change_no_table(self, shop):
+        copies, before = shop.table("public", "orders").copies, len(shop.json("dlq", "list")["records"])
+        shop.run("chaos", "inject-malformed", "--count", "5")
+        shop.run("chaos", "inject-malformed", "--kind", "bad-json", "--count", "1")
+        assert len(shop.json("dlq", "list")["records"]) == before + 6
+        assert_demo_exact(shop)
+        assert shop.table("public", "orders").copies == copies
+        shop.run("dlq", "purge", "--yes")
