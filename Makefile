@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 MAVEN := mvn --batch-mode --no-transfer-progress --file stack/plugins/pom.xml
 
-.PHONY: demo test test-java test-slow test-compose test-cluster test-snowflake bench lint format-java docs lock
+.PHONY: demo test test-quick test-java test-slow test-compose test-cluster test-snowflake bench lint format-java docs lock
 
 demo: $(INSTALLED)
 	$(BIN)/cdcctl up --runtime local
@@ -14,6 +14,9 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest
+
+test-quick: $(INSTALLED)
+	$(BIN)/pytest -m 'not slow and not services'
 
 test-java:
 	$(MAVEN) test

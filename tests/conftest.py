@@ -35,3 +35,9 @@ def server():
     with postgres.server() as started:
         started.sql("CREATE TABLE orders (id int PRIMARY KEY); INSERT INTO orders VALUES (1), (2)")
         yield started
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "e2e" in item.path.parts or {"cdcctl", "server", "served"} & set(item.fixturenames):
+            item.add_marker("services")

@@ -14,7 +14,7 @@ def test_the_reference_and_the_example_settings_are_current():
 def test_the_readme_lists_every_page_and_every_link_leads_somewhere():
     pages = list(ROOT.glob("docs/*.md"))
     assert not [page.name for page in pages if f"(docs/{page.name})" not in (ROOT / "README.md").read_text()]
-    for page in [ROOT / "README.md", *pages]:
+    for page in [*ROOT.glob("*.md"), *pages]:
         links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
         assert not [link for link in links if not (page.parent / link).exists()], page
 
