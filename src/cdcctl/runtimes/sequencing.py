@@ -30,9 +30,13 @@ def prepare(runtime: Runtime, names: Collection[str], progress: Progress, stop_j
     _require_memory(runtime.host_memory_mb([name for name in names if name not in running]))
     runtime.choose_ports(names)
     changed = [name for name in runtime.prepare(names, progress) if name in running]
-    if changed:
-        with progress.step(f"Restarting {', '.join(changed)}"):
+    if is_stranded := runtime.supervisor.has_lost_its_launcher():
+        changed = [name for name in running if name in changed or runtime.home.runs(name)]
+    if changed or is_stranded:
+        with progress.step(f"Restarting {', '.join(changed) or 'the supervisor'}"):
             stop_in_order(runtime, [*DAEMONS, *changed], stop_jobs)
+            if is_stranded:
+                runtime.supervisor.close()
 
 
 def stop_in_order(runtime: Runtime, names: Collection[str], stop_jobs: Callable[[], None]) -> None:

@@ -27,6 +27,7 @@ from cdcctl.templates import render
 from cdcctl.value import digest
 
 _STATES = {"RUNNING": "running", "STARTING": "running", "BACKOFF": "crashing", "FATAL": "failed", "EXITED": "crashing"}
+_LAUNCHER = [sys.executable, "-P", str(Path(__file__).with_name("launch.py"))]
 # Settings and passwords reach services through the folder alone.
 _NOT_INHERITED = (
     "CDCCTL_",
@@ -71,14 +72,13 @@ class Supervisor:
         signals = {name: kind.stop_signal for name, kind in KINDS.items()}
         port, password = self._home.config.read().ports["supervisor"], self._home.secrets.read().api
         config = render("stack/templates/supervisord.conf", programs=signals, port=port, password=password)
-        launcher = [sys.executable, "-P", str(Path(__file__).with_name("launch.py"))]
         command = [sys.executable, "-P", "-m", "supervisor.supervisord", "-n", "-c", "supervisord.conf"]
         self.define("supervisor", Launch(command, {"supervisord.conf": config}))
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
         subprocess.Popen(
-            [*launcher, "supervisor"],
+            [*_LAUNCHER, "supervisor"],
             cwd=self._home.run,
-            env=inherited | ENVIRONMENT | {"LAUNCH": shlex.join(launcher)},
+            env=inherited | ENVIRONMENT | {"LAUNCH": shlex.join(_LAUNCHER)},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             # It tells there of a log that it cannot write, and would die if that failed too, as on a full disk.
@@ -89,6 +89,14 @@ class Supervisor:
             retry=retry_if_exception_type(CdcctlError), wait=wait_fixed(0.05), stop=stop_after_delay(20), reraise=True
         )
         patiently(self._call, "getState")
+
+    def has_lost_its_launcher(self) -> bool:
+        """Whether it starts services through a file that an upgrade has removed."""
+        with suppress(psutil.Error):
+            if process := processes.find(self._home.path, "supervisor"):
+                python, _, script = shlex.split(process.environ()["LAUNCH"])
+                return not (Path(python).exists() and Path(script).exists())
+        return False
 
     def define(self, name: str, launch: Launch, user: tuple[int, int] | None = None) -> bool:
         """Writes what a process is started from, and says whether that changed."""

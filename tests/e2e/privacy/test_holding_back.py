@@ -77,4 +77,4 @@ def test_a_script_cannot_read_a_hidden_column_past_the_pipeline(private):
             'table-name' = 'peo.*', 'debezium.publication.name' = '${publication}');
         CREATE TABLE shown (id INT, ssn STRING) WITH ('connector' = 'print');
         INSERT INTO shown SELECT * FROM straight""")
-    assert "line 2: straight would read public.people.ssn" in private.fails("flink", "submit", "past.sql", code=1)
+    assert "line 2: straight would read public.people.ssn" in private.fails("flink", "submit", "past.sql", code=2)
