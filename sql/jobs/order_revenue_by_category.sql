@@ -1,12 +1,11 @@
--- A plain join and GROUP BY, not a window: windows close, and would miss later changes to old orders.
--- key: category, window_start
+-- Revenue by category and minute. It follows later changes to old orders too.
 SELECT category,
        window_start,
-       window_start + INTERVAL '1' MINUTE AS window_end,
-       SUM(total_amount) AS total_revenue,
-       COUNT(*) AS order_count
+       window_start + interval '1 minute' AS window_end,
+       sum(total_amount) AS total_revenue,
+       count(*) AS order_count
 FROM (
-    SELECT p.category, FLOOR(o.updated_at TO MINUTE) AS window_start, o.total_amount
+    SELECT p.category, date_trunc('minute', o.updated_at) AS window_start, o.total_amount
     FROM orders AS o
     JOIN products AS p ON p.product_id = o.product_id
     WHERE o.status = 'completed'

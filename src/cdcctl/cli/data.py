@@ -65,11 +65,10 @@ def verify(
 
     pipeline = options.running()
     with progress.shown(log_steps=False) as shown:
-        verdicts = Verifier(pipeline.home, pipeline.runtime.kafka, pipeline.warehouse, timeout, shown).run(
-            tables or [], repair=repair
-        )
+        verdicts = Verifier(pipeline.home, pipeline.warehouse, timeout, shown).run(tables or [], repair=repair)
     passed = all(verdict.passed for verdict in verdicts)
-    emit({"equal": passed, "tables": verdicts}) if as_json else data.show_verdicts(verdicts)
+    equal = passed and not any(verdict.is_skipped_job for verdict in verdicts)
+    emit({"equal": equal, "tables": verdicts}) if as_json else data.show_verdicts(verdicts)
     options.finish(passed=passed)
 
 

@@ -162,19 +162,18 @@ class Kafka:
             for future in self.admin.create_acls(rules, request_timeout=TIMEOUT).values():
                 future.result()
 
-    def _offsets(self, names: Collection[str], spec: Any) -> dict[str, int]:
+    def _offsets(self, names: Collection[str], spec: Any, *, committed: bool = False) -> dict[str, int]:
         asked = {TopicPartition(name, 0): spec for name in names}
         if not asked:
             return {}
+        isolation = IsolationLevel.READ_COMMITTED if committed else IsolationLevel.READ_UNCOMMITTED
         with self._explained():
-            futures = self.admin.list_offsets(
-                asked, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=TIMEOUT
-            )
+            futures = self.admin.list_offsets(asked, isolation_level=isolation, request_timeout=TIMEOUT)
             return {partition.topic: future.result().offset for partition, future in futures.items()}
 
-    def ends(self, names: Collection[str]) -> dict[str, int]:
-        """Where each topic ends, open transactions included."""
-        return self._offsets(names, OffsetSpec.latest())
+    def ends(self, names: Collection[str], *, committed: bool = False) -> dict[str, int]:
+        """Where each topic ends: with its open transactions, or else before the first of them."""
+        return self._offsets(names, OffsetSpec.latest(), committed=committed)
 
     def starts(self, names: Collection[str]) -> dict[str, int]:
         return self._offsets(names, OffsetSpec.earliest())

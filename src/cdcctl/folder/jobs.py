@@ -1,17 +1,30 @@
 """Streaming SQL jobs: what the user asked for, and what the keeper has made of it."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from cdcctl.tables.types import ColumnType
 from cdcctl.value import Value
 
+Dialect = Literal["postgres", "flink"]
+JobStatus = Literal["starting", "running", "restarting", "stopped", "failed"]
+
 
 class OutputColumn(Value):
     name: str
-    flink_type: str
+    # In its job's dialect.
+    sql_type: str = Field(alias="flink_type")
     type: ColumnType
+
+    @property
+    def compared_type(self) -> ColumnType:
+        """A query may give 0 where its table holds 0.00."""
+        return (
+            ColumnType(kind="text", compared_as="numeric")
+            if self.type.kind == "decimal" and not self.type.array
+            else self.type
+        )
 
 
 class Output(Value):
@@ -22,12 +35,17 @@ class Output(Value):
     topic_id: str = ""
     columns: list[OutputColumn]
     key: list[str]
+    # While a rebuilt job catches up, the warehouse goes on showing its former result.
+    staged: bool = False
 
 
 class Design(Value):
-    """What Flink made of a job's file, with its tables as they then were."""
+    """What was made of a job's file, with its tables as they then were."""
 
+    # Changes with all that the job's state depends on.
     fingerprint: str
+    # None if it is older than the choice between the two.
+    dialect: Dialect | None = None
     # The captured tables that it reads.
     tables: list[int]
     output: Output | None = None
@@ -36,6 +54,12 @@ class Design(Value):
     # What it writes to the pipeline's Kafka: each topic, and whether that is compacted.
     topics: dict[str, bool] = {}
     has_slots: bool = False
+    # Whether it tells of failing rows, on a topic of their own.
+    reports_failures: bool = False
+    # In Postgres's dialect: Flink's steps; a digest of what they were made from; and of the views, if it reads any.
+    plan: list[dict[str, Any]] = []
+    basis: str = ""
+    views: str | None = None
 
 
 class Job(Value):
@@ -47,6 +71,8 @@ class Job(Value):
     running: bool = True
     # Raised whenever a command asks for the job, so that one that has ended is tried again.
     attempt: int = 0
+    # Raised to have it built anew, though nothing else has changed.
+    rebuilds: int = 0
     design: Design | None = None
 
 
@@ -58,6 +84,7 @@ class JobRun(BaseModel):
     # By table: the generation that the run started reading at.
     inputs: dict[int, int]
     output: Output | None
+    rebuilds: int = 0
     # What the names of its replication slots start with.
     slot: str | None = None
     flink_id: str | None = None
@@ -66,10 +93,14 @@ class JobRun(BaseModel):
     # When, by Flink's clock, it took a checkpoint: its last, or one a little earlier.
     checkpointed_at: float = 0
 
+    @property
+    def failures_topic(self) -> str | None:
+        return f"{self.id}-failures" if self.design.reports_failures else None
+
 
 class JobState(BaseModel):
     run: JobRun | None = None
-    status: Literal["starting", "running", "restarting", "stopped", "failed"] = "starting"
+    status: JobStatus = "starting"
     reason: str | None = None
     # What the job was when it failed, or finished.
     ended_as: str | None = None
@@ -77,6 +108,18 @@ class JobState(BaseModel):
     attempt: int = 0
     # The topics that were made for it, with their ids; empty while one is being made. No other is ever deleted.
     topics: dict[str, str] = {}
+    # Why the query fails for some row. The job runs on, and its result is whole again once the row is mended.
+    failure: str | None = None
+
+    @property
+    def shown(self) -> tuple[JobStatus, str | None]:
+        """Its status and the reason, as users see them."""
+        if self.failure and self.status == "running":
+            return (
+                "failed",
+                f"{self.failure[0].upper()}{self.failure[1:]}. Mend such rows in the source, or change the query.",
+            )
+        return self.status, self.reason
 
 
 class JobSlot(Value):

@@ -64,7 +64,8 @@ def fingerprint(home: Home, job: Job, tables: Sequence[Input]) -> str:
     tokens, key = (dialects.for_flink(file.tokens), file.key) if isinstance(file, Select) else (file.tokens, None)
     topic_ids = {table_state.route.id: table_state.topic_id for table_state in home.pipeline_state.read().tables}
     signatures = [(table.signature(), topic_ids[table.table_schema.id]) for table in tables]
-    return digest([token.text for token in tokens], key, job.variables, signatures)
+    # A named key is checked by a part of the job that earlier releases lacked.
+    return digest([token.text for token in tokens], key and ["checked", *key], job.variables, signatures)
 
 
 def is_current(home: Home, job: Job, tables: Sequence[Input], design: Design) -> bool:
@@ -73,6 +74,10 @@ def is_current(home: Home, job: Job, tables: Sequence[Input], design: Design) ->
 
 def kafka_properties(runtime: Runtime) -> dict[str, str]:
     return {"enable.metrics.push": "false"} | service_secrets.flink_login(runtime)
+
+
+def _reader_properties(runtime: Runtime, group: str) -> dict[str, str]:
+    return kafka_properties(runtime) | _QUIET_READER | {"group.id": group}
 
 
 @contextmanager
@@ -92,7 +97,7 @@ def _session(
     home: Home, runtime: Runtime, job: Job, tables: Sequence[Input], run: JobRun | None = None
 ) -> Iterator[Session]:
     """A session in which the captured tables are defined."""
-    kafka = kafka_properties(runtime) | _QUIET_READER | {"group.id": run.id if run else job.name}
+    kafka = _reader_properties(runtime, run.id if run else job.name)
     file = parsed(job)
     if isinstance(file, Select):
         settings, seconds = _SESSION | _SELECT_SESSION, job_checkpoints.resting_interval(runtime)
@@ -110,7 +115,7 @@ def _session(
 
 
 def design(home: Home, runtime: Runtime, job: Job, tables: Sequence[Input]) -> tuple[Design, str]:
-    """Checks the file, and changes nothing. Also returns Flink's plan."""
+    """Has Flink check a file in its own SQL, and changes nothing. Also returns Flink's plan."""
     file = parsed(job)
     with _session(home, runtime, job, tables) as session:
         if isinstance(file, Select):
@@ -121,7 +126,7 @@ def design(home: Home, runtime: Runtime, job: Job, tables: Sequence[Input]) -> t
     if found.output and not read:
         raise Mistake(job.file, None, "the query reads no captured table.", "`cdcctl table list` names them.")
     ids = [table.table_schema.id for table in read]
-    return found.but(fingerprint=fingerprint(home, job, read), tables=ids), plan.strip()
+    return found.but(dialect="flink", fingerprint=fingerprint(home, job, read), tables=ids), plan.strip()
 
 
 def _design_select(
@@ -135,28 +140,18 @@ def _design_select(
         line = next((token.line for token in query if token.keyword == "OVER"), None)
         raise Mistake(job.file, line, "a job cannot keep this window function current.", flink_errors.ONLY_TOP_N)
     names = [column.name for column in columns]
-    for place, name in enumerate(names):
-        if name.lower().startswith("_cdc") or name.lower() in map(str.lower, names[:place]):
-            raise Mistake(job.file, None, f"the warehouse cannot have a column named {name}.", "Rename it with AS.")
-    for column in (column for column in columns if column.flink_type.startswith(("INTERVAL", "NULL"))):
-        cause = f"a result cannot hold {column.name}, of type {column.flink_type}."
+    select.check_names(names)
+    for column in (column for column in columns if column.sql_type.startswith(("INTERVAL", "NULL"))):
+        cause = f"a result cannot hold {column.name}, of type {column.sql_type}."
         raise Mistake(job.file, None, cause, "Make it a number or a string, with CAST or TIMESTAMPDIFF.")
-    key = [] if select.is_total else select.key or find_key(names, lambda some: _is_unique(session, query, some))
-    if key is None:
-        raise Mistake(
-            job.file,
-            None,
-            "Flink cannot tell which columns identify a row of the result.",
-            "Select its tables' keys too, or name unique columns in a comment line such as `-- key: order_id`.",
-        )
-    if unknown := [name for name in key if name not in names]:
-        cause = f"the key column '{unknown[0]}' is not in the result."
-        raise Mistake(job.file, select.key_line, cause, f"Its columns are {', '.join(names)}.")
+    derived = [] if select.is_total or select.key else find_key(names, lambda some: _is_unique(session, query, some))
+    key = select.choose_key(names, derived)
     output = Output(name=job.name, topic=job_topics.for_result(home, runtime, job.name), columns=columns, key=key)
     empty_row = (
         _empty_row(runtime, tables, dialects.for_flink(select.tokens), columns) if select.always_has_a_row else None
     )
-    return Design(fingerprint="", tables=[], output=output, empty_row=empty_row, topics={output.topic: True}), plan
+    found = Design(fingerprint="", tables=[], output=output, empty_row=empty_row, topics={output.topic: True})
+    return found.but(reports_failures=bool(select.key)), plan
 
 
 def _respelt(select: Select, session: Session) -> Tokens:
@@ -268,11 +263,9 @@ def connections(home: Home, runtime: Runtime, job: Job, run: JobRun) -> str:
     return keyed_hash(home.secrets.read().signing, repr(used))
 
 
-def submit(
-    home: Home, runtime: Runtime, job: Job, tables: Sequence[Input], run: JobRun, restore_from: str | None
-) -> str:
+def submit(home: Home, runtime: Runtime, job: Job, run: JobRun, restore_from: str | None) -> str:
     """Returns Flink's id for the job."""
-    file = parsed(job)
+    file, tables = parsed(job), [] if run.design.dialect == "postgres" else inputs(home, job)
     with _session(home, runtime, job, tables, run) as session:
         if isinstance(file, Select):
             insert = _prepare_select(home, runtime, file, run, session)
@@ -282,8 +275,7 @@ def submit(
                 if name not in values:
                     raise Mistake(job.file, token.line, f"the value of {name} is lost.", "Submit the file again.")
             _set_up(home, runtime, session, job, file, values)
-            inserts = "".join(f"{render(script_names.filled(insert, values)).strip()};\n" for insert in file.inserts)
-            insert = f"EXECUTE STATEMENT SET BEGIN\n{inserts}END"
+            insert = flink_sql.statement_set(render(script_names.filled(insert, values)) for insert in file.inserts)
         # After a script's own settings, since the keeper finds and resumes the job by these.
         fixed = {
             "pipeline.name": runtime.scope + job.name,
@@ -298,16 +290,20 @@ def submit(
 
 
 def _prepare_select(home: Home, runtime: Runtime, select: Select, run: JobRun, session: Session) -> str:
-    assert run.output is not None
     writer = {
         "register.producer.metrics": "false",
         "transaction.timeout.ms": str(runtime.max_transaction_ms),
         "max.request.size": str(home.settings.max_record_bytes),
     }
-    sink, insert = flink_sql.write_result(
-        _respelt(select, session), run.output, run.design.empty_row, run.id, kafka_properties(runtime) | writer
-    )
-    session.run(sink)
+    sinks = flink_sql.Sinks(run, kafka_properties(runtime) | writer)
+    if run.design.dialect == "postgres":
+        *setup, insert = sinks.of_plan(
+            {each.id: each for each in table_schemas(home)}, _reader_properties(runtime, run.id)
+        )
+    else:
+        *setup, insert = sinks.of_select(_respelt(select, session))
+    for statement in setup:
+        session.run(statement)
     return insert
 
 

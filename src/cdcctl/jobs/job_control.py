@@ -10,8 +10,8 @@ from cdcctl import settings
 from cdcctl.errors import CdcctlError, Unhealthy, UsageError
 from cdcctl.folder import mailbox, waiting
 from cdcctl.folder.home import Home
-from cdcctl.folder.jobs import Design, Job, JobSlot, JobState
-from cdcctl.jobs import flink_services, job_builder, job_values
+from cdcctl.folder.jobs import Design, Dialect, Job, JobSlot, JobState
+from cdcctl.jobs import designs, flink_services, job_builder, job_values
 from cdcctl.jobs.dialect import job_files
 from cdcctl.progress import Progress
 from cdcctl.runtimes.base import Runtime
@@ -40,6 +40,7 @@ class Listed:
     reason: str | None
     table: str | None
     key: list[str] | None
+    dialect: Dialect | None
     topics: list[str]
     slots: list[JobSlot]
 
@@ -87,18 +88,19 @@ def listed(home: Home, names: Sequence[str] | None = None) -> list[Listed]:
         state = states.get(name, JobState())
         output, topics = (state.run.output, list(state.run.design.topics)) if state.run else (None, [])
         table, key = (f"{JOBS_SCHEMA}.{name}", output.key) if output else (None, None)
-        status = state.status if running else "stopped"
-        found.append(Listed(name, status, state.reason, table, key, topics, slots.get(name, [])))
+        (status, reason), dialect = state.shown, (state.run.design.dialect or "flink") if state.run else None
+        found.append(
+            Listed(name, status if running else "stopped", reason, table, key, dialect, topics, slots.get(name, []))
+        )
     return found
 
 
 def explain(home: Home, runtime: Runtime, job: Job, progress: Progress) -> Explanation:
     with home.exclusively("flink explain"), flink_services.running(home, runtime, progress):
         _await_catalog(home)
-        tables = job_builder.inputs(home, job)
-        design, plan = job_builder.design(home, runtime, job, tables)
+        design, plan = designs.design(home, runtime, job, home.config.read().jobs | {job.name: job})
     return Explanation(
-        job.name, [t.table_schema.label for t in tables if t.table_schema.id in design.tables], design, plan
+        job.name, [t.label for t in job_builder.table_schemas(home) if t.id in design.tables], design, plan
     )
 
 
@@ -114,7 +116,9 @@ def submit(
         jobs = []
         for each in drafts:
             with progress.step(f"Checking {each.job.file}"):
-                jobs.append(_designed(home, runtime, each.job))
+                jobs.append(
+                    _designed(home, runtime, each.job, former | {other.job.name: other.job for other in drafts})
+                )
         _require_separate_topics(jobs)
         for job, each in zip(jobs, drafts, strict=True):
             if job.name in former and type(job_builder.parsed(job)) is not type(job_builder.parsed(former[job.name])):
@@ -141,14 +145,19 @@ def _await_catalog(home: Home) -> None:
     waiting.await_keeper(home, lambda report, since: paused or report.described_round >= since, "read the catalog")
 
 
-def _designed(home: Home, runtime: Runtime, job: Job) -> Job:
+def _designed(home: Home, runtime: Runtime, job: Job, jobs: designs.Jobs) -> Job:
     for route in (table_state.route for table_state in home.pipeline_state.read().tables):
         if (route.target_schema.lower(), route.target_name.lower()) == (JOBS_SCHEMA, job.name):
             raise UsageError(f"{JOBS_SCHEMA}.{job.name} is the copy of {route.label}.", "Give the job another --name.")
-    tables, state = job_builder.inputs(home, job), home.job_states.read().jobs.get(job.name)
-    if state and state.run and job_builder.is_current(home, job, tables, state.run.design):
+    state = home.job_states.read().jobs.get(job.name)
+    if (
+        state
+        and state.run
+        and not designs.may_be_postgres(job)
+        and designs.is_current(home, job, state.run.design, None)
+    ):
         return job.but(design=state.run.design)
-    return job.but(design=job_builder.design(home, runtime, job, tables)[0])
+    return job.but(design=designs.design(home, runtime, job, jobs)[0])
 
 
 def _require_separate_topics(jobs: Sequence[Job]) -> None:
@@ -162,7 +171,8 @@ def _ask(home: Home, jobs: Sequence[Job]) -> None:
     with home.editing() as config:
         for job in jobs:
             last = max(known.attempt for known in (config.jobs.get(job.name, job), states.get(job.name, job)))
-            config.jobs[job.name] = job.but(attempt=last + 1)
+            rebuilds = max(job.rebuilds, config.jobs.get(job.name, job).rebuilds)
+            config.jobs[job.name] = job.but(attempt=last + 1, rebuilds=rebuilds)
 
 
 def _await(home: Home, names: Sequence[str]) -> dict[str, JobState]:
@@ -185,7 +195,7 @@ def _await(home: Home, names: Sequence[str]) -> dict[str, JobState]:
     def done() -> bool:
         states = home.job_states.read().jobs
         reported = {job.name: job.state for job in home.report.read().jobs}
-        return all(settled(name, states.get(name)) and reported.get(name) == states[name].status for name in names)
+        return all(settled(name, states.get(name)) and reported.get(name) == states[name].shown[0] for name in names)
 
     _until(home, done, f"taken up {', '.join(names)}")
     states = home.job_states.read().jobs
@@ -212,6 +222,12 @@ def set_running(home: Home, names: Sequence[str], *, running: bool) -> None:
         _ask(home, [home.config.read().jobs[name].but(running=running) for name in names])
         if failed := {name: state for name, state in _await(home, names).items() if state.status == "failed"}:
             raise _failure(failed)
+
+
+def rebuild(home: Home, name: str) -> None:
+    job = home.config.read().jobs[name]
+    _ask(home, [job.but(rebuilds=job.rebuilds + 1)])
+    _await(home, [name])
 
 
 def remove(home: Home, runtime: Runtime, warehouse: Warehouse, names: Sequence[str]) -> None:

@@ -11,6 +11,7 @@ from cdcctl.errors import CdcctlError
 from cdcctl.folder.home import Home
 from cdcctl.folder.jobs import JobRun
 from cdcctl.folder.report import Moment, Settled
+from cdcctl.jobs.failure_watch import FailureWatch
 from cdcctl.warehouses.base import Warehouse
 
 _MOST_TARGETS = 100
@@ -23,6 +24,7 @@ class _Target:
     moment: Moment
     offsets: dict[str, int]
     output_end: int | None = None
+    failures_end: int = 0
 
     def is_within(self, read: Mapping[str, int]) -> bool:
         return all(read.get(topic, 0) >= offset for topic, offset in self.offsets.items())
@@ -38,11 +40,16 @@ class JobProgress:
         self._targets: dict[str, deque[_Target]] = defaultdict(deque)
         # By run: the offsets that it was last seen to have committed.
         self._read: dict[str, dict[str, int]] = {}
+        self._watches: dict[str, FailureWatch] = {}
         self.settled: dict[str, Moment] = {}
+        # As of when each job was last current.
+        self.failures: dict[str, str | None] = {}
 
     def forget(self, name: str) -> None:
         self.settled.pop(name, None)
         self._targets.pop(name, None)
+        self._watches.pop(name, None)
+        self.failures.pop(name, None)
 
     def behind(self) -> set[str]:
         return {name for name, targets in self._targets.items() if targets}
@@ -59,7 +66,25 @@ class JobProgress:
             position = delivery.position if run.output and delivery and delivery.topic_id == run.output.topic_id else -1
             targets = self._targets[name]
             while targets and targets[0].output_end is not None and position >= targets[0].output_end:
-                self.settled[name] = targets.popleft().moment
+                if not self._settle(name, run, targets[0], described, is_staged=bool(delivery and delivery.staged)):
+                    break
+                targets.popleft()
+
+    def _settle(self, name: str, run: JobRun, target: _Target, described: int, *, is_staged: bool) -> bool:
+        """For a target whose output has arrived. False while there is more to wait for."""
+        failure = None
+        if run.failures_topic:
+            watch = self._watches.setdefault(name, FailureWatch(self._kafka, run.failures_topic))
+            if not watch.read(target.failures_end, described):
+                return False
+            if watch.is_in_doubt(target.moment.round):
+                return True
+            failure = watch.failure
+        if run.output and is_staged and failure is None:
+            run.output = run.output.but(staged=False)
+            return False
+        self.settled[name], self.failures[name] = target.moment, failure
+        return True
 
     def _target(self, run: JobRun, tables: Mapping[int, Settled], described: int) -> _Target | None:
         table_states = [
@@ -92,6 +117,8 @@ class JobProgress:
             if not all(target.is_within(self._read[run.id]) for target in unread):
                 self._read[run.id] = kafka.group_offsets(run.id)
             passed = [target for target in unread if target.is_within(self._read[run.id])]
-            end = kafka.ends([run.output.topic])[run.output.topic] if passed and run.output else -1
+            written = [run.output and run.output.topic, run.failures_topic] if passed else []
+            ends = kafka.ends([topic for topic in written if isinstance(topic, str)])
             for target in passed:
-                target.output_end = end
+                target.output_end = ends[run.output.topic] if run.output else -1
+                target.failures_end = ends.get(run.failures_topic or "", 0)

@@ -16,11 +16,10 @@ from cdcctl.clients.http import Refused
 from cdcctl.errors import CdcctlError, Unhealthy, Unreachable
 from cdcctl.folder import mailbox
 from cdcctl.folder.home import Home
-from cdcctl.folder.jobs import Job, JobRun, JobSlot, JobState
+from cdcctl.folder.jobs import Design, Job, JobRun, JobSlot, JobState
 from cdcctl.folder.report import JobReport, Moment, Settled
-from cdcctl.jobs import job_builder, job_slots, job_topics, savepoints
+from cdcctl.jobs import designs, job_builder, job_slots, job_topics, savepoints
 from cdcctl.jobs.dialect import flink_errors
-from cdcctl.jobs.dialect.flink_sql import Input
 from cdcctl.jobs.job_progress import JobProgress
 from cdcctl.runtimes.base import Runtime
 from cdcctl.source.connecting import connect_to_source
@@ -33,6 +32,7 @@ _FAILURES_IN_A_LOOP = 3
 _LOOP_SECONDS = 120
 _WATCH_SECONDS = 5
 _SLOT_SECONDS = 2
+_SOURCE_SECONDS = 5
 # Of a transaction's timeout. The transaction is older than the checkpoint that closes it.
 _SAFE_SHARE = 0.9
 # A script may take checkpoints seldom, and counts as running once it has not failed for this long.
@@ -50,6 +50,9 @@ class JobReconciler:
         self._progress = JobProgress(home, runtime.kafka, warehouse)
         self._slots: list[JobSlot] = []
         self._slots_at = 0.0
+        self._source = postgres.Reconnecting(lambda: home.source_parameters, _SOURCE_SECONDS)
+        self._views: str | None = None
+        self._views_round = -1
         self._watched_at: dict[str, float] = {}
         self.reports: list[JobReport] = []
         self.behind: set[str] = set()
@@ -61,6 +64,7 @@ class JobReconciler:
             if jobs or states:
                 self._runtime.renew_claim()
             self._look_at_slots()
+            self._look_at_views(described)
             active = self._active(needed=bool(jobs)) if jobs or states else {}
             running = {}
             for name, job in jobs.items():
@@ -75,6 +79,8 @@ class JobReconciler:
                 self._progress.forget(name)
                 del states[name]
             self._progress.track(running, tables, described)
+            for name, failure in self._progress.failures.items():
+                states[name].failure = failure
         finally:
             self.behind = self._progress.behind()
             self._save()
@@ -87,8 +93,8 @@ class JobReconciler:
         settled = self._progress.settled.get(name, Moment())
         return JobReport(
             name=name,
-            state=state.status,
-            reason=state.reason,
+            state=state.shown[0],
+            reason=state.shown[1],
             slots=self._slots_of(state.run),
             settled_round=settled.round,
             settled_at=settled.at,
@@ -154,17 +160,16 @@ class JobReconciler:
             return
         if not self._described():
             return
-        tables = job_builder.inputs(self._home, job)
-        generations = [table.table_schema.generation for table in tables]
         # A job that has ended is tried again when anything that it depends on has changed.
-        as_it_is = digest(job_builder.fingerprint(self._home, job, tables), job.attempt, generations)
+        as_it_is = digest(self._dependencies(job), job.attempt)
         if state.ended_as == as_it_is:
             return
         if state.attempt != job.attempt:
             state.status, state.reason, state.attempt = "starting", None, job.attempt
         try:
-            if state.ended_as or not self._intact(job, state, tables, active):
-                self._rebuild(job, state, active, tables)
+            design = self._design(job, state)
+            if state.ended_as or not self._intact(job, state, design, active):
+                self._rebuild(job, state, active, design)
                 active = None
             assert state.run is not None
             if active and state.run.submitted_with != job_builder.connections(
@@ -176,7 +181,7 @@ class JobReconciler:
             elif self._has_finished(state.run):
                 state.status, state.reason, state.ended_as = "stopped", "It has finished.", as_it_is
             else:
-                self._submit(job, state, state.run, tables)
+                self._submit(job, state, state.run)
         except _PASSING:
             raise
         except CdcctlError as error:
@@ -202,10 +207,32 @@ class JobReconciler:
         pipeline_state = self._home.pipeline_state.read()
         return bool(pipeline_state.tables) and all(table_state.table_schema for table_state in pipeline_state.followed)
 
-    def _intact(self, job: Job, state: JobState, tables: list[Input], active: FlinkJob | None) -> bool:
+    def _dependencies(self, job: Job) -> object:
+        if designs.may_be_postgres(job):
+            return designs.basis(self._home, job, self._home.config.read().jobs), self._views
+        tables = job_builder.inputs(self._home, job)
+        return job_builder.fingerprint(self._home, job, tables), [table.table_schema.generation for table in tables]
+
+    def _look_at_views(self, described: int) -> None:
+        """Once a round, so that a `wait` after a view has changed is for the new one."""
+        if described != self._views_round and any(map(designs.may_be_postgres, self._home.config.read().jobs.values())):
+            with suppress(*_PASSING):  # A source that is down is reported by itself.
+                self._views, self._views_round = designs.views_stamp(self._source.connection()), described
+
+    def _design(self, job: Job, state: JobState) -> Design:
+        known = [design for design in (job.design, state.run.design if state.run else None) if design]
+        for design in known:
+            if designs.is_current(self._home, job, design, self._views):
+                return design
+        was_postgres = next((design.dialect for design in known if design.dialect), None) == "postgres"
+        jobs = self._home.config.read().jobs
+        return designs.design(self._home, self._runtime, job, jobs, keep_postgres=was_postgres)[0]
+
+    def _intact(self, job: Job, state: JobState, design: Design, active: FlinkJob | None) -> bool:
         run = state.run
-        if run is None or not job_builder.is_current(self._home, job, tables, run.design):
+        if run is None or (run.design.fingerprint, run.rebuilds) != (design.fingerprint, job.rebuilds):
             return False
+        run.design = run.design.but(dialect=design.dialect or "flink", basis=design.basis, views=design.views)
         if not job_topics.are_intact(self._runtime.kafka, state):
             return False
         if run.flink_id is None:
@@ -218,38 +245,39 @@ class JobReconciler:
             return False
         return bool(active or self._states(run) or self._runtime.flink.state(run.flink_id) not in (None, "CANCELED"))
 
-    def _rebuild(self, job: Job, state: JobState, active: FlinkJob | None, tables: list[Input]) -> None:
+    def _rebuild(self, job: Job, state: JobState, active: FlinkJob | None, design: Design) -> None:
         # A run that could not be submitted is built again, so nothing is discarded while that would be futile.
         self._runtime.gateway.get("/v3/info")
         log.info("Building the job %s", job.name)
         state.status, state.reason = "starting", None
         self._progress.forget(job.name)
-        design = job.design
-        if design is None or not job_builder.is_current(self._home, job, tables, design):
-            design, _ = job_builder.design(self._home, self._runtime, job, tables)
+        has_result = bool(state.run and state.run.output)
         self._discard(state, active)
         if output := design.output:
             output = output.but(topic=job_topics.for_result(self._home, self._runtime, job.name))
             design = design.but(output=output, topics={output.topic: True})
-        job_topics.make(self._runtime.kafka, state, design.topics, self._save)
-        table_schemas = [table.table_schema for table in tables if table.table_schema.id in design.tables]
+        table_schemas = [each for each in job_builder.table_schemas(self._home) if each.id in design.tables]
         starts = self._runtime.kafka.starts([table_schema.topic for table_schema in table_schemas])
         # The job needs a whole copy of each table, which a trimmed topic may no longer hold.
         trimmed = [table_schema.id for table_schema in table_schemas if starts[table_schema.topic] > 0]
         if trimmed:
             mailbox.send(self._home, mailbox.Request(type="recopy", tables=trimmed))
         token = secrets.token_hex(4)
-        state.ended_as = None
-        state.run = JobRun(
+        run = JobRun(
             id=f"{self._home.settings.topic_prefix}-{job.name}-{token}",
             design=design,
             inputs={
                 table_schema.id: table_schema.generation + (table_schema.id in trimmed)
                 for table_schema in table_schemas
             },
-            output=output.but(topic_id=state.topics[output.topic]) if output else None,
+            output=None,
+            rebuilds=job.rebuilds,
             slot=job_slots.name(self._home, job.name, token) if design.has_slots else None,
         )
+        topics = design.topics | ({run.failures_topic: True} if run.failures_topic else {})
+        job_topics.make(self._runtime.kafka, state, topics, self._save)
+        run.output = output.but(topic_id=state.topics[output.topic], staged=has_result) if output else None
+        state.run, state.ended_as = run, None
         self._save()
 
     def _discard(self, state: JobState, active: FlinkJob | None) -> None:
@@ -263,7 +291,7 @@ class JobReconciler:
                     job_slots.drop(connection, run.slot)
         job_topics.delete(self._runtime.kafka, state)
         # Not saved here: the loader drops a table only if it sees its job and its output go together.
-        state.run = None
+        state.run, state.failure = None, None
 
     def _states(self, run: JobRun) -> list[Path]:
         """The run's checkpoints and savepoints, oldest first."""
@@ -294,7 +322,7 @@ class JobReconciler:
                 raise _failed(run, failure.cause)
         return ended == "FINISHED" and run.output is None and not flink.last_checkpoint(run.flink_id, "savepoint")
 
-    def _submit(self, job: Job, state: JobState, run: JobRun, tables: list[Input]) -> None:
+    def _submit(self, job: Job, state: JobState, run: JobRun) -> None:
         state.status, state.reason = "starting", None
         restore_from = self._newest_state(run)
         if restore_from is None and run.flink_id and self._runtime.flink.last_checkpoint(run.flink_id):
@@ -306,7 +334,7 @@ class JobReconciler:
         run.flink_id = _UNKNOWN_TO_FLINK
         self._save()
         run.submitted_with = job_builder.connections(self._home, self._runtime, job, run)
-        run.flink_id = job_builder.submit(self._home, self._runtime, job, tables, run, restore_from)
+        run.flink_id = job_builder.submit(self._home, self._runtime, job, run, restore_from)
 
     def _watch(self, state: JobState, run: JobRun, active: FlinkJob) -> None:
         flink, now = self._runtime.flink, time.monotonic()

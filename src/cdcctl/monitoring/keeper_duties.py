@@ -82,7 +82,7 @@ def duties(
     settings, alerts = home.settings, None
     found: dict[str, Duty] = {"metrics": (_Exporter(home, runtime, warehouse, services).run, lambda: SCRAPE_SECONDS)}
     if settings.verify_hours:
-        found["verify"] = VerifySchedule(home, runtime.kafka, warehouse).run, lambda: SCRAPE_SECONDS
+        found["verify"] = VerifySchedule(home, warehouse).run, lambda: SCRAPE_SECONDS
     if settings.alert_webhook_url:
         status_reader = StatusReader(home, runtime)
 

@@ -3,7 +3,6 @@
 import logging
 import time
 
-from cdcctl.clients.kafka import Kafka
 from cdcctl.errors import CdcctlError
 from cdcctl.folder.home import Home
 from cdcctl.progress import Progress
@@ -17,9 +16,8 @@ _RETRY_SECONDS = 900
 
 
 class VerifySchedule:
-    def __init__(self, home: Home, kafka: Kafka, warehouse: Warehouse) -> None:
+    def __init__(self, home: Home, warehouse: Warehouse) -> None:
         self._home = home
-        self._kafka = kafka
         self._warehouse = warehouse
         self._interval = home.settings.verify_hours * 3600
         self._not_before = 0.0
@@ -35,9 +33,7 @@ class VerifySchedule:
         if not self._is_due():
             return
         try:
-            verdicts = Verifier(self._home, self._kafka, self._warehouse, _CATCH_UP_SECONDS, Progress()).run(
-                [], repair=False
-            )
+            verdicts = Verifier(self._home, self._warehouse, _CATCH_UP_SECONDS, Progress()).run([], repair=False)
         except CdcctlError as error:
             log.warning("Could not verify: %s", error.message)
             verify_record.note_failure(self._home, error.message)

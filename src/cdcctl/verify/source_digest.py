@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
+from cdcctl.folder.jobs import Output, OutputColumn
+from cdcctl.source.hashing import hashed_text
 from cdcctl.tables.patterns import quote
 from cdcctl.tables.schema import Column, TableSchema
 from cdcctl.tables.types import TEXT, ColumnType
@@ -13,16 +15,6 @@ _MD5 = "md5(convert_to({}, 'UTF8'))"
 _FENCE = "clock_timestamp()"
 # Types whose cast to text is their output, and cheaper than asking for the output by name.
 _CAST_IS_OUTPUT = {"int2", "int4", "int8", "decimal", "date", "time", "timestamp", "timestamptz", "uuid", "json"}
-_BLOCK_BYTES = 64
-
-
-def hash_key_settings(key: str) -> dict[str, str]:
-    """Session settings that hold the halves of an HMAC, which Postgres has no function for."""
-    padded = key.encode().ljust(_BLOCK_BYTES, b"\0")
-    assert len(padded) == _BLOCK_BYTES
-    return {
-        f"cdcctl.{half}": bytes(byte ^ pad for byte in padded).hex() for half, pad in (("inner", 0x36), ("outer", 0x5C))
-    }
 
 
 def _text(value: str, type_: ColumnType) -> str:
@@ -65,20 +57,11 @@ def _cell_by_value(value: str, type_: ColumnType) -> Cell:
     return Cell(f'({text}) COLLATE "C"', text)
 
 
-def _hashed_cell(value: str) -> Cell:
-    def round_of(half: str, content: str) -> str:
-        return f"sha256(decode(current_setting('cdcctl.{half}'), 'hex') || {content})"
-
-    inner = round_of("inner", f"convert_to({_text(value, TEXT)}, 'UTF8')")
-    text = f"encode({round_of('outer', inner)}, 'hex')"
-    return Cell(text, text)
-
-
 def of_table(table_schema: TableSchema, *, hex_floats: bool = True, by_value: Collection[str] = ()) -> Digest:
     def spelt(column: Column) -> Cell:
         value = quote(column.name)
         if column.treatment == "hash":
-            return _hashed_cell(value)
+            return Cell(hashed_text(value), hashed_text(value))
         if column.name in by_value:
             return _cell_by_value(value, column.type)
         return cell(value, column.type, hex_floats=hex_floats)
@@ -88,13 +71,27 @@ def of_table(table_schema: TableSchema, *, hex_floats: bool = True, by_value: Co
     return Digest(table_schema.relation, cells, key, _NUMBER, _MD5, version="xmin::text", fence=_FENCE)
 
 
+def _in_utc(value: str, type_: ColumnType) -> str:
+    """The text of a timestamptz, or of an array of them, whatever the session's time zone."""
+    if type_.array:
+        items = f"ARRAY(SELECT {_in_utc('item', type_.element)} FROM unnest({value}) AS item)"
+        return f"CASE WHEN {value} IS NOT NULL THEN {items} END"
+    return rf"regexp_replace(({value} AT TIME ZONE 'UTC')::text, '(\d)( BC)?$', '\1+00\2')"
+
+
 def of_query(
-    sql: str, columns: Sequence[tuple[str, str, ColumnType]], key: list[str], *, hex_floats: bool = True
+    sql: str, output: Output, *, by_value: Collection[str], hex_floats: bool = True, casts: Sequence[str] = ()
 ) -> Digest:
-    """`columns` are the result's names, with the SQL type and the type that each is compared as."""
-    aliases = ", ".join(f"c{index}" for index in range(len(columns)))
-    cells = {
-        name: cell(without_negative_zero(f"(c{index}::{sql_type})", type_), type_, hex_floats=hex_floats)
-        for index, (name, sql_type, type_) in enumerate(columns)
-    }
-    return Digest(f"({sql}\n) AS result ({aliases})", cells, key, _NUMBER, _MD5, fence=_FENCE)
+    """Postgres's answer is taken as it is. Only for a query in Flink's SQL is each column cast, to Flink's type."""
+
+    def spelt(at: int, column: OutputColumn) -> Cell:
+        value, type_ = f"(c{at}::{casts[at]})" if casts else f"c{at}", column.compared_type
+        if type_.kind == "timestamptz":
+            value, type_ = _in_utc(value, type_), TEXT.but(array=type_.array)
+        if column.name in by_value:
+            return _cell_by_value(value, type_)
+        return cell(without_negative_zero(value, type_), type_, hex_floats=hex_floats)
+
+    aliases = ", ".join(f"c{at}" for at in range(len(output.columns)))
+    cells = {column.name: spelt(at, column) for at, column in enumerate(output.columns)}
+    return Digest(f"({sql}\n) AS result ({aliases})", cells, output.key, _NUMBER, _MD5, fence=_FENCE)

@@ -6,15 +6,16 @@ from typing import Literal
 import psycopg
 
 from cdcctl.clients import postgres
-from cdcctl.clients.kafka import Kafka
 from cdcctl.errors import CdcctlError, Unhealthy, Unreachable
 from cdcctl.folder import mailbox, waiting
 from cdcctl.folder.home import Home
+from cdcctl.folder.jobs import Job, JobRun
 from cdcctl.folder.report import JobReport
-from cdcctl.jobs import job_builder
+from cdcctl.jobs import designs, job_builder, job_control
 from cdcctl.jobs.dialect import dialects
+from cdcctl.jobs.dialect.sql_text import Mistake
 from cdcctl.progress import Progress
-from cdcctl.source import catalog
+from cdcctl.source import catalog, hashing
 from cdcctl.source.connecting import connect_to_source
 from cdcctl.source.giving_way import PoliteReader
 from cdcctl.tables.names import JOBS_SCHEMA
@@ -40,13 +41,14 @@ class Verdict:
     def passed(self) -> bool:
         return self.state not in ("different", "stopped")
 
+    @property
+    def is_skipped_job(self) -> bool:
+        return self.state == "skipped" and self.table.startswith(f"{JOBS_SCHEMA}.")
+
 
 class Verifier:
-    def __init__(
-        self, home: Home, kafka: Kafka, warehouse: Warehouse, timeout: float | None, progress: Progress
-    ) -> None:
+    def __init__(self, home: Home, warehouse: Warehouse, timeout: float | None, progress: Progress) -> None:
         self._home = home
-        self._kafka = kafka
         self._warehouse = warehouse
         self._timeout = timeout
         self._progress = progress
@@ -57,12 +59,12 @@ class Verifier:
             caught_up = waiting.wait(self._home, self._timeout, patterns)
         verdicts = []
         with connect_to_source(self._home) as source, connect_to_source(self._home) as observer:
-            self._source = PoliteReader(source, observer)
+            self._connection, self._source = source, PoliteReader(source, observer)
             # With the usual work_mem, the sums of the ranges would spill to disk.
             source.execute("SET lock_timeout = '30s'; SET default_transaction_read_only = on; SET work_mem = '32MB'")
             self._foreign_cast = catalog.cast_by_other_role(source)
             if self._home.settings.hash_columns:
-                for name, text in source_digest.hash_key_settings(self._home.secrets.read().hashing).items():
+                for name, text in hashing.hash_key_settings(self._home.secrets.read().hashing).items():
                     source.execute("SELECT set_config(%s, %s, false)", [name, text])
             for table in caught_up.tables:
                 with self._progress.step(f"Comparing {table.label}"):
@@ -73,7 +75,7 @@ class Verifier:
         verify_record.note(self._home, {each.table: each.state for each in verdicts}, whole=not patterns)
         return verdicts
 
-    def _entry(self, label: str) -> TableState:
+    def _state_of(self, label: str) -> TableState:
         return next(
             table_state for table_state in self._home.pipeline_state.read().tables if table_state.route.label == label
         )
@@ -82,7 +84,7 @@ class Verifier:
         waiting.wait(self._home, self._timeout, [label])
 
     def _table(self, label: str, *, repair: bool) -> Verdict:
-        table_state = self._entry(label)
+        table_state = self._state_of(label)
         if table_state.status != "followed" or table_state.table_schema is None:
             return Verdict(
                 label, "stopped" if table_state.status == "stopped" else "skipped", reason=table_state.life.reason
@@ -104,7 +106,7 @@ class Verifier:
         if verdict.state == "equal":
             return verdict
         self._catch_up(label)
-        if (self._entry(label).table_schema, self._entry(label).status) != (
+        if (self._state_of(label).table_schema, self._state_of(label).status) != (
             table_state.table_schema,
             table_state.status,
         ):
@@ -132,31 +134,45 @@ class Verifier:
         if run is None or run.output is None:
             return Verdict(label, "skipped", reason="The job writes no table.")
         wanted = self._home.config.read().jobs[job.name]
-        inputs = job_builder.inputs(self._home, wanted)
-        if any(column.treatment == "hash" for table in inputs for column in table.columns):
-            return Verdict(label, "skipped", reason="The job reads hashed columns.")
-        if self._foreign_cast:
-            reason = (
-                f"Its query could run the cast {self._foreign_cast}, with more rights than that function's owner has."
-            )
+        if run.design.dialect != "postgres" and (reason := self._why_not_respelt(wanted)):
             return Verdict(label, "skipped", reason=reason)
-        columns = [(column.name, dialects.postgres_type(column.type), column.type) for column in run.output.columns]
-        digest = source_digest.of_query(
-            dialects.for_postgres(wanted.sql, inputs), columns, run.output.key, hex_floats=self._hex_floats
-        )
         try:
-            verdict = _verdict(label, self._compare(label, digest, self._warehouse.digest(run.output)))
-        except (psycopg.ProgrammingError, psycopg.DataError, psycopg.NotSupportedError) as error:
+            copy = self._warehouse.digest(run.output)
+            verdict = _verdict(label, self._compare(label, self._query_digest(wanted, run, copy), copy))
+        except (psycopg.ProgrammingError, psycopg.DataError, psycopg.NotSupportedError, Mistake) as error:
             return Verdict(label, "skipped", reason=f"Postgres cannot run its query: {postgres.first_line(error)}.")
         except Incomparable as error:
             verdict = Verdict(label, "different", reason=f"It could not be compared: {error.message}.")
         if verdict.state == "equal" or not repair:
             return verdict
-        # A job whose topic is gone is rebuilt.
-        self._kafka.delete_topics([run.output.topic])
+        job_control.rebuild(self._home, job.name)
         self._catch_up(label)
         again = self._job(job, repair=False)
         return Verdict(label, "repaired", again.rows, verdict.differences) if again.state == "equal" else again
+
+    def _why_not_respelt(self, job: Job) -> str | None:
+        """Why a query in Flink's SQL is not even tried on the source."""
+        if any(column.treatment == "hash" for table in job_builder.inputs(self._home, job) for column in table.columns):
+            return "The job is in Flink's SQL, and reads hashed columns."
+        if self._foreign_cast:
+            return (
+                f"Its query could run the cast {self._foreign_cast}, with more rights than that function's owner has."
+            )
+        return None
+
+    def _query_digest(self, job: Job, run: JobRun, copy: Digest) -> Digest:
+        """It leaves the session in the time zone that the query goes by."""
+        assert run.output is not None
+        if run.design.dialect == "postgres":
+            found = designs.translate(self._home, self._connection, job, self._home.config.read().jobs)
+            sql, zone, casts = found.sql, found.zone, []
+        else:
+            sql, zone = dialects.for_postgres(job.sql, job_builder.inputs(self._home, job)), "UTC"
+            casts = [dialects.postgres_type(column.type) for column in run.output.columns]
+        self._connection.execute(
+            "SELECT set_config('TimeZone', %s, false), set_config('lock_timeout', '30s', false)", [zone]
+        )
+        return source_digest.of_query(sql, run.output, by_value=copy.by_value, hex_floats=self._hex_floats, casts=casts)
 
     def _compare(self, label: str, source: Digest, copy: Digest) -> Comparison:
         warehouse = Side(copy, lambda sql: self._warehouse.query(sql).rows)

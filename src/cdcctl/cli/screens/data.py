@@ -90,5 +90,7 @@ def show_verdicts(verdicts: "list[Verdict]") -> None:
         for difference in verdict.differences[:_MOST_DIFFERENCES_SHOWN]:
             what = meanings.get(difference.kind) or f"differs in {', '.join(difference.columns)}"
             say(visible(f"{verdict.table}: {_pairs(difference.key)[:300]} {what}"), style=state_style(verdict.state))
+    if skipped := [verdict.table for verdict in verdicts if verdict.is_skipped_job]:
+        say(f"Not compared, so not known to be equal: {', '.join(skipped)}.", style="yellow", stderr=True)
     if any(verdict.state == "different" for verdict in verdicts):
         say("Mend them with `cdcctl verify --repair`.", stderr=True)

@@ -17,13 +17,14 @@ def listing(jobs: list[Listed]) -> RenderableType:
         slots = [f"slot {slot.name} holds {size(slot.retained_bytes)} of WAL" for slot in job.slots]
         return "; ".join(filter(None, [job.reason, *slots]))
 
-    rows = [(job.name, job.state, _writes(job), ", ".join(job.key or []), note(job)) for job in jobs]
-    return table(["JOB", "STATE", "WRITES", "KEY", ""], rows, state=1)
+    rows = [(job.name, job.state, job.dialect or "", _writes(job), ", ".join(job.key or []), note(job)) for job in jobs]
+    return table(["JOB", "STATE", "DIALECT", "WRITES", "KEY", ""], rows, state=1)
 
 
 def submitted(job: Listed, *, built: bool) -> str:
     state = "has finished" if job.state == "stopped" else "is running" if built else "is running, unchanged"
     if job.table:
+        state += ", with Flink's meaning, since Postgres does not take its query" if job.dialect == "flink" else ""
         return f'{job.name} {state}. Try: cdcctl wait && cdcctl query "FROM {job.table}"'
     return f"{job.name} {state}." + (f" Try: cdcctl tail {job.name} --from-beginning" if len(job.topics) == 1 else "")
 
@@ -32,8 +33,9 @@ def explanation_document(explanation: Explanation) -> dict[str, Any]:
     output = explanation.design.output
     return {
         "name": explanation.name,
+        "dialect": explanation.design.dialect,
         "reads": explanation.reads,
-        "columns": {column.name: column.flink_type for column in output.columns} if output else None,
+        "columns": {column.name: column.sql_type for column in output.columns} if output else None,
         "key": output.key if output else None,
         "topics": list(explanation.design.topics),
         "plan": explanation.plan,
@@ -42,9 +44,13 @@ def explanation_document(explanation: Explanation) -> dict[str, Any]:
 
 def explanation_text(explanation: Explanation) -> str:
     output = explanation.design.output
-    facts = {"Reads": explanation.reads, "Topics": list(explanation.design.topics)}
+    facts: dict[str, list[str]] = {
+        "Dialect": [explanation.design.dialect or ""],
+        "Reads": explanation.reads,
+        "Topics": list(explanation.design.topics),
+    }
     if output:
-        facts["Columns"] = [f"{column.name} {column.flink_type}" for column in output.columns]
+        facts["Columns"] = [f"{column.name} {column.sql_type}" for column in output.columns]
         facts["Key"] = output.key or ["none: the result is one row"]
     return "\n".join(
         [*(f"{name:8} {', '.join(items)}" for name, items in facts.items() if items), "", explanation.plan]

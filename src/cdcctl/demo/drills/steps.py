@@ -62,9 +62,7 @@ def shop_load(pipeline: Pipeline, seed: int | None) -> AbstractContextManager[No
 def verified(pipeline: Pipeline, patterns: list[str] | None = None) -> Step:
     """Compares the tables and the jobs' results with the source."""
     try:
-        verdicts = Verifier(pipeline.home, pipeline.runtime.kafka, pipeline.warehouse, PATIENCE, Progress()).run(
-            patterns or [], repair=False
-        )
+        verdicts = Verifier(pipeline.home, pipeline.warehouse, PATIENCE, Progress()).run(patterns or [], repair=False)
     except Unhealthy as error:
         return Step("verify", passed=False, detail=error.message)
     if failed := [f"{verdict.table} is {verdict.state}" for verdict in verdicts if not verdict.passed]:

@@ -25,6 +25,7 @@ _FIXES = {
     r"No match found for function": "Flink has other functions than Postgres; try them in `cdcctl flink shell`.",
     r"OVER windows|OverAggregate|RANK\(\)|Rank end": ONLY_TOP_N,
 }
+_UNREAD = re.compile(r"SQL parse failed|SQL validation failed")
 _NOT_A_FRAME = re.compile(r"^(?!\t).*", re.MULTILINE)
 # Failures of the machinery, which pass. Any other that repeats comes from the job or its data.
 _PASSING = re.compile(
@@ -53,4 +54,6 @@ def mistake(trace: str, file: str, line: int | None, definitions: Sequence[Defin
     cause = " ".join(cause.replace("default_catalog.default_database.", "").split())
     fix = next((fix for sign, fix in _FIXES.items() if re.search(sign, cause)), "Correct it, and submit it again.")
     cause = re.sub(r" which is produced by node .*", "", cause)
-    return Mistake(file, line, f"{cause[:500].rstrip(' .:')}.", fix)
+    found = Mistake(file, line, f"{cause[:500].rstrip(' .:')}.", fix)
+    found.is_about_names = bool(_UNREAD.search(story))
+    return found

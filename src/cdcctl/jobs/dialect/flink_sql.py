@@ -5,8 +5,9 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from cdcctl.folder.jobs import Output, OutputColumn
+from cdcctl.folder.jobs import JobRun, Output, OutputColumn
 from cdcctl.jobs.dialect.sql_text import Tokens, keyword_at, render
 from cdcctl.tables.patterns import literal
 from cdcctl.tables.schema import Column, TableSchema
@@ -14,6 +15,7 @@ from cdcctl.tables.types import TEXT, ColumnType, Kind
 
 _RESULT = "_cdc_result"
 _SINK = "_cdc_output"
+_FAILURES = "_cdc_failures"
 _KEY = "_cdc_key"
 _TYPES: dict[Kind, str] = {
     "bool": "BOOLEAN",
@@ -53,7 +55,7 @@ def output_column(name: str, described: str) -> OutputColumn:
     type_ = ColumnType(kind=_KINDS[base]) if base in _KINDS else TEXT
     if digits := re.match(r"DECIMAL\((\d+), *(\d+)\)", described):
         type_ = ColumnType(kind="decimal", precision=int(digits[1]), scale=int(digits[2]))
-    return OutputColumn(name=name, flink_type=described, type=type_)
+    return OutputColumn(name=name, sql_type=described, type=type_)
 
 
 @dataclass(frozen=True)
@@ -127,13 +129,16 @@ def _kafka_options(properties: Mapping[str, str]) -> dict[str, str]:
     return {f"properties.{key}": value for key, value in properties.items()}
 
 
+def _declared(columns: Iterable[Column], compared: Collection[str] = ()) -> list[dict[str, object]]:
+    return [{"number": c.number, "missing": c.missing, "compared": c.name in compared} for c in columns]
+
+
 def declare(table: Input, generation: int, kafka: Mapping[str, str], compared: Collection[str] = ()) -> list[str]:
     """Makes it a Flink table, as `schema.table` and, where that is unambiguous, by its bare name.
 
     A NaN in one of the `compared` columns fails the job, since Flink would give a wrong result.
     """
     table_schema = table.table_schema
-    columns = [{"number": c.number, "missing": c.missing, "compared": c.name in compared} for c in table.columns]
     parts = [f"{quote(column.name)} {flink_type(column.type)}" for column in table.columns]
     if table_schema.key:
         parts.append(
@@ -143,7 +148,7 @@ def declare(table: Input, generation: int, kafka: Mapping[str, str], compared: C
         "connector": "cdcctl",
         "topic": table_schema.topic,
         "generation": generation,
-        "columns": json.dumps(columns),
+        "columns": json.dumps(_declared(table.columns, compared)),
         **_kafka_options(kafka),
     }
     return _named(table, "TABLE", f"({', '.join(parts)}) {_with(options)}")
@@ -184,41 +189,88 @@ def _result(select: Tokens, output: Output, empty_row: Sequence[str | None] | No
     picks = ", ".join(
         quote(column.name)
         if text is None
-        else f"CASE WHEN _cdc_found THEN {quote(column.name)} ELSE CAST({literal(text)} AS {column.flink_type}) END"
+        else f"CASE WHEN _cdc_found THEN {quote(column.name)} ELSE CAST({literal(text)} AS {column.sql_type}) END"
         for column, text in zip(output.columns, empty_row, strict=True)
     )
     return f"SELECT {picks} FROM (VALUES (1)) LEFT JOIN ({select_from(select, '*, TRUE AS _cdc_found')}) ON TRUE"
 
 
-def write_result(
-    select: Tokens,
-    output: Output,
-    empty_row: Sequence[str | None] | None,
-    transactional_id: str,
-    kafka: Mapping[str, str],
-) -> Sequence[str]:
-    """Upserts the result to its topic. The key is one JSON text, since Flink allows no NULL in a key's columns."""
-    columns = ", ".join(f"{quote(column.name)} {column.flink_type}" for column in output.columns)
-    # JSON_OBJECT takes no date and no time of day.
-    as_text = {column.name for column in output.columns if column.type.kind in ("date", "time")}
-    values = {name: f"CAST({quote(name)} AS STRING)" if name in as_text else quote(name) for name in output.key}
-    pairs = ", ".join(f"KEY {literal(name)} VALUE {value}" for name, value in values.items())
-    options = {
-        "connector": "upsert-kafka",
-        "topic": output.topic,
-        "key.format": "raw",
-        "value.format": "json",
-        "value.fields-include": "EXCEPT_KEY",
-        "value.json.encode.decimal-as-plain-number": "true",
-        "sink.delivery-guarantee": "exactly-once",
-        "sink.transactional-id-prefix": transactional_id,
-        "sink.transaction-naming-strategy": "POOLING",
-        "sink.buffer-flush.max-rows": 10_000,
-        "sink.buffer-flush.interval": "1s",
-        **_kafka_options(kafka),
-    }
-    return [
-        f"CREATE TEMPORARY TABLE {_SINK} ({columns}, {_KEY} STRING, "
-        f"PRIMARY KEY ({_KEY}) NOT ENFORCED) {_with(options)}",
-        f"INSERT INTO {_SINK} SELECT *, JSON_OBJECT({pairs}) FROM ({_result(select, output, empty_row)})",
-    ]
+@dataclass(frozen=True)
+class Sinks:
+    """Where a run writes: its result, and why the query fails, if it can tell."""
+
+    run: JobRun
+    kafka: Mapping[str, str]
+
+    def _declare(self, name: str, topic: str, columns: str, options: Mapping[str, object]) -> str:
+        """The key is one JSON text, since Flink allows no NULL in a key's columns."""
+        shared = {
+            "connector": "upsert-kafka",
+            "topic": topic,
+            "key.format": "raw",
+            "value.fields-include": "EXCEPT_KEY",
+            "sink.delivery-guarantee": "exactly-once",
+            "sink.transactional-id-prefix": self.run.id if name == _SINK else topic,
+            "sink.transaction-naming-strategy": "POOLING",
+            **options,
+            **_kafka_options(self.kafka),
+        }
+        key = f"{_KEY} STRING, PRIMARY KEY ({_KEY}) NOT ENFORCED"
+        return f"CREATE TEMPORARY TABLE {name} ({columns}, {key}) {_with(shared)}"
+
+    def _of_text(self, name: str, topic: str) -> str:
+        """A NULL text is a tombstone."""
+        return self._declare(name, topic, "message STRING", {"value.format": "raw"})
+
+    def of_select(self, select: Tokens) -> list[str]:
+        """The statements that run a query in Flink's SQL. The last one starts the job."""
+        output, failures = self.run.output, self.run.failures_topic
+        assert output is not None
+        columns = ", ".join(f"{quote(column.name)} {column.sql_type}" for column in output.columns)
+        # JSON_OBJECT takes no date and no time of day.
+        as_text = {column.name for column in output.columns if column.type.kind in ("date", "time")}
+        values = {name: f"CAST({quote(name)} AS STRING)" if name in as_text else quote(name) for name in output.key}
+        key = f"JSON_OBJECT({', '.join(f'KEY {literal(name)} VALUE {value}' for name, value in values.items())})"
+        options = {
+            "value.format": "json",
+            "value.json.encode.decimal-as-plain-number": "true",
+            "sink.buffer-flush.max-rows": 10_000,
+            "sink.buffer-flush.interval": "1s",
+        }
+        sink = self._declare(_SINK, output.topic, columns, options)
+        insert = f"INSERT INTO {_SINK} SELECT *, {key} FROM ({_result(select, output, self.run.design.empty_row)})"
+        if failures is None:
+            return [sink, insert]
+        shared = f"SELECT {_KEY} FROM ({select_from(select, f'{key} AS {_KEY}')}) GROUP BY {_KEY} HAVING COUNT(*) > 1"
+        message = f"'more than one row of the result has the key ' || MIN({_KEY})"
+        check = f"INSERT INTO {_FAILURES} SELECT {message}, 'failure' FROM ({shared})"
+        return [sink, self._of_text(_FAILURES, failures), statement_set([insert, check])]
+
+    def of_plan(self, tables: Mapping[int, TableSchema], reader: Mapping[str, str]) -> list[str]:
+        """The same, for a query in Postgres's SQL."""
+
+        def filled(step: dict[str, Any]) -> dict[str, Any]:
+            table = tables[step["table"]]
+            columns = _declared(next(c for c in table.columns if c.number == number) for number in step["columns"])
+            return step | {"topic": table.topic, "generation": self.run.inputs[table.id], "columns": columns}
+
+        assert self.run.output and self.run.failures_topic
+        plan = [filled(step) if step["op"] == "table" else step for step in self.run.design.plan]
+        options = {
+            "connector": "cdcctl-query",
+            "plan": json.dumps(plan, separators=(",", ":")),
+            **_kafka_options(reader),
+        }
+        messages = f"SELECT message, {_KEY} FROM {_RESULT} WHERE"
+        return [
+            f"CREATE TEMPORARY TABLE {_RESULT} (is_failure BOOLEAN, {_KEY} STRING, message STRING) {_with(options)}",
+            self._of_text(_SINK, self.run.output.topic),
+            self._of_text(_FAILURES, self.run.failures_topic),
+            statement_set(
+                [f"INSERT INTO {_SINK} {messages} NOT is_failure", f"INSERT INTO {_FAILURES} {messages} is_failure"]
+            ),
+        ]
+
+
+def statement_set(inserts: Iterable[str]) -> str:
+    return "EXECUTE STATEMENT SET BEGIN\n" + "".join(f"{insert.strip()};\n" for insert in inserts) + "END"

@@ -2,16 +2,23 @@
 
 import itertools
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
+
+import pglast
+from pglast.parser import ParseError
 
 from cdcctl.errors import UsageError
 from cdcctl.jobs.dialect import dialects
 from cdcctl.jobs.dialect.flink_sql import Input
 from cdcctl.jobs.dialect.sql_text import (
+    NO_CLOCK,
     Mistake,
     Token,
     Tokens,
+    changes_by_itself,
     closing,
     keyword_at,
     outside_parentheses,
@@ -21,6 +28,12 @@ from cdcctl.jobs.dialect.sql_text import (
 
 MOST_NAME_LETTERS = 60
 _KEY_COMMENT = re.compile(r"--\s*key\s*:(.*)", re.IGNORECASE)
+# Web pages and word processors leave these between words, and Postgres would take them for letters.
+_PASTED_SPACES = re.compile(
+    r"""(?P<kept>--[^\n]*|/\*.*?\*/|\b[eE]'(?:[^'\\]|\\.)*+'|(?P<mark>['"`]|\$\w*\$).*?(?P=mark))"""
+    r"""|[^\S\t\n\r ]|[\u200b\ufeff]""",
+    re.DOTALL,
+)
 _QUERY_STARTS = {"SELECT", "WITH", "TABLE", "("}
 _SETUP_STARTS = {"CREATE", "SET", "RESET", "USE", "ALTER", "DROP", "ADD", "LOAD", "UNLOAD"}
 _SET_WRAPPERS = (["BEGIN", "STATEMENT", "SET"], ["EXECUTE", "STATEMENT", "SET", "BEGIN"], ["END"])
@@ -32,10 +45,49 @@ _ONE_OR_THE_OTHER = "A file holds one SELECT, or else CREATE, SET and INSERT sta
 
 @dataclass(frozen=True)
 class Select:
-    tokens: Tokens
+    sql: str
+    file: str
+    # Whether Postgres's grammar takes it. Its names and types may still be Flink's alone.
+    has_postgres_syntax: bool
     # From a `-- key:` comment.
     key: list[str] | None
     key_line: int | None
+
+    @cached_property
+    def tokens(self) -> Tokens:
+        """As Flink reads it."""
+        tokens = statements(tokenize(self.sql, self.file))[0]
+        for place, token in enumerate(tokens):
+            if token.keyword in _CLOCKS or (
+                token.keyword in _UNREPEATABLE_CALLS and keyword_at(tokens, place + 1) == "("
+            ):
+                raise Mistake(self.file, token.line, f"{changes_by_itself(token.text)}.", NO_CLOCK)
+        return tokens
+
+    def check_names(self, names: Sequence[str]) -> None:
+        """Of the result's columns."""
+        for place, name in enumerate(names):
+            if name.lower().startswith("_cdc") or name.lower() in map(str.lower, names[:place]):
+                which = "a" if name.lower().startswith("_cdc") else "a second"
+                raise Mistake(
+                    self.file, None, f"the warehouse cannot have {which} column named {name}.", "Rename it with AS."
+                )
+
+    def choose_key(self, names: Sequence[str], derived: list[str] | None) -> list[str]:
+        by_name = {name.lower(): name for name in names}
+        for name in (name for name in self.key or () if name.lower() not in by_name):
+            cause = f"the key column '{name}' is not in the result."
+            raise Mistake(self.file, self.key_line, cause, f"Its columns are {', '.join(names)}.")
+        if self.key:
+            return list(dict.fromkeys(by_name[name.lower()] for name in self.key))
+        if derived is None:
+            raise Mistake(
+                self.file,
+                None,
+                "cdcctl cannot tell which columns identify a row of the result.",
+                "Select its tables' keys too, or name unique columns in a comment line such as `-- key: order_id`.",
+            )
+        return derived
 
     @property
     def is_total(self) -> bool:
@@ -111,29 +163,26 @@ def job_name(wanted: str) -> str:
 
 @lru_cache(maxsize=256)
 def parse(sql: str, file: str) -> Select | Script:
+    sql = _PASTED_SPACES.sub(lambda found: found["kept"] or " ", sql)
+    with suppress(ParseError):
+        if [type(each.stmt) for each in pglast.parse_sql(sql)] == [pglast.ast.SelectStmt]:
+            found = (token for token in pglast.parser.scan(sql) if token.name == "SQL_COMMENT")
+            comments = [(sql[token.start : token.end + 1], sql.count("\n", 0, token.start) + 1) for token in found]
+            return Select(sql, file, True, *_named_key(comments))
     tokens = tokenize(sql, file)
-    found = statements(tokens)
-    if not found:
+    every = statements(tokens)
+    if not every:
         raise Mistake(file, None, "it holds no statement.", _ONE_OR_THE_OTHER)
-    if len(found) == 1 and found[0][0].keyword in _QUERY_STARTS:
-        return _select(found[0], [token for token in tokens if token.kind == "comment"], file)
-    return _script(found, file)
+    if len(every) == 1 and every[0][0].keyword in _QUERY_STARTS:
+        return Select(sql, file, False, *_named_key([(t.text, t.line) for t in tokens if t.kind == "comment"]))
+    return _script(every, file)
 
 
-def _select(tokens: Tokens, comments: Tokens, file: str) -> Select:
-    for place, token in enumerate(tokens):
-        if token.keyword in _CLOCKS or (token.keyword in _UNREPEATABLE_CALLS and keyword_at(tokens, place + 1) == "("):
-            raise Mistake(
-                file,
-                token.line,
-                f"{token.text} changes by itself, and a row of the result is worked out only when its inputs change.",
-                "Keep the time in the result, and compare it with the clock when you query that.",
-            )
-    for comment in comments:
-        if given := _KEY_COMMENT.match(comment.text):
-            names = (name.strip().strip('`"') for name in given[1].strip(" \t;").split(","))
-            return Select(tokens, list(dict.fromkeys(names)), comment.line)
-    return Select(tokens, None, None)
+def _named_key(comments: Sequence[tuple[str, int]]) -> tuple[list[str] | None, int | None]:
+    for text, line in comments:
+        if given := _KEY_COMMENT.match(text):
+            return [name.strip().strip('`"') for name in given[1].strip(" \t\r;").split(",")], line
+    return None, None
 
 
 def _script(found: list[list[Token]], file: str) -> Script:

@@ -12,12 +12,21 @@ _TOKEN = re.compile(
     r"|(?P<sign>[^\s\ufeff\u200b])",
     re.DOTALL,
 )
+NO_CLOCK = "Keep the time in the result, and compare it with the clock when you query that."
+
+
+def changes_by_itself(what: str) -> str:
+    return f"{what} changes by itself, and a row of the result is worked out only when its inputs change"
 
 
 class Mistake(UsageError):
     """In a file of SQL."""
 
+    # Whether Flink could not even parse the text, or find what it names.
+    is_about_names = False
+
     def __init__(self, file: str, line: int | None, cause: str, fix: str = "") -> None:
+        self.cause = cause
         super().__init__(f"{file}{f', line {line}' if line else ''}: {cause}", fix)
 
 

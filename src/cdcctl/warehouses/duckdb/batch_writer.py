@@ -10,12 +10,11 @@ import polars as pl
 from confluent_kafka import Message
 
 from cdcctl.folder.jobs import Output
-from cdcctl.tables.names import JOBS_SCHEMA
-from cdcctl.tables.patterns import literal, quote
+from cdcctl.tables.patterns import literal
 from cdcctl.topics.delivery import Delivery
 from cdcctl.topics.reader import offset_of
 from cdcctl.warehouses.duckdb.database import FORMAT, Connection
-from cdcctl.warehouses.duckdb.output_writer import OutputWriter
+from cdcctl.warehouses.duckdb.output_writer import OutputWriter, drop_statements
 from cdcctl.warehouses.duckdb.table import Diverged
 from cdcctl.warehouses.duckdb.table_writer import Layout, SourceTableWriter, TopicWriter
 
@@ -71,10 +70,7 @@ class BatchWriter:
         for output in outputs:
             delivery, layout = self._saved.get(output.topic, (Delivery(), Layout()))
             self._writers[output.topic] = writer = OutputWriter(self, output.topic, delivery, layout)
-            writer.output = output
-            if delivery.topic_id != output.topic_id:
-                writer.delivery, writer.layout = Delivery(topic_id=output.topic_id), Layout(output=output.name)
-                writer.create()
+            writer.follow(output)
         for topic, (_, layout) in list(self._saved.items()):
             if layout.output and layout.output not in kept_outputs:
                 self._forget(topic, layout.output)
@@ -101,7 +97,7 @@ class BatchWriter:
 
     def _forget(self, topic: str, output: str | None) -> None:
         if output:
-            self.connection.execute(f"DROP TABLE IF EXISTS {quote(JOBS_SCHEMA, output)}")
+            self.connection.execute(drop_statements(output))
         for table in _STATE_TABLES:
             self.connection.execute(f"DELETE FROM {table} WHERE topic = ?", [topic])
         del self._saved[topic]

@@ -62,20 +62,21 @@ def _unpadded(text: str, type_: ColumnType) -> str:
 
 
 class Table:
-    """A source table's copy, or the next generation of it."""
+    """A source table's copy or a job's result, or the next generation of either."""
 
     def __init__(
         self,
         connection: Connection,
-        name: str,
-        table_schema: TableSchema,
+        name: tuple[str, str],
+        columns: Sequence[Column],
+        key: Sequence[int],
         widened: Collection[int],
         scales: Mapping[int, int],
     ) -> None:
         self._connection = connection
-        self._name = quote(table_schema.target_schema, name)
-        self._shape = table_schema
-        self._columns = table_schema.copied
+        self._schema, self._name = quote(name[0]), quote(*name)
+        self._columns = columns
+        self._key = key
         self.widened = set(widened)
         self.scales = dict(scales)
 
@@ -86,7 +87,7 @@ class Table:
 
     def create(self) -> None:
         columns = ", ".join(f"{quote(column.target)} {types.sql_type(self._type(column))}" for column in self._columns)
-        self._connection.execute(f"CREATE SCHEMA IF NOT EXISTS {quote(self._shape.target_schema)}")
+        self._connection.execute(f"CREATE SCHEMA IF NOT EXISTS {self._schema}")
         self._connection.execute(f"CREATE OR REPLACE TABLE {self._name} ({columns})")
 
     def truncate(self) -> None:
@@ -95,7 +96,7 @@ class Table:
     def rows(self, changes: pl.DataFrame) -> pl.DataFrame:
         """The rows that changes put in or take out, in order."""
         deleted = pl.col("op") == "d"
-        if self._shape.key:
+        if self._key:
             row = pl.when(deleted).then("before").otherwise("after").alias("row")
             return changes.select(row, gone=deleted).unnest("row")
         gone = changes.filter(pl.col("op").is_in(["u", "d"])).select(row="before", gone=True)
@@ -144,7 +145,8 @@ class Table:
             f"ALTER TABLE {self._name} ALTER {quote(column.target)} TYPE {types.sql_type(type_)} USING {using}"
         )
 
-    def apply(self, rows: pl.DataFrame) -> None:
+    def apply(self, rows: pl.DataFrame, *, is_bag: bool = True) -> None:
+        """Without a key, a table is a bag of rows; or else, as a job's total is, a single row."""
         numbers = [column.number for column in self._columns]
         # Before rows are matched with each other, as the stored ones are matched with them.
         rows = rows.with_columns(
@@ -158,9 +160,9 @@ class Table:
             self._name,
             [quote(column.target) for column in self._columns],
             [types.from_topic(f"c{index}", self._type(column)) for index, column in enumerate(self._columns)],
-            [numbers.index(number) for number in self._shape.key],
+            [numbers.index(number) for number in self._key],
         )
-        if target.key:
+        if target.key or not is_bag:
             upsert(self._connection, target, rows)
         else:
             self._apply_counts(target, rows)

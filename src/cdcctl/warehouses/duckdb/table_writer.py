@@ -115,7 +115,14 @@ class SourceTableWriter(TopicWriter, TableWriter):
 
     def _table(self, table_schema: TableSchema) -> Table:
         name = f"{COPY_PREFIX}{table_schema.id}" if self.layout.copying else table_schema.target_name
-        return Table(self.batch.connection, name, table_schema, self.layout.widened, self.layout.scales)
+        return Table(
+            self.batch.connection,
+            (table_schema.target_schema, name),
+            table_schema.copied,
+            table_schema.key,
+            self.layout.widened,
+            self.layout.scales,
+        )
 
     def _lay_out(self, table_schema: TableSchema, table: Table, *, copying: bool) -> None:
         self.layout = Layout(

@@ -118,22 +118,21 @@ class DuckDB(LoadedWarehouse):
 
     def digest(self, table: TableSchema | Output) -> Digest:
         if isinstance(table, Output):
-            cells = {
-                column.name: types.cell(
-                    without_negative_zero(quote(column.name), column.type), column.type, widened=False
-                )
-                for column in table.columns
-            }
-            return Digest(quote(JOBS_SCHEMA, table.name), cells, table.key, _NUMBER)
-        relation = quote(table.target_schema, table.target_name)
+            relation, key = quote(JOBS_SCHEMA, table.name), table.key
+            columns = [(c.name, c.name, c.type, c.compared_type) for c in table.columns]
+        else:
+            relation, key = quote(table.target_schema, table.target_name), [c.name for c in table.key_columns]
+            columns = [(c.name, c.target, c.type, c.type) for c in table.copied]
         stored = {row[0]: row[1] for row in self.query(f"DESCRIBE {relation}").rows}
         cells, by_value = {}, set()
-        for column in table.copied:
-            value, widened = quote(column.target), stored.get(column.target) == "VARCHAR"
-            if spelt := types.cell_by_value(value, column.type, widened=widened):
-                by_value.add(column.name)
-            cells[column.name] = spelt or types.cell(value, column.type, widened=widened)
-        return Digest(relation, cells, [column.name for column in table.key_columns], _NUMBER, by_value=by_value)
+        for name, target, type_, compared in columns:
+            value, widened = quote(target), stored.get(target) == "VARCHAR"
+            if isinstance(table, Output) and not widened:
+                value = without_negative_zero(value, type_) if compared == type_ else types.render(value, type_)
+            if spelt := types.cell_by_value(value, compared, widened=widened):
+                by_value.add(name)
+            cells[name] = spelt or types.cell(value, type_, widened=widened)
+        return Digest(relation, cells, key, _NUMBER, by_value=by_value)
 
 
 class _Busy(Unreachable):

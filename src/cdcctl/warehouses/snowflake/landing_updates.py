@@ -1,6 +1,5 @@
 """Reads in Kafka what the sink has put in Snowflake, to learn what the views must do without waking a warehouse."""
 
-import json
 import re
 from collections.abc import Sequence
 
@@ -9,23 +8,12 @@ from confluent_kafka import Message
 
 from cdcctl.folder.jobs import Output
 from cdcctl.tables.schema import Column, TableSchema
-from cdcctl.tables.types import Kind
+from cdcctl.topics import results
 from cdcctl.topics.counting import counted
 from cdcctl.topics.markers import Marker
 from cdcctl.topics.reader import TableReader, TableWriter, offset_of
 from cdcctl.warehouses.snowflake import types
 from cdcctl.warehouses.snowflake.landings import Generation, Landing
-
-_INTEGER, _FLOAT = r"-?\d+", r"-?\d+(\.\d+)?([eE][+-]?\d+)?|NaN|-?Infinity"
-_IN_JSON: dict[Kind, str] = types.FITTING | {
-    "bool": "True|False",
-    "int2": _INTEGER,
-    "int4": _INTEGER,
-    "int8": _INTEGER,
-    "float4": _FLOAT,
-    "float8": _FLOAT,
-    "bytea": "[A-Za-z0-9+/]*={0,2}",
-}
 
 
 def read(landing: Landing, messages: Sequence[Message]) -> list[tuple[Message, str]]:
@@ -51,22 +39,18 @@ def _ignore(ranges: list[tuple[int, int]], offsets: Sequence[int]) -> None:
 
 
 def _read_output(landing: Landing, output: Output, messages: Sequence[Message]) -> list[tuple[Message, str]]:
-    unreadable = [(message, why) for message in messages if (why := _why_no_row(output, message))]
+    unreadable = []
+    forms = {at: form for at, column in enumerate(output.columns) if (form := types.fitting_in_result(column.type))}
+    for message in messages:
+        try:
+            values, _ = results.read(output, message)
+        except results.Unreadable as why:
+            unreadable.append((message, str(why)))
+            continue
+        for at in [at for at, form in forms.items() if values[at] is not None and not re.fullmatch(form, values[at])]:
+            landing.widened = sorted({*landing.widened, at})
     _ignore(landing.ignored, [offset_of(message) for message, _ in unreadable])
     return unreadable
-
-
-def _why_no_row(output: Output, message: Message) -> str | None:
-    try:
-        key, value = json.loads(message.key() or b""), message.value()
-        fields = {} if value is None else json.loads(value, parse_float=str)
-        values = [(column.type, fields[column.name]) for column in output.columns] if value is not None else []
-        if set(key) != set(output.key):
-            raise KeyError
-    except (ValueError, KeyError, TypeError, RecursionError):
-        return "it is not a JSON object with this job's columns"
-    fitting = (v is None or re.fullmatch(_IN_JSON.get(types.held_as(t).kind, "(?s).*"), str(v)) for t, v in values)
-    return None if all(fitting) else "a value is not of its column's type"
 
 
 class _LandingWriter(TableWriter):

@@ -44,6 +44,8 @@ class Landing(BaseModel):
     # A job's result, in place of the generations, and the offsets that hold no row of it.
     output: Output | None = None
     ignored: list[tuple[int, int]] = []
+    # By position: the result's columns that are text, since their type could not hold one of their values.
+    widened: list[int] = []
     # Offsets ahead that the sink sent to the dead-letter topic.
     set_aside: list[int] = []
     # A digest of the view's statements, as last run.
@@ -68,7 +70,7 @@ class Landing(BaseModel):
 
     @property
     def shows_raw(self) -> bool:
-        return self.output is not None or (self.shown is not None and self.shown.raw == self.raw)
+        return not self.output.staged if self.output else self.shown is not None and self.shown.raw == self.raw
 
 
 class Landings(BaseModel):

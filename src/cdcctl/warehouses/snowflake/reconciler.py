@@ -140,7 +140,12 @@ class SnowflakeReconciler:
         for output in (job.run.output for job in jobs.values() if job.run and job.run.output):
             former = landings.get(output.topic)
             if former is None or former.delivery.topic_id != output.topic_id:
-                self._land(output.topic, Delivery(topic_id=output.topic_id), None, output.name, output)
+                self._land(
+                    output.topic, Delivery(topic_id=output.topic_id, staged=output.staged), None, output.name, output
+                )
+            elif former.output != output:
+                former.output = output
+                self._current.pop(output.topic, None)
         for landing in list(landings.values()):
             if landing.output and landing.output.name not in jobs:
                 self._drop(landing)
@@ -227,6 +232,8 @@ class SnowflakeReconciler:
         if statements and landing.applied != digest(statements):
             self._execute(statements)
             landing.applied = digest(statements)
+        if landing.output:
+            landing.delivery = landing.delivery.but(staged=landing.output.staged)
         if landing.shows_raw and landing.former_raws:
             self._execute(objects.drop_raws(landing.former_raws, self._names))
             landing.former_raws = []

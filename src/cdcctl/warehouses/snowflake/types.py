@@ -1,6 +1,6 @@
 """Snowflake's type for each column, and SQL that turns a raw value into it and back into Postgres's text."""
 
-from cdcctl.tables.types import TEXT, ColumnType, Kind
+from cdcctl.tables.types import MAX_DECIMAL_DIGITS, TEXT, ColumnType, Kind
 from cdcctl.warehouses.digests import FLOAT_LAYOUTS, Cell
 from cdcctl.warehouses.snowflake.account import literal
 
@@ -35,6 +35,22 @@ def held_as(type_: ColumnType) -> ColumnType:
     """JSON and arrays stay text: a VARIANT would round long numbers, and drop repeated keys and arrays' bounds."""
     native = type_.kind in _NAMES or (type_.kind == "decimal" and type_.scale <= _MOST_SCALE)
     return type_ if native and not type_.array else TEXT
+
+
+def held_in_result(type_: ColumnType) -> ColumnType:
+    """A job's averages and quotients have no fixed scale, and seldom more than 20 places."""
+    return (
+        ColumnType(kind="decimal", precision=MAX_DECIMAL_DIGITS, scale=20)
+        if type_.compared_as == "numeric"
+        else held_as(type_)
+    )
+
+
+def fitting_in_result(type_: ColumnType) -> str | None:
+    held = held_in_result(type_)
+    if held.kind != "decimal":
+        return FITTING.get(held.kind)
+    return rf"-?(0|\d{{0,{held.precision - held.scale}}})(\.\d{{0,{held.scale}}}0*)?"
 
 
 def _sql_type(type_: ColumnType) -> str:
@@ -108,3 +124,9 @@ def cell(value: str, type_: ColumnType) -> Cell:
     cases = " ".join(f"WHEN {value} = '{given}'::FLOAT THEN '{spelt}'" for given, spelt in special.items())
     signed = f"IFF({value} < 0, '-', '') || {_magnitude_bits(value, type_.kind)}"
     return Cell(f"CASE {cases} WHEN {value} IS NOT NULL THEN {signed} END", text)
+
+
+def cell_by_value(value: str) -> Cell:
+    """Of a number, without the zeros that end its fraction."""
+    text = f"IFF(CONTAINS({value}::VARCHAR, '.'), RTRIM(RTRIM({value}::VARCHAR, '0'), '.'), {value}::VARCHAR)"
+    return Cell(text, text)

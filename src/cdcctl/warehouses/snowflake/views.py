@@ -29,9 +29,11 @@ class ViewColumn:
 def columns(landing: Landing) -> list[ViewColumn]:
     if landing.output:
         found: list[ViewColumn] = []
-        for column in landing.output.columns:
+        for at, column in enumerate(landing.output.columns):
             name = free(column_name(column.name), (other.name for other in found), str)
-            found.append(ViewColumn(column.name, name, types.held_as(column.type)))
+            found.append(
+                ViewColumn(column.name, name, TEXT if at in landing.widened else types.held_in_result(column.type))
+            )
         return found
     shown = landing.shown
     return [
@@ -43,7 +45,7 @@ def columns(landing: Landing) -> list[ViewColumn]:
 
 
 def query(landing: Landing, objects: Objects) -> str | None:
-    """None until the table's first copy is whole."""
+    """None until the table's first copy is whole, or a rebuilt job has caught up."""
     if (current := _current(landing, objects, None)) is None:
         return None
     picks = (f"{types.typed(f'c{at}', c.type)} AS {quote(c.name)}" for at, c in enumerate(columns(landing)))
@@ -69,7 +71,11 @@ def compaction(landing: Landing, objects: Objects) -> tuple[str, list[str]] | No
 def _current(landing: Landing, objects: Objects, before: int | None) -> str | None:
     """A WITH clause. Its `kept` has each current row's offset as pos, and its values as c0, c1 and so on."""
     if landing.output:
-        return _of_output(landing.output, objects.raw(landing.raw), _among(landing.ignored, before))
+        return (
+            None
+            if landing.output.staged
+            else _of_output(landing.output, objects.raw(landing.raw), _among(landing.ignored, before))
+        )
     return _of_table(landing.shown, objects.raw(landing.shown.raw), before) if landing.shown else None
 
 

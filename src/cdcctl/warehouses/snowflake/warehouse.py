@@ -9,7 +9,7 @@ from typing import Any
 
 from cdcctl.errors import CdcctlError, UsageError
 from cdcctl.folder.config import Secrets
-from cdcctl.folder.jobs import Output
+from cdcctl.folder.jobs import Output, OutputColumn
 from cdcctl.folder.report import Duty, TableReport
 from cdcctl.progress import Progress
 from cdcctl.runtimes.services import Additions
@@ -158,7 +158,15 @@ class Snowflake(Warehouse):
                 raise Incomparable(objects.why_rejected(rejected, landing, names))
         cells = {column.source_name: types.cell(quote(column.name), column.type) for column in views.columns(landing)}
         key = table.key if isinstance(table, Output) else [column.name for column in table.key_columns]
-        return Digest(names.view(landing.view), cells, key, types.NUMBER)
+        numbers = {
+            c.name for c in table.columns if isinstance(c, OutputColumn) and c.compared_type.compared_as == "numeric"
+        }
+        cells |= {
+            c.source_name: types.cell_by_value(quote(c.name))
+            for c in views.columns(landing)
+            if c.source_name in numbers
+        }
+        return Digest(names.view(landing.view), cells, key, types.NUMBER, by_value=numbers)
 
 
 def _for_json(value: object) -> object:

@@ -20,6 +20,7 @@ import org.apache.flink.streaming.api.checkpoint.CheckpointedFunction;
 import org.apache.flink.streaming.api.functions.KeyedProcessFunction;
 import org.apache.flink.table.data.GenericRowData;
 import org.apache.flink.table.data.RowData;
+import org.apache.flink.table.types.logical.LogicalTypeRoot;
 import org.apache.flink.table.types.logical.RowType;
 import org.apache.flink.util.Collector;
 
@@ -162,7 +163,7 @@ final class Materializer extends KeyedProcessFunction<Boolean, Tuple2<byte[], by
                         && column.get("number").equals(declared.get(i).get("number"));
                 if (added && !column.get("missing").equals(declared.get(i).get("missing"))) {
                     throw new IllegalStateException("The copy in " + topic + " is older than the column "
-                            + type.getFieldNames().get(i) + ", and Postgres no longer tells its first default");
+                            + column.get("name").asText() + ", and Postgres no longer tells its first default");
                 }
             }
         }
@@ -208,6 +209,8 @@ final class Materializer extends KeyedProcessFunction<Boolean, Tuple2<byte[], by
         for (int i = 0; i < picked.length; i++) {
             if (declaredPlaces[i] < 0) {
                 picked[i] = Values.asOnTopic(declared.get(i).get("missing").textValue(), type.getTypeAt(i));
+            } else if (type.getTypeAt(i).is(LogicalTypeRoot.VARCHAR)) {
+                picked[i] = Values.asText(picked[i]);
             }
         }
         return picked;

@@ -21,19 +21,24 @@ public final class TableFactory implements DynamicTableSourceFactory {
     private static final ConfigOption<Integer> GENERATION =
             ConfigOptions.key("generation").intType().noDefaultValue();
 
-    @Override
-    public DynamicTableSource createDynamicTableSource(Context context) {
-        FactoryUtil.TableFactoryHelper helper = FactoryUtil.createTableFactoryHelper(this, context);
-        helper.validateExcept(KAFKA_PREFIX);
+    /** Checks the options, and returns those that are for Kafka's client. */
+    public static Properties kafka(DynamicTableSourceFactory factory, Context context) {
+        FactoryUtil.createTableFactoryHelper(factory, context).validateExcept(KAFKA_PREFIX);
         Properties kafka = new Properties();
         context.getCatalogTable().getOptions().forEach((key, value) -> {
             if (key.startsWith(KAFKA_PREFIX)) {
                 kafka.setProperty(key.substring(KAFKA_PREFIX.length()), value);
             }
         });
+        return kafka;
+    }
+
+    @Override
+    public DynamicTableSource createDynamicTableSource(Context context) {
+        FactoryUtil.TableFactoryHelper helper = FactoryUtil.createTableFactoryHelper(this, context);
         return new TableSource(
                 helper.getOptions().get(TOPIC),
-                kafka,
+                kafka(this, context),
                 helper.getOptions().get(COLUMNS),
                 helper.getOptions().get(GENERATION),
                 (RowType) context.getPhysicalRowDataType().getLogicalType());

@@ -25,28 +25,36 @@ import org.apache.flink.table.types.logical.RowType;
 import org.apache.flink.util.Collector;
 
 /** The topic's bytes go to one Materializer, in order, and come out as a changelog. */
-record TableSource(String topic, Properties kafka, String columns, int generation, RowType type)
+public record TableSource(String topic, Properties kafka, String columns, int generation, RowType type)
         implements ScanTableSource {
+
+    /** Each record's marker and value. */
+    public DataStream<Tuple2<byte[], byte[]>> records(StreamExecutionEnvironment environment) {
+        KafkaSource<Tuple2<byte[], byte[]>> source = KafkaSource.<Tuple2<byte[], byte[]>>builder()
+                .setPartitions(Set.of(new TopicPartition(topic, 0), new TopicPartition(barrierTopic(), 0)))
+                .setProperties(kafka)
+                .setProperty("isolation.level", "read_committed")
+                .setStartingOffsets(OffsetsInitializer.earliest())
+                .setDeserializer(new MarkerAndValue(topic))
+                .build();
+        return environment
+                .fromSource(source, WatermarkStrategy.noWatermarks(), topic)
+                .setParallelism(1);
+    }
+
+    public DataStream<RowData> rows(DataStream<Tuple2<byte[], byte[]>> records) {
+        return records.keyBy(record -> true, Types.BOOLEAN)
+                .process(new Materializer(topic, columns, generation, type), InternalTypeInfo.of(type))
+                .name("rows of " + topic)
+                .setParallelism(1);
+    }
 
     @Override
     public ScanRuntimeProvider getScanRuntimeProvider(ScanContext context) {
         return new DataStreamScanProvider() {
             @Override
             public DataStream<RowData> produceDataStream(ProviderContext ids, StreamExecutionEnvironment environment) {
-                KafkaSource<Tuple2<byte[], byte[]>> records = KafkaSource.<Tuple2<byte[], byte[]>>builder()
-                        .setPartitions(Set.of(new TopicPartition(topic, 0), new TopicPartition(barrierTopic(), 0)))
-                        .setProperties(kafka)
-                        .setProperty("isolation.level", "read_committed")
-                        .setStartingOffsets(OffsetsInitializer.earliest())
-                        .setDeserializer(new MarkerAndValue(topic))
-                        .build();
-                return environment
-                        .fromSource(records, WatermarkStrategy.noWatermarks(), topic)
-                        .setParallelism(1)
-                        .keyBy(record -> true, Types.BOOLEAN)
-                        .process(new Materializer(topic, columns, generation, type), InternalTypeInfo.of(type))
-                        .name("rows of " + topic)
-                        .setParallelism(1);
+                return rows(records(environment));
             }
 
             @Override

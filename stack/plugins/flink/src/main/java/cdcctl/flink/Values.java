@@ -1,12 +1,11 @@
 package cdcctl.flink;
 
+import cdcctl.flink.postgres.Floats;
+import cdcctl.flink.postgres.Lists;
 import java.math.BigDecimal;
 import java.time.LocalDate;
 import java.time.LocalDateTime;
 import java.util.HexFormat;
-import java.util.regex.MatchResult;
-import java.util.regex.Pattern;
-import java.util.stream.Stream;
 import org.apache.flink.table.data.DecimalData;
 import org.apache.flink.table.data.GenericArrayData;
 import org.apache.flink.table.data.StringData;
@@ -17,8 +16,6 @@ import org.apache.flink.table.types.logical.LogicalType;
 
 /** Turns a value from a topic, or Postgres's text for one, into Flink's. It throws rather than bend one. */
 final class Values {
-    private static final Pattern ARRAY_ITEM = Pattern.compile("\"(?:[^\"\\\\]++|\\\\.)*+\"|[^{},]++", Pattern.DOTALL);
-
     static final class Incomparable extends RuntimeException {
         private static final long serialVersionUID = 1;
 
@@ -32,7 +29,7 @@ final class Values {
     /** A float that is `compared` must be one that Flink compares as Postgres does: no NaN, and -0 as 0. */
     static Object convert(Object value, LogicalType type, boolean compared) {
         if (value instanceof String text && type instanceof ArrayType array) {
-            return new GenericArrayData(items(text)
+            return new GenericArrayData(Lists.parse(text).stream()
                     .map(item -> convert(item, array.getElementType(), compared))
                     .toArray());
         }
@@ -68,6 +65,18 @@ final class Values {
                 };
     }
 
+    /** Postgres's text for a value from a topic. */
+    static String asText(Object value) {
+        if (value instanceof Boolean truth) {
+            return truth ? "t" : "f";
+        } else if (value instanceof byte[] bytes) {
+            return "\\x" + HexFormat.of().formatHex(bytes);
+        } else if (value instanceof Float || value instanceof Double) {
+            return Floats.text(((Number) value).doubleValue(), value instanceof Float);
+        }
+        return value == null ? null : value.toString();
+    }
+
     private static Object parse(String text, LogicalType type) {
         return switch (type.getTypeRoot()) {
             case BOOLEAN -> text.equals("t");
@@ -84,20 +93,5 @@ final class Values {
                         LocalDateTime.parse(text.replace(' ', 'T').replace("+00", "")));
             default -> StringData.fromString(text);
         };
-    }
-
-    private static Stream<String> items(String text) {
-        if (text.startsWith("{{") || text.startsWith("[")) {
-            throw new IllegalArgumentException("not a plain list");
-        }
-        return ARRAY_ITEM
-                .matcher(text)
-                .results()
-                .map(MatchResult::group)
-                .map(item -> item.equals("NULL") ? null : unquoted(item));
-    }
-
-    private static String unquoted(String item) {
-        return item.startsWith("\"") ? item.substring(1, item.length() - 1).replaceAll("(?s)\\\\(.)", "$1") : item;
     }
 }
