@@ -60,7 +60,6 @@ def test_a_name_that_cannot_serve_is_refused(name):
         ("SELECT 1,\n'open", "f, line 2: the ' here is never closed"),
         ("SELECT 1 /* open", "f, line 1: the /* here"),
         ("SELECT 1;\nSELECT 2", "f, line 1: a query shares the file"),
-        ("SELECT a FROM t\nWHERE b > now()", "f, line 2: now changes by itself"),
         ("\nDELETE FROM t", "f, line 2: a job cannot run DELETE"),
         ("CREATE TABLE t (a INT)", "it has no INSERT"),
         ("CREATE TABLE t WITH ('a' = 'b') AS SELECT 1", "starts a job of its own"),
@@ -69,6 +68,18 @@ def test_a_name_that_cannot_serve_is_refused(name):
 )
 def test_mistakes_that_need_no_flink(text, told):
     assert told in message(parse, text, "f")
+
+
+def test_flinks_sql_may_not_read_the_clock():
+    assert "f, line 2: now changes by itself" in message(
+        lambda: parse("SELECT `a` FROM t\nWHERE b > now()", "f").tokens
+    )
+
+
+def test_spaces_that_were_pasted_from_a_page_leave_a_query_in_postgress_sql():
+    select = parse("\ufeffSELECT\u00a0a,\u200b '\u00a0', $$'\u00a0$$, E'\\'\u00a0'\u2003FROM t -- it's", "f")
+    assert select.has_postgres_syntax
+    assert select.sql == " SELECT a,  '\u00a0', $$'\u00a0$$, E'\\'\u00a0' FROM t -- it's"
 
 
 @pytest.mark.parametrize("wrapping", ["{}", "BEGIN STATEMENT SET; {} END;", "EXECUTE STATEMENT SET BEGIN {} END"])

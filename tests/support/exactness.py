@@ -11,8 +11,8 @@ _COLUMNS = """
     SELECT attname, format_type(atttypid, -1), format_type(atttypid, atttypmod) FROM pg_attribute
     WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
 REVENUE = """
-    SELECT category, date_trunc('minute', updated_at)::text, (date_trunc('minute', updated_at) + '1 minute')::text,
-           sum(total_amount)::text, count(*)
+    SELECT category, date_trunc('minute', updated_at) AS starts, date_trunc('minute', updated_at) + '1 minute' AS ends,
+           sum(total_amount), count(*)
     FROM orders JOIN products USING (product_id) WHERE status = 'completed' GROUP BY 1, 2, 3"""
 
 
@@ -49,18 +49,30 @@ def differences(cdcctl, source, schema, name):
     assert sorted(cdcctl.pipeline.warehouse.query(f"SELECT * FROM {target} LIMIT 0").columns) == sorted(wanted)
 
     rows = cdcctl.rows(f"SELECT {', '.join(map(quote, wanted))} FROM {target}")
+    (kind,) = source.execute("SELECT relkind FROM pg_class WHERE oid = %s::regclass", [quote(schema, name)]).fetchone()
+    return _differences(source, rows, columns, f"{'' if kind == 'p' else 'ONLY'} {quote(schema, name)}")
+
+
+def _differences(source, rows, columns, origin):
     read_back = []
     for place, (_, pg_type, declared) in enumerate(columns):
         texts = sql.Literal([_input_text(row[place], pg_type) for row in rows]).as_string(source)
         value = _spelt(f"given::{pg_type}", declared)
         query = f"SELECT {value} FROM unnest({texts}::text[]) WITH ORDINALITY t (given, n) ORDER BY n"
         read_back.append([text for (text,) in source.execute(query)])
-
-    (kind,) = source.execute("SELECT relkind FROM pg_class WHERE oid = %s::regclass", [quote(schema, name)]).fetchone()
     picks = ", ".join(_spelt(quote(column), declared) for column, _, declared in columns)
-    expected = Counter(source.execute(f"SELECT {picks} FROM {'' if kind == 'p' else 'ONLY'} {quote(schema, name)}"))
-    found = Counter(zip(*read_back, strict=True))
+    expected, found = Counter(source.execute(f"SELECT {picks} FROM {origin}")), Counter(zip(*read_back, strict=True))
     return expected - found, found - expected
+
+
+def job_differences(cdcctl, source, job, query):
+    """The rows that only Postgres's answer has, and those that only the job's result has."""
+    described = source.execute(f"SELECT * FROM ({query}\n) AS answer LIMIT 0").description
+    types = source.execute("SELECT format_type(oid, -1) FROM unnest(%s::oid[]) oid", [[c.type_code for c in described]])
+    columns = [(column.name, name, name) for column, (name,) in zip(described, types, strict=True)]
+    output = cdcctl.pipeline.home.job_states.read().jobs[job].run.output
+    rows = cdcctl.rows(f"SELECT * FROM {cdcctl.pipeline.warehouse.digest(output).relation}")
+    return _differences(source, rows, columns, f"({query}\n) AS answer")
 
 
 def assert_exact(cdcctl, schema, *names):
@@ -77,6 +89,5 @@ def assert_exact(cdcctl, schema, *names):
 def assert_demo_exact(cdcctl):
     assert not cdcctl.wait().stopped
     assert_exact(cdcctl, "public", "customers", "products", "orders")
-    job = cdcctl.pipeline.home.job_states.read().jobs["order_revenue_by_category"]
-    copied = cdcctl.rows(f"SELECT * FROM {cdcctl.pipeline.warehouse.digest(job.run.output).relation}")
-    assert Counter(map(tuple, copied)) == Counter(cdcctl.sql(REVENUE))
+    with cdcctl.source() as source:
+        assert job_differences(cdcctl, source, "order_revenue_by_category", REVENUE) == ({}, {})

@@ -1,10 +1,11 @@
 """Tables, queries and seeded writes for the tests of streaming SQL."""
 
 import random
-from collections import Counter
 from decimal import Decimal
 
 import psycopg
+
+from tests.support.exactness import job_differences
 
 SCHEMA = """
     CREATE SCHEMA mart;
@@ -14,7 +15,7 @@ SCHEMA = """
     CREATE TABLE mart.visits (shop_id int, "Page" text);
     ALTER TABLE mart.visits REPLICA IDENTITY FULL"""
 
-# Each runs, as it is, in Postgres too.
+# Each runs in Postgres too. Backticks put one in Flink's SQL, and stand for double quotes there.
 QUERIES = {
     "by_kind": "SELECT kind, count(*) AS n, sum(units) AS units, avg(units) AS mean FROM sales GROUP BY kind",
     "totals": "SELECT count(*) AS n, coalesce(sum(amount), 0) AS amount, max(sold_at) AS latest FROM mart.sales",
@@ -37,6 +38,12 @@ QUERIES = {
         WITH counted AS (SELECT shop_id, "Page", count(*) AS n FROM visits GROUP BY shop_id, "Page")
         SELECT shop_id, max(n) AS most FROM counted GROUP BY shop_id HAVING sum(n) > 2""",
     "cheapest": "SELECT sale_id, amount FROM sales ORDER BY amount, sale_id LIMIT 5",
+    "flink_totals": "SELECT count(*) AS `n`, sum(units) AS units, max(sold_at) AS latest FROM mart.sales",
+    "flink_top": """
+        SELECT shop_id, place, sale_id FROM (
+            SELECT shop_id, s.sale_id, row_number() OVER (PARTITION BY shop_id ORDER BY `amount` DESC, sale_id) AS place
+            FROM sales s JOIN shops USING (shop_id)) AS ranked
+        WHERE place <= 2""",
 }
 
 
@@ -80,24 +87,17 @@ _WRITES = {
 }
 
 
-def _comparable(value):
-    """Numbers by their value, to the six places of a mean in Flink; all else as text."""
-    try:
-        return Decimal(str(value)).quantize(Decimal("1e-6"), "ROUND_HALF_UP")
-    except ArithmeticError:
-        return value if value is None else str(value).rstrip("0") if "." in str(value) else str(value)
-
-
 def assert_equal_to_postgres(cdcctl, queries):
     assert not cdcctl.wait().stopped
     with cdcctl.source() as source:
         source.execute("SET search_path = mart, public")
         for name, query in queries.items():
-            expected, found = (
-                Counter(tuple(map(_comparable, row)) for row in rows)
-                for rows in (source.execute(query), cdcctl.rows(f"FROM streams.{name}"))
-            )
-            assert found == expected, f"{name} lacks {expected - found}, and has extra {found - expected}"
+            lacking, extra = job_differences(cdcctl, source, name, query.replace("`", '"'))
+            assert not lacking and not extra, f"{name} lacks {str(lacking)[:2000]} and has extra {str(extra)[:2000]}"
+
+
+def submit(cdcctl, queries, **environment):
+    return {job["name"]: job for job in cdcctl.json("flink", "submit", *save(cdcctl, queries), **environment)["jobs"]}
 
 
 def save(cdcctl, queries):

@@ -8,6 +8,7 @@ import pytest
 from cdcctl.demo.drills.steps import shop_load
 from tests.support import monitoring
 from tests.support.exactness import assert_demo_exact, assert_exact, relation
+from tests.support.streaming import assert_equal_to_postgres, submit
 
 
 class WarehouseSuite:
@@ -78,3 +79,24 @@ class WarehouseSuite:
         assert_demo_exact(shop)
         assert shop.table("public", "orders").copies == copies
         shop.run("dlq", "purge", "--yes")
+
+    def test_a_changed_job_is_rebuilt_behind_its_former_result(self, shop, notes):
+        def submitted(query):
+            submit(shop, {"sums": query})
+            return shop.wait().stopped
+
+        first = "SELECT id % 2 AS odd, avg(total) AS mean, sum(total), array_agg(id ORDER BY id) FROM notes GROUP BY 1"
+        assert not submitted(first)
+        assert list(submitted("SELECT id, 100 / (id - 7) AS share FROM notes")) == ["streams.sums"]
+        assert shop.rows("SELECT count(*), max(mean) > 6 FROM sums") == [[2, True]]
+        shop.sql("DELETE FROM notes WHERE id = 7")
+        assert not shop.wait().stopped
+        assert shop.rows("SELECT count(*), max(share) FROM sums") == [[49, 100]]
+
+        last = "SELECT id, total + 1 AS more, round(total) / 4 AS quarter FROM notes"
+        assert not submitted(last)
+        for change in ("SELECT", "UPDATE notes SET total = 'NaN' WHERE id = 1"):
+            shop.sql(change)
+            assert_equal_to_postgres(shop, {"sums": last})
+            assert shop.json("verify", "sums")["equal"]
+        shop.run("flink", "remove", "sums", "--yes")

@@ -8,7 +8,7 @@ from cdcctl.runtimes.services import FLINK
 from tests.support import streaming
 from tests.support.command import ROOT, eventually
 from tests.support.exactness import assert_demo_exact
-from tests.support.streaming import assert_equal_to_postgres
+from tests.support.streaming import assert_equal_to_postgres, submit
 
 pytestmark = pytest.mark.slow
 
@@ -27,12 +27,6 @@ def lab(demo):
         demo.run("flink", "remove", "--yes", *made)
     demo.sql("DROP SCHEMA lab CASCADE; DROP SCHEMA IF EXISTS lab_two CASCADE")
     demo.wait()
-
-
-def submit(lab, queries, **environment):
-    return {
-        job["name"]: job for job in lab.json("flink", "submit", *streaming.save(lab, queries), **environment)["jobs"]
-    }
 
 
 def state(lab, name):
@@ -70,7 +64,7 @@ def test_a_job_through_changes_of_its_file_and_of_its_table(lab):
     assert_equal_to_postgres(lab, changed)
 
     lab.sql("ALTER TABLE lab.items RENAME weight TO grams")
-    assert "Column 'weight' not found" in lab.wait().stopped["streams.weights"]
+    assert 'column "weight" does not exist' in lab.wait().stopped["streams.weights"]
     lab.sql("ALTER TABLE lab.items RENAME grams TO weight; UPDATE lab.items SET weight = 7 WHERE id = 10")
     assert_equal_to_postgres(lab, changed)
 
@@ -83,7 +77,7 @@ def test_a_job_through_changes_of_its_file_and_of_its_table(lab):
     kafka.delete_topics(["weights"])
 
 
-def test_every_type_arrives_exactly_in_a_key_and_beside_one(lab):
+def test_in_flinks_sql_every_type_arrives_exactly_in_a_key_and_beside_one(lab):
     lab.sql(r"""
         CREATE TABLE lab.typed (
             id int PRIMARY KEY, flag bool, small int2, big int8, single float4, wide float8, exact numeric(38, 10),
@@ -95,15 +89,15 @@ def test_every_type_arrives_exactly_in_a_key_and_beside_one(lab):
              gen_random_uuid()),
             (3, false, 0, 0, 'NaN', '-Infinity', 100, '', '', '9999-12-31', '2024-01-01', '1500-01-01 0:0+0', NULL)""")
     columns = "flag, small, big, wide, exact, words, bytes, born, seen, zoned, token"
-    quoted = ", ".join(f'"{name}"' for name in columns.split(", "))
-    submit(lab, {"beside": "SELECT * FROM typed", "within": f"SELECT DISTINCT {quoted} FROM typed"})
+    quoted = ", ".join(f"`{name}`" for name in columns.split(", "))
+    submit(lab, {"beside": "SELECT * FROM `typed`", "within": f"SELECT DISTINCT {quoted} FROM typed"})
     for change, count in (("UPDATE lab.typed SET big = big - 1", 3), ("DELETE FROM lab.typed WHERE id > 1", 1)):
         lab.sql(change)
         verdicts = lab.json("verify", "beside", "within", code=None)["tables"]
         assert [(verdict["state"], verdict["rows"]) for verdict in verdicts] == [("equal", count)] * 2, verdicts
 
 
-def test_floats_that_come_and_go_leave_no_trace_and_a_compared_nan_stops_its_job(lab):
+def test_in_flinks_sql_floats_that_come_and_go_leave_no_trace_and_a_compared_nan_stops_its_job(lab):
     lab.sql(
         "ALTER TABLE lab.items ADD ratio float8, ADD single float4; UPDATE lab.items SET ratio = id / 4.0, single = id"
     )
@@ -115,7 +109,7 @@ def test_floats_that_come_and_go_leave_no_trace_and_a_compared_nan_stops_its_job
         "tops": "SELECT id, ratio FROM items ORDER BY ratio DESC, id LIMIT 3",
         "carried": "SELECT i.id, i.ratio AS share FROM items AS i WHERE weight > 0",
     }
-    submit(lab, queries)
+    submit(lab, {name: query.replace("items", "`items`") for name, query in queries.items()})
     for value in ("1e30", "'Infinity'", "'-Infinity'"):
         lab.sql(f"UPDATE lab.items SET ratio = {value} WHERE id = 5")
     lab.run("verify", "totals", "ratios", "tops")
@@ -158,10 +152,12 @@ def test_a_script_takes_variables_and_runs_once_if_it_ends(lab):
 @pytest.mark.parametrize(
     ("text", "told"),
     [
-        ("-- a note\r\n\r\nSELECT order_id,\r\n  nope FROM orders;", "bad.sql, line 4: Column 'nope' not found"),
+        ("-- a note\r\n\r\nSELECT order_id,\r\n  nope FROM orders;", 'bad.sql, line 4: column "nope" does not exist'),
+        ("SELECT `order_id`,\n  nope FROM orders;", "Flink's SQL: Column 'nope' not found"),
+        ("SELECT `status` FROM orders", "-- key: order_id"),
         ("SELECT 1 AS a\nFROM orders\nWHERE WHERE", "bad.sql, line 3: "),
         ("SELECT status FROM orders", "-- key: order_id"),
-        ("SELECT order_id,\nsum(quantity) OVER (ORDER BY order_id) AS n FROM orders", "line 2: a job cannot keep"),
+        ("SELECT order_id,\nsum(quantity) OVER (ORDER BY order_id) AS n FROM orders", "line 2: a job cannot use"),
         (f"\n{SINK} 'topic' = 't', 'odd' = '1');\n\nINSERT INTO t VALUES (1)", "bad.sql, line 2: Unsupported options"),
         (f"{SINK}\n'topic' = 'cdc.public.orders');\nINSERT INTO t VALUES (1)", "bad.sql, line 2: the topic cdc.public"),
     ],
@@ -189,7 +185,7 @@ def test_a_job_that_fails_as_it_starts_is_taken_back_and_its_secret_is_not_shown
 
 def test_a_value_that_flink_cannot_hold_fails_the_job_and_names_the_column(lab):
     lab.sql("ALTER TABLE lab.items ADD due date")
-    submit(lab, {"dues": "SELECT id, due FROM items"})
+    submit(lab, {"dues": "SELECT id, `due` FROM items"})
     lab.sql("UPDATE lab.items SET due = 'infinity' WHERE id = 1")
     eventually(lambda: state(lab, "dues")["state"] == "failed")
     assert "column due" in state(lab, "dues")["reason"]

@@ -1,4 +1,4 @@
-"""Ten queries against Postgres. The tests run in order, on the same jobs."""
+"""Jobs of both dialects against Postgres, through new copies and restarts."""
 
 import os
 import signal
@@ -67,6 +67,8 @@ def test_each_gets_its_key_and_equals_postgres(mart):
         "unvisited": ["shop_id"],
         "busy": ["shop_id"],
         "cheapest": ["sale_id"],
+        "flink_totals": [],
+        "flink_top": ["sale_id"],
     }
     write(mart, seed=1)
     assert_equal_to_postgres(mart, QUERIES)

@@ -9,6 +9,7 @@ from tests.support import postgres
 from tests.support.command import ROOT, Cdcctl, running
 from tests.support.exactness import assert_exact
 from tests.support.releases import RELEASES, checked_out
+from tests.support.streaming import save
 
 TABLES = """
     CREATE TYPE mood AS ENUM ('sad', 'fine');
@@ -25,7 +26,11 @@ WRITES = """
     INSERT INTO keyless VALUES (1.50, 'ab'), (1.50, 'ab'), ({0}, 'c');
     DELETE FROM keyless WHERE ctid = (SELECT min(ctid) FROM keyless);
     INSERT INTO parted VALUES ({0}, 1, 2)"""
-JOB = "SELECT feeling, count(*) AS n FROM keyed GROUP BY feeling"
+JOBS = {
+    "moods": "SELECT `feeling`, count(*) AS n FROM keyed GROUP BY feeling",
+    # The first release compared these as text.
+    "most": "SELECT max(total) AS most FROM keyed",
+}
 
 
 @pytest.mark.parametrize("release", RELEASES)
@@ -34,12 +39,11 @@ def test_it_goes_on_without_a_new_copy(release, paused, tmp_path):
     # As pip does it: the code is replaced under the running pipeline.
     installed = tmp_path / "installed"
     installed.symlink_to(checked_out(release, tmp_path / "release"))
-    (tmp_path / "moods.sql").write_text(JOB)
     with postgres.server() as source:
         source.psql(f"{TABLES}; {WRITES.format(1)}")
         with running(Cdcctl(tmp_path, PYTHONPATH=str(installed / "src")), "--source", source.url()) as cdcctl:
             assert "0.1.1" in cdcctl.run("--version").stdout
-            cdcctl.run("flink", "submit", "moods.sql")
+            cdcctl.run("flink", "submit", *save(cdcctl, JOBS))
             cdcctl.run("wait")
             source.psql(f"DROP TABLE dropped; {WRITES.format(2)}")
             cdcctl.run("wait")
@@ -60,6 +64,8 @@ def test_it_goes_on_without_a_new_copy(release, paused, tmp_path):
             assert [table["copies"] for table in cdcctl.json("table", "list")["tables"]] == [1] * 4
             assert cdcctl.pipeline.home.job_states.read().jobs["moods"].run.id == job
             assert cdcctl.rows("FROM streams.moods") == [["sad", 4]]
+            assert cdcctl.rows("FROM streams.most") == [["100"]]
+            assert [job["dialect"] for job in cdcctl.json("flink", "list")["jobs"]] == ["flink", "postgres"]
             assert cdcctl.rows("SELECT max(total), count(*) FILTER (code = 'ab') FROM keyed") == [["100.00", 4]]
             assert cdcctl.rows("SELECT total + 1 FROM dropped") == [["2.50"]]
             cdcctl.run("down")

@@ -25,8 +25,7 @@ def test_a_row_arrives_exactly_and_its_tombstone_removes_it():
     connection.execute("CREATE SCHEMA streams")
     writer = OutputWriter(SimpleNamespace(connection=connection), "t", Delivery(), Layout())
     columns = [output_column(name, type_) for name, type_ in COLUMNS.items()]
-    writer.output = Output(name="t", topic="t", columns=columns, key=["d", "f", "b", "day"])
-    writer.create()
+    writer.follow(Output(name="t", topic="t", topic_id="id", columns=columns, key=["d", "f", "b", "day"]))
     writer.read([message(VALUE)])
     assert connection.execute("SELECT d, f::text, b, day::text, items FROM streams.t").fetchall() == [
         (Decimal("1e-10"), "0.1", b"\x00\xff", "0001-01-01", "[0.12345678901234567891,null]")
