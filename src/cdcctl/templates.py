@@ -9,8 +9,8 @@ from cdcctl import assets
 from cdcctl.tables.patterns import quote
 
 
-def java_properties(values: Mapping[str, str]) -> str:
-    return javaproperties.dumps(values, timestamp=False)
+def java_properties(values: Mapping[str, object]) -> str:
+    return javaproperties.dumps({name: str(value) for name, value in values.items()}, timestamp=False)
 
 
 _environment = jinja2.Environment(

@@ -113,7 +113,7 @@ def test_in_flinks_sql_floats_that_come_and_go_leave_no_trace_and_a_compared_nan
     for value in ("1e30", "'Infinity'", "'-Infinity'"):
         lab.sql(f"UPDATE lab.items SET ratio = {value} WHERE id = 5")
     lab.run("verify", "totals", "ratios", "tops")
-    lab.sql("UPDATE lab.items SET ratio = '-0' WHERE id = 5; UPDATE lab.items SET ratio = 0 WHERE id = 6")
+    lab.sql("UPDATE lab.items SET ratio = 0 WHERE id = 5; UPDATE lab.items SET ratio = '-0' WHERE id = 6")
     assert_equal_to_postgres(lab, {name: query.replace("items", "lab.items") for name, query in queries.items()})
     lab.run("verify", "totals", "ratios", "tops", "carried")
 
@@ -153,7 +153,7 @@ def test_a_script_takes_variables_and_runs_once_if_it_ends(lab):
     ("text", "told"),
     [
         ("-- a note\r\n\r\nSELECT order_id,\r\n  nope FROM orders;", 'bad.sql, line 4: column "nope" does not exist'),
-        ("SELECT `order_id`,\n  nope FROM orders;", "Flink's SQL: Column 'nope' not found"),
+        ("SELECT `order_id`,\n  nope FROM orders;", "Column 'nope' not found"),
         ("SELECT `status` FROM orders", "-- key: order_id"),
         ("SELECT 1 AS a\nFROM orders\nWHERE WHERE", "bad.sql, line 3: "),
         ("SELECT status FROM orders", "-- key: order_id"),

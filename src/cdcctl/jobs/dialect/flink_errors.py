@@ -25,7 +25,7 @@ _FIXES = {
     r"No match found for function": "Flink has other functions than Postgres; try them in `cdcctl flink shell`.",
     r"OVER windows|OverAggregate|RANK\(\)|Rank end": ONLY_TOP_N,
 }
-_UNREAD = re.compile(r"SQL parse failed|SQL validation failed")
+_UNREAD = re.compile(r"SQL parse failed|SQL validation failed|' not found|No match found for function")
 _NOT_A_FRAME = re.compile(r"^(?!\t).*", re.MULTILINE)
 # Failures of the machinery, which pass. Any other that repeats comes from the job or its data.
 _PASSING = re.compile(

@@ -128,5 +128,6 @@ def cell(value: str, type_: ColumnType) -> Cell:
 
 def cell_by_value(value: str) -> Cell:
     """Of a number, without the zeros that end its fraction."""
-    text = f"IFF(CONTAINS({value}::VARCHAR, '.'), RTRIM(RTRIM({value}::VARCHAR, '0'), '.'), {value}::VARCHAR)"
+    spelt = f"{value}::VARCHAR"
+    text = f"IFF(CONTAINS({spelt}, '.'), RTRIM(RTRIM({spelt}, '0')::VARCHAR, '.'), {spelt})"
     return Cell(text, text)
