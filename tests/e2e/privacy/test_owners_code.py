@@ -40,7 +40,9 @@ def test_no_code_of_a_tables_owner_runs(private, source):
     assert sorted(stopped) == ([] if streams_generated else sorted(f"tenant.{name}" for name in KEYLESS[:3]))
     assert all("its owner's code" in why for why in stopped.values())
     verdicts = private.json("verify", "tenant.keyed", "tenant.built_in", "streams.by_year")["tables"]
-    assert sorted(verdict["state"] for verdict in verdicts) == ["equal", "equal", "skipped"]
+    assert [verdict["state"] for verdict in verdicts] == ["equal"] * 3
+    (private.folder / "cast.sql").write_text("SELECT id, feeling, moods::text FROM tenant.keyed")
+    assert "a cast from" in private.fails("flink", "submit", "cast.sql", code=2)
     assert private.rows("SELECT sum(twice) FROM tenant.keyed WHERE id < 5") == [[-20]]
     assert private.rows("FROM tenant.built_in") == [[1, 2, 4]]
     assert "the trap ran" not in "".join(path.read_text() for path in private.home.glob("logs/*"))
