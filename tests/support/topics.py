@@ -1,15 +1,18 @@
 """A table's topic, made by hand, for tests of its readers."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from cdcctl.tables import schema
 from cdcctl.tables.source_table import SourceColumn, SourcePart, SourceTable
 from cdcctl.tables.types import ColumnType
 from cdcctl.topics import envelope
+from cdcctl.topics.commits import CommitPosition
 from cdcctl.topics.counting import TrafficCounter
 from cdcctl.topics.markers import MARKER_HEADER, MARKER_PREFIX, Marker
 from cdcctl.warehouses.duckdb import database
 from cdcctl.warehouses.duckdb.batch_writer import BatchWriter
+from cdcctl.warehouses.loaded import RolledBack, Sources, TableSource
 
 TOPIC = "cdc.public.t"
 
@@ -18,12 +21,13 @@ TOPIC = "cdc.public.t"
 class Message:
     """Stands in for confluent_kafka's."""
 
+    name: str
     place: int
     content: bytes | None
-    marker: bytes | None = None
+    headed: dict[str, bytes]
 
     def topic(self):
-        return TOPIC
+        return self.name
 
     def offset(self):
         return self.place
@@ -32,33 +36,43 @@ class Message:
         return self.content
 
     def headers(self):
-        return self.marker and [(MARKER_HEADER, self.marker)]
+        return list(self.headed.items()) or None
+
+    def error(self):
+        return None
+
+    def __len__(self):
+        return len(self.content or b"")
 
 
-def schema_of(columns: dict[str, ColumnType], *, keyed, generation=1):
+def route_of(name):
+    names = {"schema_name": "public", "name": name, "target_schema": "public", "target_name": name}
+    return schema.TableRoute(id=ord(name), topic=f"cdc.public.{name}", **names)
+
+
+def schema_of(columns: dict[str, ColumnType], *, keyed, generation=1, name="t"):
     described = [
         SourceColumn(number=number, name=name, type=type_, type_oid=0, type_modifier=-1, sql_type=type_.kind)
         for number, (name, type_) in enumerate(columns.items(), 1)
     ]
-    part = SourcePart(oid=1, sql_schema="public", sql_name="public.t", file=1, full_identity=True, identity=[])
-    names = {"schema_name": "public", "name": "t"}
+    oid, names, label = ord(name), {"schema_name": "public", "name": name}, f"public.{name}"
+    part = SourcePart(oid=oid, sql_schema="public", sql_name=label, file=1, full_identity=True, identity=[])
     key = [described[0].name] if keyed else []
     table = SourceTable(
-        oid=1, **names, sql_name="public.t", columns=described, last_column_number=0, parts=[part], primary_key=key
+        oid=oid, **names, sql_name=label, columns=described, last_column_number=0, parts=[part], primary_key=key
     )
-    route = schema.TableRoute(id=1, **names, topic=TOPIC, target_schema="public", target_name="t")
     kept = {column.number: "keep" for column in described}
     return schema.describe(
-        route, table, schema.name_columns(table, {}), kept, version=generation, generation=generation
+        route_of(name), table, schema.name_columns(table, {}), kept, version=generation, generation=generation
     )
 
 
 class Topic:
-    def __init__(self):
-        self.messages = []
+    def __init__(self, name=TOPIC):
+        self.name, self.messages = name, []
 
-    def add(self, content, marker=None):
-        self.messages.append(Message(len(self.messages), content, marker))
+    def add(self, content, headers=None):
+        self.messages.append(Message(self.name, len(self.messages), content, headers or {}))
 
     def begin(self, table_schema):
         self.table_schema, self.serial = table_schema, 0
@@ -67,12 +81,12 @@ class Topic:
     def mark(self, kind):
         self.serial += 1
         marker = Marker(type=kind, serial=self.serial, table_schema=self.table_schema)
-        self.add(None, MARKER_PREFIX + marker.model_dump_json().encode())
+        self.add(None, {MARKER_HEADER: MARKER_PREFIX + marker.model_dump_json().encode()})
 
-    def change(self, op, before=None, after=None):
+    def change(self, op, before=None, after=None, *, lsn=0):
         self.serial += 1
         source = {field["name"]: "" if field["type"] == "string" else 0 for field in envelope.SOURCE_FIELDS}
-        source |= {"generation": self.table_schema.generation, "serial": self.serial}
+        source |= {"generation": self.table_schema.generation, "serial": self.serial, "lsn": lsn}
         value = {"before": before, "after": after, "source": source, "op": op, "ts_ms": 0}
         self.add(
             envelope.prefix(self.table_schema.value_schema_id)
@@ -83,19 +97,22 @@ class Topic:
 class Warehouse:
     def __init__(self, folder):
         self.connection = database.open_file(folder, 256, read_only=False)
-        self.set_aside = []
+        self.loading, self.set_aside = None, []
         self.counting = TrafficCounter()
 
-    def load(self, messages):
-        """As a loader that has just started."""
-        loading = BatchWriter(
-            self.connection.cursor(),
-            lambda found: self.set_aside.extend(m.offset() for m, _ in found),
-            self.counting.add,
-        )
-        loading.follow({TOPIC: "id"}, [], [])
-        loading.load(messages, {})
-        return loading.deliveries[TOPIC]
+    def load(self, messages, *, restart=True):
+        """As a loader that has just started, unless told otherwise."""
+        if restart or self.loading is None:
+            self.loading = BatchWriter(
+                self.connection.cursor(),
+                lambda found: self.set_aside.extend(m.offset() for m, _ in found),
+                self.counting.add,
+            )
+            self.loading.follow(Sources({TOPIC: TableSource(route_of("t"), "id")}))
+        with suppress(RolledBack):
+            self.loading.apply(TOPIC, messages, None, {})
+            self.loading.commit(CommitPosition(), {})
+        return self.loading.deliveries[TOPIC]
 
     def rows(self):
         return self.connection.execute("FROM public.t ORDER BY ALL").fetchall()

@@ -27,11 +27,11 @@ def messages_of(sequence):
             topic.serial = record.get("marker_serial", record["serial"]) - 1
             topic.mark(record["marker"])
         if "op" in record:
-            carried = topic.messages.pop().marker if "marker" in record else None
+            carried = topic.messages.pop().headed if "marker" in record else {}
             topic.serial = record["serial"] - 1
             row = {"id": record["id"], "value": record["value"]} if record["op"] != "t" else None
             topic.change(record["op"], **{"before" if record["op"] == "d" else "after": row})
-            topic.messages[-1].marker = carried
+            topic.messages[-1].headed = carried | ({"cdcctl.unchanged": b"columns:2"} if "unchanged" in record else {})
     return topic.messages
 
 
@@ -40,7 +40,8 @@ def messages_of(sequence):
 def test_duckdb_shows_the_rows(sequence, restarted, tmp_path):
     warehouse, messages = Warehouse(tmp_path), messages_of(sequence)
     for batch in [[message] for message in messages] if restarted else [messages]:
-        delivery = warehouse.load(batch)
+        # A change of key is two records of one transaction, so no commit comes between them.
+        delivery = warehouse.load(batch, restart="change of key" not in sequence["name"])
     is_shown = warehouse.connection.execute("FROM duckdb_tables() WHERE table_name = 't'").fetchall()
     assert (list(map(list, warehouse.rows())) if is_shown else []) == sequence["rows"]
     assert bool(delivery.fault) == sequence["fault"]

@@ -9,7 +9,7 @@ import typer
 
 from cdcctl.cli import options
 from cdcctl.cli.options import Json, Timeout, Yes, examples
-from cdcctl.cli.screens.console import counted, emit, say
+from cdcctl.cli.screens.console import counted, emit, say, visible
 from cdcctl.errors import UsageError
 from cdcctl.json_text import to_json
 
@@ -21,14 +21,22 @@ def query(
     sql: Annotated[str, typer.Argument(metavar="SQL", help="One statement that only reads; - takes it from stdin.")],
     as_json: Json = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+    as_of: Annotated[
+        str | None,
+        typer.Option("--as-of", metavar="TIMESTAMP", help="Read the tables as they were then, from their history."),
+    ] = None,
 ) -> None:
     """Run a read-only query on the warehouse."""
     from cdcctl.cli.screens import data
+    from cdcctl.monitoring import staleness
     from cdcctl.settings import decode
 
     if as_json and as_csv:
         raise UsageError("--json and --csv exclude each other.", "Give one of them.")
-    result = options.pipeline().warehouse.query(decode(sys.stdin.buffer.read(), "The query") if sql == "-" else sql)
+    pipeline, text = options.pipeline(), decode(sys.stdin.buffer.read(), "The query") if sql == "-" else sql
+    result = pipeline.warehouse.query(text) if as_of is None else pipeline.warehouse.query_as_of(text, as_of)
+    for warning in staleness.warnings(pipeline.home, text) if as_of is None else ():
+        say(visible(f"Warning: {warning}"), style="yellow", stderr=True)
     (data.write_json if as_json else data.write_csv if as_csv else data.show_rows)(result)
 
 

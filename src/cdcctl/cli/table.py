@@ -7,6 +7,7 @@ import typer
 from cdcctl.cli import options
 from cdcctl.cli.options import DryRun, Json, Yes, examples
 from cdcctl.cli.screens.console import emit, say, show
+from cdcctl.errors import UsageError
 
 if TYPE_CHECKING:
     from cdcctl.folder.report import TableReport
@@ -131,3 +132,34 @@ def purge(patterns: Patterns, yes: Yes = False, dry_run: DryRun = False, as_json
     with progress.shown(log_steps=False) as shown, shown.step("Purging"):
         control.purge(pipeline.home, table_states)
     return emit({"purged": labels}) if as_json else say(f"Purged {', '.join(labels)}.")
+
+
+@app.command(epilog=examples("table forget customers --key customer_id=7", "table forget orders --all --yes"))
+def forget(
+    table: Annotated[str, typer.Argument(metavar="TABLE", help="A table that has a key.")],
+    key: Annotated[
+        list[str] | None, typer.Option("--key", metavar="COLUMN=VALUE", help="Once for each column of the row's key.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Erase the table's whole history instead.")] = False,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Erase a deleted row's past: from the history, the topics, the dead letters and the jobs.
+
+    The table is then copied again, which leaves a gap in its history.
+    """
+    from cdcctl.cli.screens import progress
+    from cdcctl.keeper import forgetting
+
+    if bool(key) == everything:
+        raise UsageError("Say what to forget.", "Give --key COLUMN=VALUE for one row, or else --all.")
+    pipeline = options.running()
+    table_state, row = forgetting.find(pipeline.home, table, key or [])
+    label = table_state.route.label
+    if dry_run:
+        return _preview("forget", [label], as_json=as_json)
+    options.confirm(f"Erase {'that row from ' * bool(row)}the history of {label}, and copy the table again?", yes=yes)
+    with progress.shown(log_steps=False) as shown, shown.step("Erasing"):
+        forgetting.forget(pipeline.home, table_state, row)
+    return emit({"forgotten": label}) if as_json else say(f"Erased. {label} is being copied again.")

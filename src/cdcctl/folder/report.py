@@ -41,6 +41,7 @@ class TableReport(Value):
     target_name: str
     columns: dict[str, str]
     widened: list[str] = []
+    history: bool = False
     # By column, why it is left out until the user allows it.
     held_back: dict[str, str] = {}
     purge: PurgeReport | None = None

@@ -196,7 +196,9 @@ class BarrierTracker:
             table_state.tell(Outdated(delivery.fault, fault=True))
             return False
         if (delivery.generation, delivery.serial) < (progress.generation, progress.serial):
-            return False
+            # A warehouse that keeps to commits does not take the last records of a table that is held up.
+            is_shown = delivery.generation == progress.generation and not delivery.staged
+            return self._warehouse.keeps_to_commits and progress.phase != Phase.LIVE and is_shown
         if progress.phase in (Phase.LIVE, Phase.HELD):
             table_state.tell(CopyArrived(progress.generation))
         if (

@@ -68,14 +68,18 @@ class Purger:
                 purge.stage = "warehouse"
         elif purge.stage == "warehouse":
             if purge.id in self._warehouse.purged() and self._is_purged_at_rest(table_state, purge):
-                purge.stage = "dead letters"
+                purge.stage, purge.keys = "dead letters", []
         elif purge.stage == "dead letters":
             dead_letters.erase(self._home, self._runtime.kafka, [topic, *purge.job_topics])
             purge.stage, purge.at = "files", time.time()
         elif time.time() - purge.at > _FILE_DELETION_SECONDS:
             if table_state.status == "stopped":
                 table_state.topic_id = kafka.ensure_topics({topic: {}})[topic].id
-            log.info("Purged %s of %s", "all" if purge.whole else ", ".join(purge.columns), table_state.route.label)
+            log.info(
+                "Purged %s of %s",
+                "all" if purge.whole else ", ".join(purge.columns) or "the past",
+                table_state.route.label,
+            )
             purge.stage, purge.at = "done", time.time()
 
     def _is_purged_at_rest(self, table_state: TableState, purge: Purge) -> bool:

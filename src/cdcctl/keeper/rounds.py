@@ -161,6 +161,9 @@ class Rounds:
                 elif request.type == "purge":
                     for table in request.tables:
                         table_states[table].begin_purge(None)
+                elif request.type == "forget":
+                    for table in request.tables:
+                        table_states[table].begin_forgetting(request.row)
                 elif request.type == "forget-healing":
                     for table_state in table_states.values():
                         table_state.tell(DrillEnded())
@@ -218,11 +221,13 @@ class Rounds:
             copies=table_state.life.copies,
             columns={column.name: column.target for column in table_schema.copied} if table_schema else {},
             widened=delivery.widened if delivery else [],
+            history=self._home.selection.keeps_history(route.schema_name, route.name)
+            and bool(table_schema and table_schema.key),
             held_back=self.reconciler.hidden_columns.held_back(table_state),
             purge=PurgeReport(
                 columns=table_state.purge.columns, finished_at=None if table_state.purging else table_state.purge.at
             )
-            if table_state.purge and not table_state.purge.whole
+            if table_state.purge and table_state.purge.columns and not table_state.purge.whole
             else None,
             rows_copied=progress.rows_copied if progress and not live else None,
             rows_estimated=size.rows if size and not live else None,

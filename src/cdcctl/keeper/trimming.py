@@ -13,9 +13,9 @@ def trim_topics(home: Home, kafka: Kafka, warehouse: Warehouse) -> dict[str, int
     table_states = [
         table_state for table_state in home.pipeline_state.read().tables if table_state.route.topic in deliveries
     ]
-    topics = kafka.topics([table_state.route.topic for table_state in table_states])
+    topics = kafka.topics([home.topics.commits, *(table_state.route.topic for table_state in table_states)])
     before = kafka.offsets_at(topics, max(0, time.time() - home.settings.retention_days * 86400))
-    for topic in topics:
+    for topic in topics.keys() & deliveries.keys():
         before[topic] = min(
             before[topic], deliveries[topic].position if deliveries[topic].topic_id == topics[topic].id else 0
         )

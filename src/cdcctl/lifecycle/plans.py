@@ -116,6 +116,8 @@ def make(given: Settings, home: Home | None = None) -> Plan:
                 f"This pipeline's {PREFIX}{name.upper()} is {getattr(former, name) or 'unset'}, and cannot change.",
                 "Leave it as it was, or start another pipeline in another folder.",
             )
+    if settings.history and not (warehouse := warehouse_class(settings.warehouse)).keeps_to_commits:
+        raise UsageError(f"{warehouse.title} keeps no history.", f"Set {PREFIX}HISTORY to nothing, or choose DuckDB.")
     if (settings.tables, settings.exclude) != (former.tables, former.exclude):
         config.overrides = []
     secrets = home.secrets.load() if home.exists() else Secrets()
@@ -226,7 +228,7 @@ def _for_source(plan: Plan, connection: postgres.Connection, former: Settings) -
 def require_matches(connection: postgres.Connection, settings: Settings, former: Settings) -> None:
     """A new pattern that matches nothing is likely a slip, and a slip in a column's pattern is a leak."""
     tables: list[Any] = list(catalog.list_tables(connection))
-    for setting in ("tables", "exclude", *_HIDING):
+    for setting in ("tables", "exclude", "history", *_HIDING):
         for pattern in (pattern for pattern in getattr(settings, setting) if pattern not in getattr(former, setting)):
             names = catalog.list_columns(connection) if setting in _HIDING else tables
             require_match(pattern, names)

@@ -24,6 +24,10 @@ class CoreSettings(BaseModel):
     exclude: Patterns = Field([], description="Patterns of tables to leave out.")
     exclude_columns: Patterns = Field([], description="Patterns of columns whose values go nowhere.")
     hash_columns: Patterns = Field([], description="Patterns of columns that are replaced by a keyed hash.")
+    history: Patterns = Field([], description="Patterns of the tables, with keys, whose every version is kept.")
+    history_days: float = Field(
+        0, ge=0, le=36500, description="Days for which an ended version is kept; 0 is for ever."
+    )
     publication: str | None = Field(
         None,
         pattern=r"^[A-Za-z_][A-Za-z0-9_-]{0,62}$",
@@ -32,7 +36,9 @@ class CoreSettings(BaseModel):
     allow_unlimited_wal: bool = Field(False, description="Accept a remote source that sets no limit on a slot's WAL.")
 
     topic_prefix: str = Field("cdc", pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,39}$", description="Starts topics' names.")
-    retention_days: float = Field(7, ge=0, le=36500, description="Days of history kept behind the slowest reader.")
+    retention_days: float = Field(
+        7, ge=0, le=36500, description="Days of records kept in the topics, behind the slowest reader."
+    )
     truncate_events: bool = Field(
         True, description="Write truncates to the topics. Off, for consumers that refuse them, a TRUNCATE costs a copy."
     )

@@ -144,11 +144,13 @@ class Capture:
     def _own_topics(self) -> dict[str, dict[str, str]]:
         topics, offsets = self._home.topics, self._runtime.offsets_topic
         short_lived = {"retention.ms": "3600000", "segment.ms": str(self._runtime.short_segment_ms)}
-        return {topics.barriers: short_lived, topics.heartbeat: short_lived} | ({offsets: _OFFSETS} if offsets else {})
+        always = {topics.barriers: short_lived, topics.heartbeat: short_lived, topics.commits: {}}
+        return always | ({offsets: _OFFSETS} if offsets else {})
 
     def ensure_connector(self) -> None:
         connect, name = self._runtime.connect, source_connector.NAME
-        self._runtime.kafka.ensure_topics(self._own_topics())
+        topics = self._runtime.kafka.ensure_topics(self._own_topics())
+        self._pipeline_state.commits_topic_id = topics[self._home.topics.commits].id
         wanted = source_connector.config(self._home, self._runtime, self._pipeline_state.epoch or "")
         status = connect.statuses().get(name)
         # A change by hand stays, for `doctor` to tell of, until cdcctl's own config changes.

@@ -45,7 +45,8 @@ def subjects(topic: str, *, keyed: bool = True) -> list[str]:
 
 
 def warehouse_schema(schema: str, taken: Iterable[str]) -> str:
-    return free(schema, [*taken, *_DUCKDB_OWN_SCHEMAS], str.lower)
+    wanted = _not_ours(schema) if schema.lower().startswith(history_schema("")) else schema
+    return free(wanted, [*taken, *_DUCKDB_OWN_SCHEMAS], str.lower)
 
 
 def warehouse_table(name: str, taken: Iterable[str]) -> str:
@@ -61,11 +62,16 @@ def _not_ours(name: str) -> str:
     return "source" + name if name.lower().startswith("_cdc") else name
 
 
+def history_schema(target_schema: str) -> str:
+    return f"_cdc_history_{target_schema}"
+
+
 class Topics:
     """The topics that are no table's. None of them matches `<prefix>.*`."""
 
     def __init__(self, prefix: str) -> None:
         self.barriers = f"{prefix}-barriers"
+        self.commits = f"{prefix}-commits"
         self.heartbeat = f"{prefix}-heartbeat"
         self.dead_letters = f"{prefix}-dead-letters"
         # These are on shared clusters only.

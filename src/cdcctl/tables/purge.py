@@ -13,6 +13,10 @@ class Purge(BaseModel):
     columns: list[str] = []
     # The columns that the warehouse keeps, by their names there.
     kept: list[str] = []
+    has_key_column: bool = False
+    # From the table's history: all of it, or the rows with these keys, by the columns' names in the warehouse.
+    history: bool = False
+    keys: list[dict[str, str]] = []
     # Of the last copy that had the old values.
     generation: int = 0
     # What is being removed.

@@ -38,6 +38,7 @@ class Selection(Value):
     overrides: list[Override] = []
     exclude_columns: list[str] = []
     hash_columns: list[str] = []
+    history: list[str] = []
 
     @classmethod
     def of(cls, settings: Settings, overrides: list[Override]) -> Self:
@@ -63,6 +64,10 @@ class Selection(Value):
     def names_schema(self, schema: str, table: str) -> bool:
         """Whether a pattern asks for the table in this very schema, and would not take its namesake in any."""
         return self.names(schema, table) and not self.names("", table)
+
+    def keeps_history(self, schema: str, table: str) -> bool:
+        """If it has a key."""
+        return any_matches(self.history, schema, table)
 
     def treatment(self, schema: str, table: str, column: str) -> Treatment:
         if any_matches(self.exclude_columns, schema, table, column):

@@ -84,9 +84,18 @@ class TableState(BaseModel):
         purge = self.purge if self.purge and self.purging else Purge()
         purge.whole, purge.kept = numbers is None, [column.target for column in columns if column not in gone]
         purge.columns += [column.name for column in gone]
+        purge.has_key_column |= any(column.number in self.table_schema.key for column in gone if self.table_schema)
         self.table_schema = self.table_schema and self.table_schema.without(gone)
         self.restart_purge(purge)
         self.tell(Purged(whole=purge.whole))
+
+    def begin_forgetting(self, key: dict[str, str] | None) -> None:
+        """One row's past, or without a key the whole history. The topic holds that past too, so it is made anew."""
+        if not (self.purge and self.purging and self.purge.whole):
+            self.begin_purge(())
+        assert self.purge is not None
+        self.purge.history |= key is None
+        self.purge.keys += [key] if key else []
 
     def restart_purge(self, purge: Purge) -> None:
         self.purge = Purge(**purge.model_dump(exclude={"id", "stage", "generation"}), generation=self.life.generation)
@@ -112,6 +121,7 @@ class PipelineState(BaseModel):
     # Changes with the slot. The connector's state, and commands, count in their own epoch only.
     epoch: str | None = None
     publication_oid: int | None = None
+    commits_topic_id: str | None = None
     # Set while the source is not the one that was copied.
     source_replaced: str | None = Field(None, alias="estranged")
     applied_connectors: dict[str, str] = {}

@@ -70,7 +70,7 @@ class Decoder:
         except (Exception, PanicException):  # polars-avro does not export its errors' class.
             return None
         whole = len(frame) == len(values) and frame["seam"].unique().to_list() == [_SEAM]
-        return frame.select("before", "after", "op", "generation", "serial", "ts_ms") if whole else None
+        return frame.select("before", "after", "op", "generation", "serial", "ts_ms", "lsn") if whole else None
 
     def _why_unreadable(self, value: bytes) -> str:
         try:

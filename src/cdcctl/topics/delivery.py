@@ -18,7 +18,7 @@ class Delivery(Value):
     halt: str | None = None
     # Columns that were turned into text for a value that their type could not hold.
     widened: list[str] = []
-    # Whether a job's result is still filled out of sight, behind its former one.
+    # Whether a new copy, or a rebuilt job's result, is still filled out of sight.
     staged: bool = False
     # Why its consumer cannot read just now.
     error: str | None = None

@@ -1,4 +1,4 @@
-"""The one reader of a table's topic. It knows markers, generations and serials, so that no warehouse has to.
+"""The one reader of a table's topic. It knows markers, generations, serials and commits, so no warehouse has to.
 
 Flink's reader, in stack/plugins/flink, is held to the same cases: tests/topics/sequences.json.
 """
@@ -11,6 +11,8 @@ from confluent_kafka import Message
 
 from cdcctl.clients.kafka import header
 from cdcctl.tables.schema import TableSchema
+from cdcctl.topics import partial_rows
+from cdcctl.topics.commits import Limit
 from cdcctl.topics.decoding import Decoder
 from cdcctl.topics.delivery import Delivery
 from cdcctl.topics.markers import MARKER_HEADER, Marker, marker_of
@@ -26,6 +28,11 @@ class TableWriter(ABC):
     @abstractmethod
     def table_schema(self) -> TableSchema | None:
         """Of the generation that is being written."""
+
+    @property
+    def is_copying(self) -> bool:
+        """Whether that generation is still out of sight, so that its records need wait for no commit record."""
+        return False
 
     @abstractmethod
     def begin(self, marker: Marker, offset: int) -> None:
@@ -64,42 +71,100 @@ class TableReader:
     def __init__(self, writer: TableWriter) -> None:
         self._writer = writer
         self._decoder: tuple[TableSchema, Decoder] | None = None
+        # The offset of a change that is known to lie beyond the last goal.
+        self._beyond: int | None = None
+        self._has_partial_rows = False
 
-    def read(self, messages: Sequence[Message]) -> None:
+    def read(self, messages: Sequence[Message], limit: Limit | None = None) -> int:
+        """Returns how many of them it took. The rest lie beyond the limit, and are to be given again."""
+        headed = [index for index, message in enumerate(messages) if message.headers()]
+        markers = [index for index in headed if header(messages[index], MARKER_HEADER) is not None]
+        self._has_partial_rows = len(headed) > len(markers) or any(partial_rows.unchanged(messages[i]) for i in markers)
         start = 0
-        for index in [index for index, message in enumerate(messages) if message.headers()]:
-            if header(messages[index], MARKER_HEADER) is not None:
-                self._read_changes(messages[start:index])
-                self._read_marker(messages[index])
-                # The record may be a row too. If it is read again, its marker counts once all the same.
-                start = index
-        self._read_changes(messages[start:])
+        for index in markers:
+            start += self._read_within(messages[start:index], limit)
+            if start < index or not self._read_marker(messages[index], limit):
+                return start
+            # The record may be a row too. If it is read again, its marker counts once all the same.
+        return start + self._read_within(messages[start:], limit)
 
-    def _read_marker(self, message: Message) -> None:
+    def _room(self, limit: Limit | None) -> int | None:
+        """How many more serials of this generation may be shown. None is any number."""
+        delivery = self._writer.delivery
+        if limit is None or delivery.fault or self._writer.table_schema is None:
+            return None
+        return max(0, limit.goal[1] - delivery.serial) if limit.goal[0] == delivery.generation else 0
+
+    def _is_over(self, limit: Limit | None) -> bool:
+        """Whether the rest of this generation is part of no whole transaction, since a later one has begun."""
+        return limit is not None and limit.generation > self._writer.delivery.generation and self._room(limit) == 0
+
+    def _read_marker(self, message: Message, limit: Limit | None) -> bool:
+        """False if it lies beyond the limit."""
         writer, marker, offset = self._writer, marker_of(message), offset_of(message)
         reached = writer.delivery.generation, writer.delivery.serial
         if marker is None or (marker.table_schema.generation, marker.serial) <= reached:
             writer.skip_marker(offset)
         elif marker.type == "begin":
+            if limit and marker.table_schema.generation > limit.generation:
+                return False
             writer.begin(marker, offset)
-        elif writer.delivery.fault is None:
+        elif writer.delivery.fault is None and not self._is_over(limit):
+            if self._room(limit) == 0 and (marker.type == "end" or not writer.is_copying):
+                return False
             is_next = writer.table_schema is not None and (marker.table_schema.generation, marker.serial - 1) == reached
             writer.follow(marker, offset) if is_next else writer.break_off(offset)
+        return True
 
-    def _read_changes(self, messages: Sequence[Message]) -> None:
-        writer, table_schema = self._writer, self._writer.table_schema
+    def _contents(self, messages: Sequence[Message]) -> list[bytes | None]:
+        return list(map(partial_rows.content, messages)) if self._has_partial_rows else [m.value() for m in messages]
+
+    def _read_within(self, messages: Sequence[Message], limit: Limit | None) -> int:
+        contents, taken = self._contents(messages), 0
         # Tombstones say nothing that the deletes before them did not.
-        values = [value for message in messages if (value := message.value()) is not None]
-        if values and table_schema and writer.delivery.fault is None:
-            if self._decoder is None or self._decoder[0] is not table_schema:
-                self._decoder = table_schema, Decoder(table_schema)
-            changes, unreadable = self._decoder[1].decode(values)
+        changes = [index for index, content in enumerate(contents) if content is not None]
+        while taken < len(changes) and not self._is_over(limit):
+            room = None if self._writer.is_copying else self._room(limit)
+            if room == 0 and self._is_new(messages[changes[taken]]):
+                self._pass(messages[: changes[taken]])
+                return changes[taken]
+            part = changes[taken : None if room is None else taken + max(room, 1)]
+            self._read_changes([messages[index] for index in part], [contents[index] for index in part])  # type: ignore[misc]
+            taken += len(part)
+        self._pass(messages)
+        return len(messages)
+
+    def _pass(self, messages: Sequence[Message]) -> None:
+        if messages:
+            self._writer.passed(offset_of(messages[-1]))
+
+    def _is_new(self, message: Message) -> bool:
+        """What is repeated or unreadable need not wait for a commit record."""
+        if offset_of(message) != self._beyond:
+            changes, _ = self._decode([partial_rows.content(message) or b""])
+            reached = self._writer.delivery.generation, self._writer.delivery.serial
+            is_new = changes is not None and changes.select("generation", "serial").row(0) > reached
+            self._beyond = offset_of(message) if is_new else None
+        return self._beyond is not None
+
+    def _decode(self, values: Sequence[bytes]) -> tuple[pl.DataFrame | None, dict[int, str]]:
+        table_schema = self._writer.table_schema
+        assert table_schema is not None
+        if self._decoder is None or self._decoder[0] is not table_schema:
+            self._decoder = table_schema, Decoder(table_schema)
+        return self._decoder[1].decode(values)
+
+    def _read_changes(self, records: list[Message], values: Sequence[bytes]) -> None:
+        writer = self._writer
+        if writer.table_schema and writer.delivery.fault is None:
+            changes, unreadable = self._decode(values)
+            if changes is not None and self._has_partial_rows:
+                listed = [partial_rows.unchanged(record) for at, record in enumerate(records) if at not in unreadable]
+                changes = changes.with_columns(unchanged=pl.Series(listed, dtype=pl.String))
             if changes is not None and not unreadable and self._is_in_sequence(changes):
                 writer.apply(changes)
             else:
-                self._sort_out([message for message in messages if message.value() is not None], changes, unreadable)
-        if messages:
-            writer.passed(offset_of(messages[-1]))
+                self._sort_out(records, changes, unreadable)
 
     def _is_in_sequence(self, changes: pl.DataFrame) -> bool:
         delivery = self._writer.delivery

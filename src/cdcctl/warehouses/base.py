@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from cdcctl.errors import CdcctlError
+from cdcctl.errors import CdcctlError, UsageError
 from cdcctl.folder.config import Secrets
 from cdcctl.folder.home import Home
 from cdcctl.folder.jobs import Output
@@ -46,6 +46,8 @@ class Warehouse(ABC):
     sink_classes: ClassVar[Mapping[str, str]] = {}
     # Whether `digest` spells floats by their bits in hex, or else as source_digest does without that.
     spells_floats_in_hex: ClassVar[bool] = True
+    # Whether it shows only whole transactions, has `_cdc.tables`, and can keep history.
+    keeps_to_commits: ClassVar[bool] = False
 
     def __init__(self, home: Home, runtime: Runtime) -> None:
         """It must be cheap, and need no settings of its own: each kind is built, to be left or purged."""
@@ -113,6 +115,10 @@ class Warehouse(ABC):
     @abstractmethod
     def query(self, sql: str) -> Result:
         """Runs one statement, which must only read."""
+
+    def query_as_of(self, sql: str, moment: str) -> Result:
+        """The same, on the tables as their history has them at that time."""
+        raise UsageError(f"{self.title} keeps no history.", "Leave out --as-of.")
 
     @abstractmethod
     def export(self, path: Path) -> int:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,10 @@ from cdcctl.clients.http import HttpService
 from cdcctl.errors import CdcctlError, Unreachable
 from cdcctl.folder.jobs import Output
 from cdcctl.runtimes.services import Additions
+from cdcctl.tables.schema import TableRoute
 from cdcctl.tables.state import TableState
+from cdcctl.tables.state_machine import TableStatus
+from cdcctl.topics.commits import CommitPosition, Limit, State
 from cdcctl.topics.delivery import Delivery
 from cdcctl.topics.traffic import Traffic
 from cdcctl.warehouses.base import Warehouse
@@ -23,21 +27,72 @@ SetAside = Callable[[Sequence[tuple["Message", str]]], None]
 Observe = Callable[[str, "pl.DataFrame"], None]
 
 
+@dataclass(frozen=True)
+class TableSource:
+    route: TableRoute
+    # A topic that was made anew is read from its start.
+    topic_id: str
+    # The keeper's word on it.
+    status: TableStatus = "followed"
+    history: bool = False
+    # Columns that it once had, and that a setting now hides, by their names in the warehouse.
+    hidden: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Sources:
+    """What the loader reads."""
+
+    tables: Mapping[str, TableSource]
+    outputs: Sequence[Output] = ()
+    # The results of any other job are dropped.
+    jobs: Collection[str] = ()
+    commits_topic_id: str = ""
+
+
+class RolledBack(Exception):
+    """All since the last commit is undone, and must be read again."""
+
+
 class Writer(ABC):
-    """All but `deliveries` and the routes is called from one thread."""
+    """All but `deliveries` and the routes is called from one thread. Whatever writes may raise RolledBack."""
 
     @property
     @abstractmethod
     def deliveries(self) -> dict[str, Delivery]:
         """By topic, as of the last commit."""
 
+    @property
     @abstractmethod
-    def follow(self, tables: Mapping[str, str], outputs: Sequence[Output], jobs: Collection[str]) -> None:
-        """`tables` gives each topic's id: one made anew is read from its start. Other jobs' results are dropped."""
+    def commit_position(self) -> CommitPosition: ...
+
+    @property
+    @abstractmethod
+    def is_amid(self) -> bool:
+        """Whether something is applied and not committed. Only `apply`, `commit` and `rewind` are called then."""
 
     @abstractmethod
-    def apply(self, messages: Sequence["Message"], ends: Mapping[str, int]) -> None:
-        """Commits the rows with the positions. A table that fails gets a fault, and holds up no other."""
+    def follow(self, sources: Sources) -> None: ...
+
+    @abstractmethod
+    def apply(self, topic: str, messages: Sequence["Message"], limit: Limit, times: Mapping[int, int]) -> int:
+        """Returns how many it took. A table that fails gets a fault, and holds up no other. `times` are by LSN."""
+
+    @abstractmethod
+    def reached(self, topic: str) -> Delivery:
+        """With what is not committed yet."""
+
+    @abstractmethod
+    def commit(self, position: CommitPosition, states: Mapping[str, State]) -> None:
+        """Shows the rows, and stores the positions with them. `states` are of the tables that may have moved."""
+
+    @abstractmethod
+    def passed(self, ends: Mapping[str, int]) -> None:
+        """These topics have no record from the last one that was applied until these offsets."""
+
+    @abstractmethod
+    def restart_commits(self) -> None:
+        """The topic of the commit records has lost the place to start from. It is read from its start."""
 
     @abstractmethod
     def rewind(self, topic: str, why: str) -> None:
@@ -69,6 +124,7 @@ class Writer(ABC):
 class LoadedWarehouse(Warehouse):
     writer_title = "Loader"
     additions = Additions(services=("loader",))
+    keeps_to_commits = True
 
     @abstractmethod
     def open_writer(self, set_aside: SetAside, observe: Observe) -> Writer:

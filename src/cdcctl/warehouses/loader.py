@@ -6,24 +6,25 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import zip_longest
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Message
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, Message
 
 from cdcctl.clients.kafka import Kafka, fault_of, is_end
-from cdcctl.errors import CdcctlError, Unhealthy
+from cdcctl.errors import CdcctlError, Unhealthy, Unreachable
 from cdcctl.folder.home import Home
-from cdcctl.folder.jobs import Output
-from cdcctl.tables.state import PipelineState
+from cdcctl.tables.state import PipelineState, TableState
 from cdcctl.topics import dead_letters
 from cdcctl.topics.counting import TrafficCounter
+from cdcctl.topics.delivery import Delivery
 from cdcctl.value import Value
 from cdcctl.warehouses import loader_server
-from cdcctl.warehouses.loaded import LoadedWarehouse
+from cdcctl.warehouses.backlog import Backlog
+from cdcctl.warehouses.loaded import LoadedWarehouse, RolledBack, Sources, TableSource
+from cdcctl.warehouses.transactions import Transactions
 
 log = logging.getLogger(__name__)
-_BATCH_RECORDS = 100_000
-_BATCH_BYTES = 48 << 20
 _SMALL_BATCH = 1000
 _LONGEST_REST_SECONDS = 0.15
 _STUCK_SECONDS = 600
@@ -41,8 +42,12 @@ class Loader:
         self._kafka = kafka
         self._counter = TrafficCounter()
         self._writer = warehouse.open_writer(self._set_aside, self._counter.add)
-        self._sources: tuple[dict[str, str], list[Output], set[str]] | None = None
-        self._consumer: Consumer | None = None
+        self._sources: Sources | None = None
+        self._seen: tuple[object, ...] = ()
+        self._reading: tuple[Backlog, Transactions] | None = None
+        self._is_busy = False
+        # Topics that were found to end, while some of their records were still to be applied.
+        self._ended: set[str] = set()
         # By topic, why it cannot be read just now.
         self._errors: dict[str, str] = {}
         self._purged = self._writer.purged()
@@ -65,17 +70,22 @@ class Loader:
         self._writer.migrate()
         while not stopping.is_set():
             self._turned_at = time.monotonic()
-            if self._turned_at - self._refreshed_at > _REFRESH_SECONDS:
-                self._refreshed_at = self._turned_at
-                self._writer.maintain()
-                self._purge(self._follow())
-            self._load()
+            try:
+                if self._turned_at - self._refreshed_at > _REFRESH_SECONDS and not self._writer.is_amid:
+                    self._refreshed_at = self._turned_at
+                    self._writer.maintain()
+                    self._purge(self._follow())
+                self._load()
+            except RolledBack:
+                self._assign()
         self._writer.close()
 
     def _deliveries(self) -> dict[str, object]:
         deliveries, errors = self._writer.deliveries, self._errors
         failing = {topic: deliveries[topic].but(error=error) for topic, error in errors.items() if topic in deliveries}
-        return _dumped(deliveries | failing)
+        commits = self._writer.commit_position
+        restart = {self._home.topics.commits: Delivery(topic_id=commits.topic_id, position=commits.restart[0])}
+        return _dumped(deliveries | failing | restart)
 
     def _health(self) -> dict[str, object]:
         if time.monotonic() - self._turned_at > _STUCK_SECONDS:
@@ -88,18 +98,26 @@ class Loader:
 
     def _follow(self) -> PipelineState:
         """Returns the state that it went by."""
-        pipeline_state, jobs = self._home.pipeline_state.read(), self._home.job_states.read().jobs
-        tables = {
-            table_state.route.topic: table_state.topic_id
-            for table_state in pipeline_state.tables
-            if table_state.topic_id
-        }
-        outputs = [job.run.output for job in jobs.values() if job.run and job.run.output]
-        if (tables, outputs, set(jobs)) != self._sources:
-            self._sources = tables, outputs, set(jobs)
-            self._writer.follow(tables, outputs, jobs.keys())
-            self._assign()
+        pipeline_state, job_states = self._home.pipeline_state.read(), self._home.job_states.read()
+        if any(now is not seen for now, seen in zip_longest((pipeline_state, job_states), self._seen)):
+            tables = {state.route.topic: self._source_of(state) for state in pipeline_state.tables if state.topic_id}
+            outputs = [job.run.output for job in job_states.jobs.values() if job.run and job.run.output]
+            sources = Sources(tables, outputs, set(job_states.jobs), pipeline_state.commits_topic_id or "")
+            if sources != self._sources:
+                self._writer.follow(sources)
+                self._sources = sources
+                self._assign()
+            self._seen = pipeline_state, job_states
         return pipeline_state
+
+    def _source_of(self, state: TableState) -> TableSource:
+        name, selection = (state.route.schema_name, state.route.name), self._home.selection
+        hidden = (
+            known.target for column, known in state.column_names.items() if selection.treatment(*name, column) != "keep"
+        )
+        return TableSource(
+            state.route, state.topic_id or "", state.status, selection.keeps_history(*name), frozenset(hidden)
+        )
 
     def _purge(self, pipeline_state: PipelineState) -> None:
         if not pipeline_state.to_purge_from_warehouse(self._purged) or time.monotonic() < self._purge_after:
@@ -117,40 +135,66 @@ class Loader:
             os.execv(sys.executable, sys.orig_argv)
 
     def _assign(self) -> None:
-        if self._consumer:
-            self._consumer.close()
-        starts = {topic: delivery.position or OFFSET_BEGINNING for topic, delivery in self._writer.deliveries.items()}
-        self._consumer = self._kafka.consumer(starts, **{"auto.offset.reset": "error"})
+        """Starts to read from what the warehouse has committed."""
+        assert self._sources is not None
+        if self._reading:
+            self._reading[0].close()
+        commits, self._ended = self._home.topics.commits, set()
+        starts = {topic: delivery.position for topic, delivery in self._writer.deliveries.items()}
+        starts |= {commits: self._writer.commit_position.restart[0]} if self._sources.commits_topic_id else {}
+        offsets = {topic: start or OFFSET_BEGINNING for topic, start in starts.items()}
+        backlog = Backlog(self._kafka.consumer(offsets, **{"auto.offset.reset": "error"}), starts)
+        self._reading = backlog, Transactions(self._writer, backlog, commits, self._sources.tables, self._find_lacking)
+
+    def _find_lacking(self, topics: Collection[str]) -> list[str]:
+        """Those that are gone, unreadable, or read to their ends. While Kafka is down, all tables wait alike."""
+        assert self._reading is not None and self._sources is not None
+        try:
+            found, wanted = self._kafka.topics(topics), self._sources.tables
+            ends = self._kafka.ends(
+                [
+                    name
+                    for name, topic in found.items()
+                    if topic.id == wanted[name].topic_id and name not in self._errors
+                ]
+            )
+        except Unreachable:
+            return []
+        except CdcctlError:
+            return [topic for topic in topics if topic in self._errors]
+        return [topic for topic in topics if ends.get(topic, 0) <= self._reading[0].fetched[topic]]
 
     def _load(self) -> None:
-        assert self._consumer is not None
-        first = self._consumer.poll(_REFRESH_SECONDS)
-        messages, size = ([first], len(first)) if first is not None else ([], 0)
-        while messages and len(messages) < _BATCH_RECORDS and size < _BATCH_BYTES:
-            if not (more := self._consumer.consume(10_000, 0)):
-                break
-            messages += more
-            size += sum(map(len, more))
-        events = [message for message in messages if message.error()]
-        ends = {event.topic() or "": event.offset() or 0 for event in events if is_end(event)}
-        if messages:
-            began = time.monotonic()
-            records = [message for message in messages if not message.error()] if events else messages
-            self._writer.apply(records, ends)
-            # A batch has a fixed cost, so without a rest a trickle of changes would take a whole core.
-            if len(events) < len(messages) < _SMALL_BATCH:
-                time.sleep(min(2 * (time.monotonic() - began), _LONGEST_REST_SECONDS))
-        self._heed(events, messages)
+        assert self._reading is not None
+        backlog, transactions = self._reading
+        records, events = backlog.fetch(0 if self._is_busy else _REFRESH_SECONDS)
+        self._heed(events, records)
+        began, shown = time.monotonic(), self._writer.deliveries
+        self._is_busy = transactions.step() and bool(backlog.records)
+        # A batch has a fixed cost, so without a rest a trickle of changes would take a whole core.
+        is_trickle = self._writer.deliveries is not shown and len(records) < _SMALL_BATCH and not self._is_busy
+        self._ended |= {end.topic() or "" for end in events if is_end(end)}
+        if not self._writer.is_amid and (ended := self._ended - backlog.records.keys()):
+            self._ended -= ended
+            ends = {topic: backlog.fetched[topic] for topic in ended & backlog.fetched.keys()}
+            if (end := ends.pop(self._home.topics.commits, None)) is not None:
+                transactions.records_end_at(end)
+            self._writer.passed(ends)
+        if is_trickle:
+            time.sleep(min(2 * (time.monotonic() - began), _LONGEST_REST_SECONDS))
 
-    def _heed(self, events: Sequence[Message], messages: Sequence[Message]) -> None:
+    def _heed(self, events: Sequence[Message], records: Sequence[Message]) -> None:
         if self._errors:
-            read = {message.topic() for message in messages if not fault_of(message)}
+            read = {message.topic() for message in (*records, *events) if not fault_of(message)}
             self._errors = {topic: error for topic, error in self._errors.items() if topic not in read}
         for event in events:
             topic, error = event.topic() or "", event.error()
             if error and error.code() == KafkaError._AUTO_OFFSET_RESET:
-                self._writer.rewind(topic, "its topic no longer has the place that the warehouse had reached")
-                self._assign()
-            elif (fault := fault_of(event)) and self._errors.get(topic) != fault.str():
+                if topic == self._home.topics.commits:
+                    self._writer.restart_commits()
+                else:
+                    self._writer.rewind(topic, "its topic no longer has the place that the warehouse had reached")
+                raise RolledBack
+            if (fault := fault_of(event)) and self._errors.get(topic) != fault.str():
                 log.warning("%s cannot be read: %s", topic, fault.str())
                 self._errors = self._errors | {topic: fault.str()}

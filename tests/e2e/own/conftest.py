@@ -20,14 +20,19 @@ def source():
     with postgres.server(**ODD_SETTINGS) as started:
         started.sql("CREATE SCHEMA hidden; CREATE TABLE hidden.people (id int PRIMARY KEY, email text, ssn text)")
         started.sql("CREATE SCHEMA left_out; CREATE TABLE left_out.first (id int PRIMARY KEY)")
+        started.sql("CREATE TABLE hidden.kept_first (id int PRIMARY KEY)")
         yield started
 
 
 @pytest.fixture(scope="package")
 def own(source, tmp_path_factory):
     cdcctl = Cdcctl(tmp_path_factory.mktemp("own"))
-    columns = {"CDCCTL_HASH_COLUMNS": "hidden.*.email", "CDCCTL_EXCLUDE_COLUMNS": "hidden.*.ssn"}
-    with running(cdcctl, "--source", source.url(), "--exclude", "left_out.*", **columns) as started:
+    settings = {
+        "CDCCTL_HASH_COLUMNS": "hidden.*.email",
+        "CDCCTL_EXCLUDE_COLUMNS": "hidden.*.ssn",
+        "CDCCTL_HISTORY": "*.kept_*",
+    }
+    with running(cdcctl, "--source", source.url(), "--exclude", "left_out.*", **settings) as started:
         yield started
 
 

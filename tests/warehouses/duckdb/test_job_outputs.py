@@ -26,9 +26,9 @@ def test_a_row_arrives_exactly_and_its_tombstone_removes_it():
     writer = OutputWriter(SimpleNamespace(connection=connection), "t", Delivery(), Layout())
     columns = [output_column(name, type_) for name, type_ in COLUMNS.items()]
     writer.follow(Output(name="t", topic="t", topic_id="id", columns=columns, key=["d", "f", "b", "day"]))
-    writer.read([message(VALUE)])
+    writer.read([message(VALUE)], None)
     assert connection.execute("SELECT d, f::text, b, day::text, items FROM streams.t").fetchall() == [
         (Decimal("1e-10"), "0.1", b"\x00\xff", "0001-01-01", "[0.12345678901234567891,null]")
     ]
-    writer.read([message(None)])
+    writer.read([message(None)], None)
     assert not connection.execute("FROM streams.t").fetchall()

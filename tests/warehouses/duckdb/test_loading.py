@@ -30,7 +30,7 @@ def test_records_that_come_again_count_once(warehouse, topic):
     topic.change("c", after={"id": 2, "v": "b"})
     warehouse.load(topic.messages)
     for message in list(topic.messages):
-        topic.add(message.content, message.marker)
+        topic.add(message.content, message.headed)
     assert warehouse.load(topic.messages).fault is None
     assert warehouse.rows() == [(1, "a"), (2, "b")]
     traffic = warehouse.counting.by_topic[TOPIC]

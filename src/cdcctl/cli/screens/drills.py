@@ -27,11 +27,20 @@ def show_steps(steps: "list[Step]", *, as_json: bool) -> bool:
 def show_outcomes(outcomes: "list[Outcome]", seed: int, *, as_json: bool) -> bool:
     passed = all(outcome.passed for outcome in outcomes)
     rows = [
-        (item.drill, _verdict(item.passed), item.written, item.lost, item.doubled, item.seconds_to_recover, item.detail)
+        (
+            item.drill,
+            _verdict(item.passed),
+            item.written,
+            item.lost,
+            item.doubled,
+            item.torn_reads,
+            item.seconds_to_recover,
+            item.detail,
+        )
         for item in outcomes
     ]
-    headers = ["DRILL", "RESULT", "WRITTEN", "LOST", "DOUBLED", "SECONDS TO RECOVER", ""]
+    headers = ["DRILL", "RESULT", "WRITTEN", "LOST", "DOUBLED", "TORN READS", "SECONDS TO RECOVER", ""]
     emit({"passed": passed, "seed": seed, "drills": outcomes}) if as_json else show(
-        table(headers, rows, right=(2, 3, 4, 5), state=1)
+        table(headers, rows, right=(2, 3, 4, 5, 6), state=1)
     )
     return passed

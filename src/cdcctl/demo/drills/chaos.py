@@ -9,6 +9,7 @@ from cdcctl.clients import postgres
 from cdcctl.demo import shop
 from cdcctl.demo.drills.steps import PATIENCE, drilling, shop_load, verified
 from cdcctl.demo.drills.tally import KEYED, KEYLESS, Tally
+from cdcctl.demo.drills.transfers import Transfers
 from cdcctl.errors import CdcctlError, Unhealthy, UsageError
 from cdcctl.folder import mailbox, waiting
 from cdcctl.folder.home import DEMO_DATABASE
@@ -40,6 +41,9 @@ class Outcome:
     doubled: int | None
     seconds_to_recover: float | None
     detail: str = ""
+    # Of the total of two tables, while money moved between them.
+    reads: int = 0
+    torn_reads: int | None = None
 
 
 def _signal(pipeline: Pipeline, service: str, signal_name: str) -> Callable[[], bool]:
@@ -149,9 +153,9 @@ def _drill(pipeline: Pipeline, fault: Fault, chance: random.Random) -> Outcome:
     # Each drill is a first fault, and must not use up the budget for a real one.
     forget = mailbox.Request(type="forget-healing")
     mailbox.send(pipeline.home, forget)
-    tally = Tally(pipeline, fault.earlier_rows)
+    tally, transfers = Tally(pipeline, fault.earlier_rows), Transfers(pipeline)
     try:
-        with tally.writing(), shop_load(pipeline, chance.randrange(1 << 30)):
+        with tally.writing(), transfers.running(), shop_load(pipeline, chance.randrange(1 << 30)):
             time.sleep(chance.uniform(0.5, 1.5))
             struck_at = time.monotonic()
             if not _comes_true(fault.strike(pipeline, tally)):
@@ -164,7 +168,15 @@ def _drill(pipeline: Pipeline, fault: Fault, chance: random.Random) -> Outcome:
         return Outcome(fault.name, False, len(tally.committed), None, None, None, error.message)
     finally:
         mailbox.send(pipeline.home, forget)
-    passed = check.passed and not lost and not doubled
+    passed = check.passed and not lost and not doubled and not transfers.torn
     return Outcome(
-        fault.name, passed, len(tally.committed), lost, doubled, seconds, "" if check.passed else check.detail
+        fault.name,
+        passed,
+        len(tally.committed),
+        lost,
+        doubled,
+        seconds,
+        "" if check.passed else check.detail,
+        transfers.reads,
+        transfers.torn,
     )

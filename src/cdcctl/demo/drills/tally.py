@@ -6,6 +6,7 @@ from collections import Counter
 from contextlib import AbstractContextManager
 
 from cdcctl.demo import shop
+from cdcctl.demo.drills import transfers
 from cdcctl.demo.drills.steps import PATIENCE, in_background
 from cdcctl.errors import Unhealthy
 from cdcctl.folder import waiting
@@ -36,8 +37,9 @@ class Tally:
         self.committed = set(range(1, earlier_rows + 1))
         with shop.as_application(pipeline) as connection:
             connection.execute(_TABLES)
+            connection.execute(transfers.TABLES)
             connection.execute(_WRITE, [1, earlier_rows])
-        if not all(pipeline.home.selection.follows(*name.split(".")) for name in (KEYED, KEYLESS)):
+        if not all(pipeline.home.selection.follows("chaos", name) for name in ("keyed", "keyless", *transfers.NAMES)):
             control.follow(pipeline.home, ["chaos.*"], wanted=True)
         if stopped := waiting.wait(pipeline.home, PATIENCE).stopped:
             raise Unhealthy(

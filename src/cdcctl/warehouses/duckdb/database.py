@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import repeat
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,10 @@ FORMAT = 2
 FILE_NAME = "cdcctl.duckdb"
 COPY_PREFIX = "_cdc_copy_"
 _STAMP = "CREATE SCHEMA {0}_cdc; CREATE TABLE {0}_cdc.format AS SELECT " + f"{FORMAT} AS version"
+# The histories, and what says which moment each table shows.
+_ABOUT_THE_TABLES = """
+    SELECT table_schema, table_name FROM information_schema.tables WHERE table_catalog = current_database()
+        AND starts_with(table_schema, '_cdc') AND (table_type = 'VIEW' OR table_name = 'history_gaps')"""
 _INTEGERS = {f"{sign}{size}" for sign in ("", "u") for size in ("tinyint", "smallint", "integer", "bigint")}
 _NUMBERS = {*_INTEGERS, "float", "double", "decimal", "hugeint", "uhugeint"}
 # Rows are copied several times on their way out, outside the memory that DuckDB keeps count of. So few go at once.
@@ -58,7 +62,8 @@ def open_file(folder: Path, memory_mb: int, *, read_only: bool) -> Connection:
     return connection
 
 
-def query(cursor: Connection, sql: str) -> Result:
+def query(cursor: Connection, sql: str, rewrite: Callable[[Connection, str], str] | None = None) -> Result:
+    """`rewrite` is called in the query's own transaction."""
     try:
         statements = cursor.extract_statements(sql)
         if len(statements) != 1 or statements[0].type not in (
@@ -72,7 +77,7 @@ def query(cursor: Connection, sql: str) -> Result:
         present = {name for (name,) in schemas.fetchall()}
         path = ",".join(name for name in ("public", JOBS_SCHEMA, "main") if name in present)
         cursor.execute(f"SET search_path = {literal(path)}; BEGIN TRANSACTION READ ONLY")
-        relation = cursor.sql(sql)
+        relation = cursor.sql(rewrite(cursor, sql) if rewrite else sql)
         picks = [_for_json(f"#{place}", type_) for place, type_ in enumerate(relation.types, 1)]
         rows = relation.project(", ".join(f"{pick} AS c{index}" for index, pick in enumerate(picks)))
         kinds = [type_.id for type_ in relation.types]
@@ -138,8 +143,9 @@ def export(cursor: Connection, folder: Path) -> tuple[Path, int]:
                 "AND schema_name <> '_cdc' AND NOT starts_with(table_name, ?)",
                 [COPY_PREFIX],
             ).fetchall()
+            own = cursor.execute(_ABOUT_THE_TABLES).fetchall()
             cursor.execute(_STAMP.format(f"{alias}."))
-            for schema, name in tables:
+            for schema, name in tables + own:
                 cursor.execute(f"CREATE SCHEMA IF NOT EXISTS {quote(alias, schema)}")
                 cursor.execute(f"CREATE TABLE {quote(alias, schema, name)} AS FROM {quote('cdcctl', schema, name)}")
             cursor.commit()

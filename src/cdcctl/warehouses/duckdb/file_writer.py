@@ -1,35 +1,41 @@
 """The DuckDB file, while the loader holds it."""
 
 import logging
+import math
+import re
 import shutil
 import time
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import duckdb
 from confluent_kafka import Message
 from starlette.routing import Route
-from tenacity import Retrying, retry_if_exception_message, retry_if_not_exception_type, stop_after_delay, wait_fixed
+from tenacity import Retrying, retry_if_exception_message, stop_after_delay, wait_fixed
 
 from cdcctl.errors import CdcctlError
-from cdcctl.folder.jobs import Output
 from cdcctl.tables.state import TableState
+from cdcctl.topics.commits import CommitPosition, Limit, State
 from cdcctl.topics.delivery import Delivery
 from cdcctl.warehouses.duckdb import database, rewrite
-from cdcctl.warehouses.duckdb.batch_writer import BatchWriter
+from cdcctl.warehouses.duckdb.batch_writer import PASSING, BatchWriter
 from cdcctl.warehouses.duckdb.memory import Memory
 from cdcctl.warehouses.duckdb.query_routes import QueryRoutes
-from cdcctl.warehouses.loaded import Observe, SetAside, Writer
+from cdcctl.warehouses.loaded import Observe, RolledBack, SetAside, Sources, Writer
 
 log = logging.getLogger(__name__)
 _TRIM_SECONDS = 1
+_SHORTAGE_SECONDS = 30
+_EXPIRY_SECONDS = 3600
 # A commit reports it as an error of the transaction.
 _NO_MEMORY = "(?is).*(out of memory|failed to (allocate|pin)|could not allocate)"
 
 
 class FileWriter(Writer):
-    def __init__(self, folder: Path, memory_mb: int, set_aside: SetAside, observe: Observe) -> None:
+    def __init__(
+        self, folder: Path, memory_mb: int, history_days: float, set_aside: SetAside, observe: Observe
+    ) -> None:
         shutil.rmtree(folder / "exports", ignore_errors=True)
         self._file = folder / database.FILE_NAME
         if not self._file.exists():
@@ -46,26 +52,62 @@ class FileWriter(Writer):
         self._inode = self._file.stat().st_ino
         self._memory = Memory(self._connection.cursor(), memory_mb)
         self._batches = BatchWriter(self._connection.cursor(), set_aside, observe)
-        self._despite_queries = Retrying(
-            retry=retry_if_not_exception_type(duckdb.FatalException) & retry_if_exception_message(match=_NO_MEMORY),
-            before_sleep=lambda _: self._memory.end_queries(),
-            wait=wait_fixed(0.5),
-            stop=stop_after_delay(30),
-            reraise=True,
-        )
+        self._history_days = history_days
+        self._expired_at = -math.inf
+        self._short_since: float | None = None
         self._trimmed_at = time.monotonic()
 
     @property
     def deliveries(self) -> dict[str, Delivery]:
         return self._batches.deliveries
 
-    def follow(self, tables: Mapping[str, str], outputs: Sequence[Output], jobs: Collection[str]) -> None:
-        self._despite_queries(self._batches.follow, tables, outputs, jobs)
+    @property
+    def commit_position(self) -> CommitPosition:
+        return self._batches.standings.position
 
-    def apply(self, messages: Sequence[Message], ends: Mapping[str, int]) -> None:
-        self._despite_queries(self._batches.load, messages, ends)
+    @property
+    def is_amid(self) -> bool:
+        return self._batches.is_amid
+
+    @contextmanager
+    def _despite_queries(self) -> Iterator[None]:
+        """Loading comes first: queries that hold the memory which it needs are ended, and it tries again."""
+        try:
+            yield
+        except PASSING as error:
+            self._short_since = self._short_since or time.monotonic()
+            is_lasting = time.monotonic() - self._short_since > _SHORTAGE_SECONDS
+            if is_lasting or isinstance(error, duckdb.FatalException) or not re.match(_NO_MEMORY, str(error)):
+                raise
+            self._memory.end_queries()
+            time.sleep(0.5)
+            raise RolledBack from error
+
+    def follow(self, sources: Sources) -> None:
+        with self._despite_queries():
+            self._batches.follow(sources)
+
+    def apply(self, topic: str, messages: Sequence[Message], limit: Limit, times: Mapping[int, int]) -> int:
+        with self._despite_queries():
+            return self._batches.apply(topic, messages, limit, times)
+
+    def reached(self, topic: str) -> Delivery:
+        return self._batches.writers[topic].delivery
+
+    def commit(self, position: CommitPosition, states: Mapping[str, State]) -> None:
+        with self._despite_queries():
+            self._batches.commit(position, states)
+        self._short_since = None
+
+    def passed(self, ends: Mapping[str, int]) -> None:
+        self._batches.passed(ends)
+
+    def restart_commits(self) -> None:
+        self._batches.roll_back()
+        self._batches.restart_commits()
 
     def rewind(self, topic: str, why: str) -> None:
+        self._batches.roll_back()
         self._batches.fail(topic, why, rewind=True)
 
     def purged(self) -> set[str]:
@@ -86,10 +128,17 @@ class FileWriter(Writer):
         if time.monotonic() - self._trimmed_at > _TRIM_SECONDS:
             self._memory.trim_cache()
             self._trimmed_at = time.monotonic()
+        if self._history_days and time.monotonic() - self._expired_at > min(
+            _EXPIRY_SECONDS, self._history_days * 86400
+        ):
+            self._expired_at = time.monotonic()
+            with self._despite_queries():
+                self._batches.expire_history(self.commit_position.micros - int(self._history_days * 86400e6))
 
     def routes(self) -> list[Route]:
         return QueryRoutes(self._connection, self._memory, self._file.parent).routes()
 
     def close(self) -> None:
+        self._batches.roll_back()
         with suppress(duckdb.TransactionException):  # A query is running; the log is replayed at the next start.
             self._connection.execute("CHECKPOINT")

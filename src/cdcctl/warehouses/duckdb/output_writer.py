@@ -11,6 +11,7 @@ from cdcctl.tables.patterns import quote
 from cdcctl.tables.schema import Column
 from cdcctl.tables.types import Wire
 from cdcctl.topics import results
+from cdcctl.topics.commits import Limit
 from cdcctl.topics.delivery import Delivery
 from cdcctl.topics.reader import offset_of
 from cdcctl.warehouses.duckdb.database import COPY_PREFIX
@@ -70,7 +71,7 @@ class OutputWriter(TopicWriter):
             )
             self.layout, self.delivery = self.layout.but(copying=False), self.delivery.but(staged=False)
 
-    def read(self, messages: Sequence[Message]) -> None:
+    def read(self, messages: Sequence[Message], limit: Limit | None = None) -> int:
         rows = []
         for message in messages:
             try:
@@ -82,13 +83,12 @@ class OutputWriter(TopicWriter):
             columns = {f"c{at}": _DATA_TYPES[column.type.wire] for at, column in enumerate(self.output.columns)}
             self._apply(pl.DataFrame(rows, pl.Schema(columns | {"gone": pl.Boolean()}), orient="row"))
         self.passed(offset_of(messages[-1]))
+        return len(messages)
 
     def _apply(self, rows: pl.DataFrame) -> None:
         table = self._table()
         if misfits := table.misfits(rows):
-            self.batch.commit()
             for column in misfits:
                 table.widen(column, rows)
             self.layout = self.layout.but(widened=sorted(table.widened), scales=table.scales)
-            self.batch.commit()
         table.apply(rows, is_bag=False)

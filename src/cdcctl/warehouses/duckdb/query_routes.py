@@ -12,8 +12,8 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from cdcctl.errors import CdcctlError
-from cdcctl.warehouses.duckdb import database
+from cdcctl.errors import CdcctlError, UsageError
+from cdcctl.warehouses.duckdb import as_of, database
 from cdcctl.warehouses.duckdb.memory import Memory
 
 _LINE_CHARACTERS = 1 << 18
@@ -31,11 +31,11 @@ class QueryRoutes:
 
     async def _respond(self, request: Request) -> Response:
         sql, unwanted = (await request.body()).decode() if request.url.path == "/query" else None, threading.Event()
-        return _WhileWanted(self._lines(sql, unwanted), unwanted)
+        return _WhileWanted(self._lines(sql, request.query_params.get("as_of"), unwanted), unwanted)
 
-    def _lines(self, sql: str | None, unwanted: threading.Event) -> Iterator[str]:
+    def _lines(self, sql: str | None, moment: str | None, unwanted: threading.Event) -> Iterator[str]:
         with closing(self._connection.cursor()) as cursor, self._memory.query(cursor), self._watched(cursor, unwanted):
-            for line in _answer(cursor, self._memory, self._folder, sql):
+            for line in _answer(cursor, self._memory, self._folder, sql, moment):
                 if unwanted.is_set():
                     return
                 yield f"{line}\n"
@@ -75,18 +75,20 @@ class _WhileWanted(StreamingResponse):
             tasks.cancel_scope.cancel()
 
 
-def _answer(cursor: database.Connection, memory: Memory, folder: Path, sql: str | None) -> Iterator[str]:
+def _answer(
+    cursor: database.Connection, memory: Memory, folder: Path, sql: str | None, moment: str | None
+) -> Iterator[str]:
     try:
         if sql is None:
             path, tables = database.export(cursor, folder)
             yield json.dumps({"path": str(path), "tables": tables})
             return
-        result = database.query(cursor, sql)
+        result = as_of.query(cursor, sql, moment)
         yield json.dumps({"columns": result.columns, "numeric": result.numeric})
         yield from (f'{{"rows": [{",".join(rows)}]}}' for rows in _in_lines(map(json.dumps, result.rows)))
     except CdcctlError as error:
         told = database.out_of_memory() if memory.was_ended(cursor) else error
-        yield json.dumps({"error": told.message, "fix": told.fix})
+        yield json.dumps({"error": told.message, "fix": told.fix, "usage": isinstance(told, UsageError)})
 
 
 def _in_lines(rows: Iterable[str]) -> Iterator[list[str]]:

@@ -5,9 +5,12 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from cdcctl.tables.patterns import literal, quote
+from cdcctl.tables.purge import Purge
 from cdcctl.tables.state import TableState
+from cdcctl.warehouses.duckdb import standings
 from cdcctl.warehouses.duckdb.batch_writer import BatchWriter
 from cdcctl.warehouses.duckdb.database import COPY_PREFIX, FILE_NAME, Connection, open_file
+from cdcctl.warehouses.duckdb.history import History, HistoryLayout
 
 _COLUMNS = """
     SELECT column_name FROM duckdb_columns()
@@ -28,7 +31,12 @@ def purge(batches: BatchWriter, folder: Path, table_states: Sequence[TableState]
     for table_state in table_states:
         assert table_state.purge is not None
         _drop_columns(batches.connection, table_state, table_state.purge.kept)
-        batches.forget(table_state.route.topic, table_state.purge.jobs)
+        topic, purge = table_state.route.topic, table_state.purge
+        history = _purge_history(batches, topic, purge)
+        batches.forget(topic, purge.jobs)
+        if history:
+            batches.keep_history(topic, history)
+        standings.leave(batches.connection, topic, batches.standings.position.micros, for_good=purge.whole)
         ids.append(table_state.purge.id)
     rewritten = _rewrite(batches.connection, folder, ids)
     # First, since the new file must not meet it. Without it the old file is whole too, as of an earlier moment.
@@ -42,6 +50,23 @@ def purge_at_rest(folder: Path, memory_mb: int, table_states: Sequence[TableStat
     if (folder / FILE_NAME).exists():
         with open_file(folder, memory_mb, read_only=False) as connection:
             purge(BatchWriter(connection, lambda _: None), folder, table_states)
+
+
+def _purge_history(batches: BatchWriter, topic: str, purge: Purge) -> HistoryLayout | None:
+    """Returns what is left of it."""
+    if (layout := batches.history_of(topic)) is None:
+        return None
+    history = History(batches.connection, layout)
+    if purge.whole or purge.history:
+        history.drop()
+        return None
+    for key in purge.keys:
+        history.forget(key)
+    history.drop_columns([column for column in layout.present if column.name not in purge.kept])
+    if purge.has_key_column:
+        history.hide_keys()
+    history.lose_track(batches.standings.stands_at(topic), following=False)
+    return history.layout
 
 
 def _drop_columns(connection: Connection, table_state: TableState, kept: Collection[str]) -> None:

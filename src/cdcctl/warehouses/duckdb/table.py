@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 
@@ -54,7 +55,7 @@ def _has_own_scale(column: Column) -> bool:
     return column.type.compared_as == "numeric"
 
 
-def _unpadded(text: str, type_: ColumnType) -> str:
+def unpadded(text: str, type_: ColumnType) -> str:
     """Postgres's text without what its own comparisons pass over."""
     if type_.compared_as == "numeric":
         return numerics.trimmed(text)
@@ -74,24 +75,45 @@ class Table:
         scales: Mapping[int, int],
     ) -> None:
         self._connection = connection
-        self._schema, self._name = quote(name[0]), quote(*name)
+        self._schema, self.name = quote(name[0]), quote(*name)
         self._columns = columns
         self._key = key
         self.widened = set(widened)
         self.scales = dict(scales)
 
-    def _type(self, column: Column) -> ColumnType:
+    def type(self, column: Column) -> ColumnType:
         if column.number in self.widened:
             return TEXT
         return numerics.decimal(self.scales.get(column.number, 0)) if _has_own_scale(column) else column.type
 
+    def text(self, column: Column) -> str:
+        """SQL for a stored value as Postgres's text, without what comparisons pass over."""
+        return unpadded(types.render(quote(column.target), self.type(column)), column.type)
+
+    def fetch(self, keys: pl.DataFrame, places: Sequence[int]) -> dict[int, Sequence[Any]]:
+        """Some columns of the rows with these keys, as the topic would carry them, by each key's number."""
+        self._connection.register("_cdc_batch", keys.with_row_index("number").to_arrow())
+        keyed = ((int(name[1:]), name) for name in keys.columns)
+        same = " AND ".join(
+            f"t.{quote(self._columns[at].target)} = "
+            + types.from_topic(unpadded(f"b.{name}", self._columns[at].type), self.type(self._columns[at]))
+            for at, name in keyed
+        )
+        wanted = (self._columns[at] for at in places)
+        picks = "".join(
+            f", {types.render(f't.{quote(c.target)}', self.type(c)) if c.wire == 'string' else f't.{quote(c.target)}'}"
+            for c in wanted
+        )
+        found = self._connection.execute(f"SELECT b.number{picks} FROM {self.name} AS t JOIN _cdc_batch AS b ON {same}")
+        return {number: values for number, *values in found.fetchall()}
+
     def create(self) -> None:
-        columns = ", ".join(f"{quote(column.target)} {types.sql_type(self._type(column))}" for column in self._columns)
+        columns = ", ".join(f"{quote(column.target)} {types.sql_type(self.type(column))}" for column in self._columns)
         self._connection.execute(f"CREATE SCHEMA IF NOT EXISTS {self._schema}")
-        self._connection.execute(f"CREATE OR REPLACE TABLE {self._name} ({columns})")
+        self._connection.execute(f"CREATE OR REPLACE TABLE {self.name} ({columns})")
 
     def truncate(self) -> None:
-        self._connection.execute(f"DELETE FROM {self._name}")
+        self._connection.execute(f"DELETE FROM {self.name}")
 
     def rows(self, changes: pl.DataFrame) -> pl.DataFrame:
         """The rows that changes put in or take out, in order."""
@@ -106,7 +128,7 @@ class Table:
         """The columns whose type cannot hold one of these rows' values."""
         checks, found = [], []
         for index, column in enumerate(self._columns):
-            values, type_ = rows[f"c{index}"], self._type(column)
+            values, type_ = rows[f"c{index}"], self.type(column)
             if _has_own_scale(column):
                 found += [] if type_ == TEXT or numerics.all_fit(values, type_.scale) else [column]
             elif (check := types.fits(f"c{index}", type_)) and not _ordinary(values, type_):
@@ -120,11 +142,11 @@ class Table:
 
     def widen(self, column: Column, rows: pl.DataFrame) -> None:
         """Gives the column a type that holds these rows' values too: a larger scale, or else text."""
-        stored = types.render(quote(column.target), self._type(column))
+        stored = types.render(quote(column.target), self.type(column))
         if _has_own_scale(column):
             self._connection.register("_cdc_batch", rows.to_arrow())
             arriving = f"SELECT c{self._columns.index(column)} FROM _cdc_batch"
-            self._choose_scale(column, f"SELECT {stored} AS text FROM {self._name} UNION ALL {arriving}")
+            self._choose_scale(column, f"SELECT {stored} AS text FROM {self.name} UNION ALL {arriving}")
         else:
             self.widened.add(column.number)
         self._convert(column, stored)
@@ -139,10 +161,10 @@ class Table:
 
     def _convert(self, column: Column, text: str) -> None:
         """Gives the column its present type, with the value of this text in each row."""
-        type_ = self._type(column)
-        using = types.parse(f"({_unpadded(text, column.type)})", type_)
+        type_ = self.type(column)
+        using = types.parse(f"({unpadded(text, column.type)})", type_)
         self._connection.execute(
-            f"ALTER TABLE {self._name} ALTER {quote(column.target)} TYPE {types.sql_type(type_)} USING {using}"
+            f"ALTER TABLE {self.name} ALTER {quote(column.target)} TYPE {types.sql_type(type_)} USING {using}"
         )
 
     def apply(self, rows: pl.DataFrame, *, is_bag: bool = True) -> None:
@@ -157,9 +179,9 @@ class Table:
             if column.type.compared_as
         )
         target = Target(
-            self._name,
+            self.name,
             [quote(column.target) for column in self._columns],
-            [types.from_topic(f"c{index}", self._type(column)) for index, column in enumerate(self._columns)],
+            [types.from_topic(f"c{index}", self.type(column)) for index, column in enumerate(self._columns)],
             [numbers.index(number) for number in self._key],
         )
         if target.key or not is_bag:
@@ -170,7 +192,7 @@ class Table:
     def _apply_counts(self, target: Target, rows: pl.DataFrame) -> None:
         """Without a key, a table is a bag: each distinct row is there some number of times."""
         self._connection.register("_cdc_batch", rows.to_arrow())
-        exact = [index for index, column in enumerate(self._columns) if types.has_equal_spellings(self._type(column))]
+        exact = [index for index, column in enumerate(self._columns) if types.has_equal_spellings(self.type(column))]
         places = range(len(self._columns))
         values = ", ".join(f"{value} AS v{index}" for index, value in enumerate(target.values))
         columns = ", ".join(f"v{index}" for index in places)
@@ -185,7 +207,7 @@ class Table:
         if rows["gone"].any():
             self._delete_counts(target.columns, counted, exact)
         self._connection.execute(
-            f"INSERT INTO {self._name} ({', '.join(target.columns)}) "
+            f"INSERT INTO {self.name} ({', '.join(target.columns)}) "
             f"SELECT {columns} FROM (SELECT *, unnest(range(n)) FROM {counted} WHERE n > 0)"
         )
 
@@ -197,7 +219,7 @@ class Table:
         )
         (wanted,) = self._connection.execute(f"SELECT coalesce(-sum(n), 0) FROM {counted} WHERE n < 0").fetchall()[0]
         (deleted,) = self._connection.execute(
-            f"DELETE FROM {self._name} WHERE rowid IN (SELECT t.rowid FROM {self._name} AS t "
+            f"DELETE FROM {self.name} WHERE rowid IN (SELECT t.rowid FROM {self.name} AS t "
             f"JOIN (SELECT *, row_number() OVER () AS id FROM {counted} WHERE n < 0) AS b ON {same} "
             "QUALIFY row_number() OVER (PARTITION BY b.id) <= -b.n)"
         ).fetchall()[0]
@@ -213,13 +235,13 @@ class Table:
         for number, column in old.items():
             name = quote(column.target)
             if number not in new:
-                self._connection.execute(f"ALTER TABLE {self._name} DROP COLUMN {name}")
+                self._connection.execute(f"ALTER TABLE {self.name} DROP COLUMN {name}")
                 self.widened.discard(number)
                 continue
             if new[number].type != column.type:
                 self._change_type(column, new[number].but(target=column.target))
             if new[number].target != column.target:
-                self._connection.execute(f"ALTER TABLE {self._name} RENAME {name} TO {quote(new[number].target)}")
+                self._connection.execute(f"ALTER TABLE {self.name} RENAME {name} TO {quote(new[number].target)}")
 
     def convert_text(self) -> None:
         """For a table of format 1, which held these as Postgres's text."""
@@ -228,9 +250,9 @@ class Table:
                 self._change_type(column.but(type=TEXT), column)
 
     def _change_type(self, old: Column, new: Column) -> None:
-        stored = types.render(quote(old.target), self._type(old))
+        stored = types.render(quote(old.target), self.type(old))
         if _has_own_scale(new):
-            self._choose_scale(new, f"SELECT {stored} AS text FROM {self._name}")
+            self._choose_scale(new, f"SELECT {stored} AS text FROM {self.name}")
         elif new.type == TEXT:
             self.widened.discard(new.number)
         self._convert(new, stored)
@@ -242,8 +264,8 @@ class Table:
             self._choose_scale(column, f"SELECT {missing} AS text")
         elif check and not self._connection.execute(f"SELECT {check}").fetchall()[0][0]:
             self.widened.add(column.number)
-        type_ = types.sql_type(self._type(column))
-        self._connection.execute(f"ALTER TABLE {self._name} ADD COLUMN {quote(column.target)} {type_}")
+        type_ = types.sql_type(self.type(column))
+        self._connection.execute(f"ALTER TABLE {self.name} ADD COLUMN {quote(column.target)} {type_}")
         if column.missing is not None:
             # Unlike an UPDATE, this leaves the table free for more ALTERs in the transaction.
             self._convert(column, missing)

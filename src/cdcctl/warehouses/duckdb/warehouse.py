@@ -6,12 +6,13 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import urlencode
 
 import httpx
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from cdcctl.clients.http import Refused
-from cdcctl.errors import CdcctlError, Unreachable
+from cdcctl.errors import CdcctlError, Unreachable, UsageError
 from cdcctl.folder.jobs import Output
 from cdcctl.tables.names import JOBS_SCHEMA
 from cdcctl.tables.patterns import quote
@@ -35,7 +36,8 @@ class DuckDB(LoadedWarehouse):
     def open_writer(self, set_aside: SetAside, observe: Observe) -> Writer:
         from cdcctl.warehouses.duckdb.file_writer import FileWriter
 
-        return FileWriter(self._home.warehouse, self._home.settings.loader_memory_mb, set_aside, observe)
+        settings = self._home.settings
+        return FileWriter(self._home.warehouse, settings.loader_memory_mb, settings.history_days, set_aside, observe)
 
     def purge_at_rest(self, table_states: Sequence[TableState]) -> None:
         from cdcctl.warehouses.duckdb import rewrite
@@ -43,17 +45,23 @@ class DuckDB(LoadedWarehouse):
         rewrite.purge_at_rest(self._home.warehouse, self._home.settings.loader_memory_mb, table_states)
 
     def query(self, sql: str) -> Result:
+        return self._query(sql, None)
+
+    def query_as_of(self, sql: str, moment: str) -> Result:
+        return self._query(sql, moment)
+
+    def _query(self, sql: str, moment: str | None) -> Result:
         def through_loader() -> Result:
-            lines = self._post("/query", sql)
+            lines = self._post("/query" if moment is None else f"/query?{urlencode({'as_of': moment})}", sql)
             head = next(lines)
             return Result(
                 head["columns"], head["numeric"], itertools.chain.from_iterable(line["rows"] for line in lines)
             )
 
         def from_file() -> Result:
-            from cdcctl.warehouses.duckdb import database
+            from cdcctl.warehouses.duckdb import as_of
 
-            return database.query(self._open(), sql)
+            return as_of.query(self._open(), sql, moment)
 
         return self._either(through_loader, from_file)
 
@@ -97,7 +105,7 @@ class DuckDB(LoadedWarehouse):
                     raise Refused(self._loader.name, response)
                 for line in map(json.loads, response.iter_lines()):
                     if "error" in line:
-                        raise CdcctlError(line["error"], line["fix"])
+                        raise (UsageError if line.get("usage") else CdcctlError)(line["error"], line["fix"])
                     answered = True
                     yield line
         except httpx.TransportError as error:

@@ -10,6 +10,7 @@ import cdcctl.connect.model.Progress.Phase;
 import cdcctl.connect.model.Signer;
 import cdcctl.connect.model.Snapshot;
 import cdcctl.connect.model.TableSchema;
+import cdcctl.connect.output.CommitLog;
 import cdcctl.connect.output.OffsetStore;
 import cdcctl.connect.output.RecordBuffer;
 import cdcctl.connect.source.ServerEncoding;
@@ -46,6 +47,7 @@ final class EventDispatcher implements AutoCloseable {
     private final Signer signer;
     private final CopyScheduler copies;
     private final RecordBuffer buffer = new RecordBuffer();
+    private final CommitLog commits = new CommitLog();
     private final Deque<StreamEvent> events = new ArrayDeque<>();
     private final Map<Integer, TableCapture> tables = new LinkedHashMap<>();
     private final Map<Long, TableCapture> tableOfRelation = new HashMap<>();
@@ -64,6 +66,9 @@ final class EventDispatcher implements AutoCloseable {
     private long newestLsn;
     private long seen;
     private long alreadySent;
+    // Whether the last message was a commit, and how many more are among the events.
+    private boolean atCommit;
+    private long commitsWaiting;
 
     EventDispatcher(CaptureConfig options, SourceDatabase source, OffsetStore offsetStore) throws SQLException {
         this.options = options;
@@ -110,12 +115,14 @@ final class EventDispatcher implements AutoCloseable {
 
     void accept(List<StreamEvent> polled) {
         events.addAll(polled);
+        commitsWaiting += polled.stream().filter(StreamEvent::endsTransaction).count();
     }
 
     List<SourceRecord> step() throws SQLException {
         // What the last poll had no room for comes first, so that it cannot pile up.
         flush();
-        while (!wantsEvents() && !buffer.full()) {
+        // A poll ends between two transactions where it can, so that readers need not wait for the next.
+        while (!wantsEvents() && !(atCommit ? buffer.halfFull() : buffer.full())) {
             if (unrouted.hasNext()) {
                 route(unrouted.next());
             } else {
@@ -123,6 +130,7 @@ final class EventDispatcher implements AutoCloseable {
             }
         }
         flush();
+        markCommit();
         copies.run(tables.values(), Math.max(lsn, newestLsn));
         return records();
     }
@@ -130,6 +138,15 @@ final class EventDispatcher implements AutoCloseable {
     private void flush() throws SQLException {
         for (TableCapture table : tables.values()) {
             table.flush();
+        }
+    }
+
+    private void markCommit() throws SQLException {
+        if (atCommit) {
+            flush();
+            Map<String, CommitLog.Standing> standings = new LinkedHashMap<>();
+            tables.values().forEach(table -> standings.put(table.schema().topic(), table.standing(newestLsn)));
+            commits.mark(standings);
         }
     }
 
@@ -147,7 +164,17 @@ final class EventDispatcher implements AutoCloseable {
     }
 
     private void route(PgOutputMessage message) throws SQLException {
+        // Before a command, which may end a table; and before a transaction whose end is not in sight.
+        if (message.kind() == PgOutputMessage.Kind.COMMAND || commitsWaiting == 0) {
+            markCommit();
+        }
         newestLsn = message.lsn();
+        atCommit = message.kind() == PgOutputMessage.Kind.COMMIT;
+        if (atCommit) {
+            commitsWaiting--;
+            commits.committed(message.lsn(), message.commitMicros());
+            return;
+        }
         if (message.kind() == PgOutputMessage.Kind.RELATION) {
             // Not counted: Postgres sends these again after a restart, and when it likes.
             Relation relation = message.relation(event.xid(), encoding);
@@ -286,6 +313,9 @@ final class EventDispatcher implements AutoCloseable {
         if (!position.equals(saved)) {
             unsaved.add(offsetStore.of(position));
             saved = position;
+        }
+        for (String commit : commits.take()) {
+            records.add(RecordBuffer.offsetRecord(offsetStore.of(position), options.commitTopic(), commit));
         }
         replies.forEach(reply ->
                 records.add(RecordBuffer.offsetRecord(offsetStore.of(position), options.barrierTopic(), reply)));

@@ -12,6 +12,7 @@ import cdcctl.connect.model.Signer;
 import cdcctl.connect.model.Snapshot;
 import cdcctl.connect.model.TableFault;
 import cdcctl.connect.model.TableSchema;
+import cdcctl.connect.output.CommitLog;
 import cdcctl.connect.output.OffsetStore;
 import cdcctl.connect.output.RecordBuffer;
 import cdcctl.connect.output.TopicWriter;
@@ -56,6 +57,10 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
     private RowEnricher enricher;
     private UnconfirmedRows unconfirmed = new UnconfirmedRows(null);
     private Long truncatedIn;
+    private Long aheadUntil;
+    // Whether rows have been looked up since that was set, and whether the queue's may yet be, for a schema change.
+    private boolean readAhead;
+    private boolean queueIsInDoubt;
     private TableCopy copy;
     private boolean awaitsToken;
     private long rowsCopied;
@@ -103,6 +108,7 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
         table.rowsCopied = progress.rowsCopied();
         table.unconfirmed = new UnconfirmedRows(progress.unconfirmedSince());
         table.truncatedIn = progress.truncatedIn();
+        table.aheadUntil = progress.aheadUntil();
         if (progress.phase().ended()) {
             table.stop(progress.phase(), progress.reason());
             LOG.info("{}: still {}", saved.schema().topic(), progress.phase());
@@ -154,7 +160,16 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
                 resumable,
                 copy == null ? null : copy.cursor(),
                 unconfirmed.since(),
-                truncatedIn);
+                truncatedIn,
+                aheadUntil);
+    }
+
+    /** At the commit with this LSN. */
+    CommitLog.Standing standing(long lsn) {
+        aheadUntil = aheadUntil == null || Long.compareUnsigned(lsn, aheadUntil) >= 0 ? null : aheadUntil;
+        boolean isLive = phase() == Phase.LIVE && aheadUntil == null;
+        String state = ended != null ? "stopped" : copy != null ? "copying" : isLive ? "live" : "behind";
+        return new CommitLog.Standing(state, schema.generation(), isLive ? writer.serial() : null);
     }
 
     void change(Relation relation, Change change) throws SQLException {
@@ -232,6 +247,8 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
             end(Phase.OUTDATED, "it was rewritten, and may have been unlogged for a time");
         }
         queue.mappings().forEach(mapping -> mapping.follow(next, command));
+        queueIsInDoubt |= !queue.isEmpty()
+                && !(command.ambiguous().isEmpty() && command.reread().isEmpty());
         Set<List<String>> written = unconfirmed.take();
         Set<List<String>> doubtful = command.ambiguous().isEmpty() ? Set.of() : written;
         boolean keysAreSure = doubtful != null
@@ -267,13 +284,27 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
         attempt(() -> {
             Obstacle obstacle;
             do {
-                obstacle = queue.writeBatch(labels, enricher, writer::write);
+                obstacle = queue.writeBatch(labels, enricher, this::write);
             } while (obstacle == Obstacle.NONE && !queue.isEmpty() && !buffer.full());
             blocked = obstacle == Obstacle.UNMAPPED_RELATION || obstacle == Obstacle.UNDESCRIBED_LABEL;
             if (obstacle == Obstacle.RENAMED_LABEL) {
                 end(Phase.OUTDATED, "a label of an enum may have been renamed after it was used");
             }
         });
+        queueIsInDoubt &= !queue.isEmpty();
+        if (readAhead) {
+            aheadUntil = source.presentLsn();
+            readAhead = false;
+        }
+    }
+
+    private void write(Change change) {
+        // The row that readers have under the old key may then be a later one, which no change would mend.
+        boolean isUnsure = (copy != null || aheadUntil != null || readAhead)
+                && !change.unchanged().isEmpty()
+                && writer.movesRow(change);
+        readAhead |= isUnsure || change.op() == 'r' || queueIsInDoubt;
+        writer.write(change, !isUnsure);
     }
 
     boolean isIdle() {
@@ -292,7 +323,7 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
                 if (!labels.knows(row)) {
                     throw new SQLException("an enum has a new label", SourceDatabase.REPLACED);
                 }
-                writer.write(new Change('r', null, row, origin));
+                writer.write(new Change('r', null, row, origin), false);
                 rowsCopied++;
             });
             if (copy.read()) {

@@ -1,7 +1,5 @@
 package cdcctl.flink;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
-
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -10,8 +8,9 @@ import java.util.stream.IntStream;
 import org.apache.flink.api.common.functions.OpenContext;
 import org.apache.flink.api.common.state.ListState;
 import org.apache.flink.api.common.state.ListStateDescriptor;
+import org.apache.flink.api.common.state.ValueState;
+import org.apache.flink.api.common.state.ValueStateDescriptor;
 import org.apache.flink.api.common.typeinfo.Types;
-import org.apache.flink.api.java.tuple.Tuple2;
 import org.apache.flink.runtime.state.FunctionInitializationContext;
 import org.apache.flink.runtime.state.FunctionSnapshotContext;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
@@ -20,6 +19,7 @@ import org.apache.flink.streaming.api.checkpoint.CheckpointedFunction;
 import org.apache.flink.streaming.api.functions.KeyedProcessFunction;
 import org.apache.flink.table.data.GenericRowData;
 import org.apache.flink.table.data.RowData;
+import org.apache.flink.table.runtime.typeutils.InternalTypeInfo;
 import org.apache.flink.table.types.logical.LogicalTypeRoot;
 import org.apache.flink.table.types.logical.RowType;
 import org.apache.flink.util.Collector;
@@ -28,8 +28,7 @@ import org.apache.flink.util.Collector;
  * Reads a table's topic as the loader does: markers give the layout, serial numbers drop repeats and
  * show holes, and the old rows stay until a new copy is whole.
  */
-final class Materializer extends KeyedProcessFunction<Boolean, Tuple2<byte[], byte[]>, RowData>
-        implements CheckpointedFunction {
+final class Materializer extends KeyedProcessFunction<Boolean, TopicRecord, RowData> implements CheckpointedFunction {
     private static final long serialVersionUID = 1;
     private static final ObjectMapper JSON = new ObjectMapper();
 
@@ -50,6 +49,8 @@ final class Materializer extends KeyedProcessFunction<Boolean, Tuple2<byte[], by
     private transient Position at;
     private transient Rows visible;
     private transient Rows next;
+    // The row whose key is changing, between its delete and its create.
+    private transient ValueState<RowData> moved;
     private transient JsonNode declared;
     private transient List<String> wires;
     private transient int[] declaredPlaces;
@@ -80,6 +81,7 @@ final class Materializer extends KeyedProcessFunction<Boolean, Tuple2<byte[], by
     public void open(OpenContext context) throws IOException {
         visible = new Rows(getRuntimeContext(), "visible", type);
         next = new Rows(getRuntimeContext(), "next", type);
+        moved = getRuntimeContext().getState(new ValueStateDescriptor<>("moved", InternalTypeInfo.of(type)));
         declared = JSON.readTree(declaredJson);
         takeShape(at.shape);
     }
@@ -107,26 +109,24 @@ final class Materializer extends KeyedProcessFunction<Boolean, Tuple2<byte[], by
     }
 
     @Override
-    public void processElement(Tuple2<byte[], byte[]> record, Context context, Collector<RowData> out)
-            throws Exception {
-        JsonNode marker = marker(record.f0);
+    public void processElement(TopicRecord record, Context context, Collector<RowData> out) throws Exception {
+        JsonNode marker = marker(record.marker);
         if (marker != null) {
             obey(marker, out);
         }
         // A topic's first marker is on its first row.
         if (at.shape != null) {
             Envelope change =
-                    Envelope.read(record.f1, at.shape.get("value_schema_id").asInt(), wires);
+                    Envelope.read(record.value, at.shape.get("value_schema_id").asInt(), wires);
             if (change != null && isNext(change.generation(), change.serial())) {
-                apply(change, at.copying ? next : visible, at.copying ? null : out);
+                apply(change, record.unchangedColumns(), at.copying ? next : visible, at.copying ? null : out);
             }
         }
     }
 
-    private JsonNode marker(byte[] header) {
+    private JsonNode marker(String header) {
         try {
-            JsonNode marker =
-                    header.length == 0 ? null : JSON.readTree(new String(header, UTF_8).replaceFirst("^json:", ""));
+            JsonNode marker = header.isEmpty() ? null : JSON.readTree(header);
             return marker != null && marker.path("shape").path("topic").asText().equals(topic) ? marker : null;
         } catch (IOException notOurs) {
             return null;
@@ -181,13 +181,26 @@ final class Materializer extends KeyedProcessFunction<Boolean, Tuple2<byte[], by
         return true;
     }
 
-    private void apply(Envelope change, Rows rows, Collector<RowData> out) throws Exception {
+    private void apply(Envelope change, List<String> unchanged, Rows rows, Collector<RowData> out) throws Exception {
         if (change.op() == 't') {
             rows.clear(out);
         } else if (keyPlaces.length > 0 && change.op() == 'd') {
-            rows.set(identity(pick(change.before(), keyPlaces)), null, 0, out);
+            String key = identity(pick(change.before(), keyPlaces));
+            if (!unchanged.isEmpty()) {
+                moved.update(rows.get(key));
+            }
+            rows.set(key, null, 0, out);
         } else if (keyPlaces.length > 0) {
-            rows.set(identity(pick(change.after(), keyPlaces)), row(change.after()), 1, out);
+            String key = identity(pick(change.after(), keyPlaces));
+            GenericRowData row = row(change.after());
+            RowData former = unchanged.isEmpty() ? null : change.op() == 'c' ? moved.value() : rows.get(key);
+            for (int i = 0; former != null && i < row.getArity(); i++) {
+                if (unchanged.contains(declared.get(i).get("number").asText())) {
+                    row.setField(
+                            i, RowData.createFieldGetter(type.getTypeAt(i), i).getFieldOrNull(former));
+                }
+            }
+            rows.set(key, row, 1, out);
         } else {
             if (change.before() != null) {
                 rows.add(identity(declaredValues(change.before())), row(change.before()), -1, out);
@@ -220,7 +233,7 @@ final class Materializer extends KeyedProcessFunction<Boolean, Tuple2<byte[], by
         return JSON.writeValueAsString(values);
     }
 
-    private RowData row(Object[] values) {
+    private GenericRowData row(Object[] values) {
         Object[] picked = declaredValues(values);
         for (int i = 0; i < picked.length; i++) {
             try {

@@ -25,6 +25,11 @@ final class Rows {
         serializer = new RowDataSerializer(type);
     }
 
+    RowData get(String key) throws Exception {
+        Tuple2<RowData, Long> stored = state.get(key);
+        return stored == null ? null : stored.f0;
+    }
+
     void add(String key, RowData row, long more, Collector<RowData> out) throws Exception {
         Tuple2<RowData, Long> old = state.get(key);
         set(key, row, Math.max(0, (old == null ? 0 : old.f1) + more), out);

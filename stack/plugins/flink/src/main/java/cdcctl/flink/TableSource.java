@@ -5,13 +5,11 @@ import java.util.Set;
 import org.apache.flink.api.common.eventtime.WatermarkStrategy;
 import org.apache.flink.api.common.typeinfo.TypeInformation;
 import org.apache.flink.api.common.typeinfo.Types;
-import org.apache.flink.api.java.tuple.Tuple2;
 import org.apache.flink.connector.kafka.source.KafkaSource;
 import org.apache.flink.connector.kafka.source.enumerator.initializer.OffsetsInitializer;
 import org.apache.flink.connector.kafka.source.reader.deserializer.KafkaRecordDeserializationSchema;
 import org.apache.flink.kafka.shaded.org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.flink.kafka.shaded.org.apache.kafka.common.TopicPartition;
-import org.apache.flink.kafka.shaded.org.apache.kafka.common.header.Header;
 import org.apache.flink.streaming.api.datastream.DataStream;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 import org.apache.flink.table.connector.ChangelogMode;
@@ -28,21 +26,20 @@ import org.apache.flink.util.Collector;
 public record TableSource(String topic, Properties kafka, String columns, int generation, RowType type)
         implements ScanTableSource {
 
-    /** Each record's marker and value. */
-    public DataStream<Tuple2<byte[], byte[]>> records(StreamExecutionEnvironment environment) {
-        KafkaSource<Tuple2<byte[], byte[]>> source = KafkaSource.<Tuple2<byte[], byte[]>>builder()
+    public DataStream<TopicRecord> records(StreamExecutionEnvironment environment) {
+        KafkaSource<TopicRecord> source = KafkaSource.<TopicRecord>builder()
                 .setPartitions(Set.of(new TopicPartition(topic, 0), new TopicPartition(barrierTopic(), 0)))
                 .setProperties(kafka)
                 .setProperty("isolation.level", "read_committed")
                 .setStartingOffsets(OffsetsInitializer.earliest())
-                .setDeserializer(new MarkerAndValue(topic))
+                .setDeserializer(new OfTopic(topic))
                 .build();
         return environment
                 .fromSource(source, WatermarkStrategy.noWatermarks(), topic)
                 .setParallelism(1);
     }
 
-    public DataStream<RowData> rows(DataStream<Tuple2<byte[], byte[]>> records) {
+    public DataStream<RowData> rows(DataStream<TopicRecord> records) {
         return records.keyBy(record -> true, Types.BOOLEAN)
                 .process(new Materializer(topic, columns, generation, type), InternalTypeInfo.of(type))
                 .name("rows of " + topic)
@@ -87,30 +84,25 @@ public record TableSource(String topic, Properties kafka, String columns, int ge
         return "cdcctl";
     }
 
-    /** A record's marker header and its value; either is empty where the record has none. */
-    private static final class MarkerAndValue implements KafkaRecordDeserializationSchema<Tuple2<byte[], byte[]>> {
+    private static final class OfTopic implements KafkaRecordDeserializationSchema<TopicRecord> {
         private static final long serialVersionUID = 1;
         private final String topic;
 
-        MarkerAndValue(String topic) {
+        OfTopic(String topic) {
             this.topic = topic;
         }
 
         @Override
-        public void deserialize(ConsumerRecord<byte[], byte[]> record, Collector<Tuple2<byte[], byte[]>> out) {
-            Header marker = record.headers().lastHeader("cdcctl.marker");
-            if (record.topic().equals(topic) && (marker != null || record.value() != null)) {
-                out.collect(Tuple2.of(orEmpty(marker == null ? null : marker.value()), orEmpty(record.value())));
+        public void deserialize(ConsumerRecord<byte[], byte[]> record, Collector<TopicRecord> out) {
+            TopicRecord read = TopicRecord.of(record);
+            if (record.topic().equals(topic) && (!read.marker.isEmpty() || read.value.length > 0)) {
+                out.collect(read);
             }
         }
 
-        private static byte[] orEmpty(byte[] bytes) {
-            return bytes == null ? new byte[0] : bytes;
-        }
-
         @Override
-        public TypeInformation<Tuple2<byte[], byte[]>> getProducedType() {
-            return Types.TUPLE(Types.PRIMITIVE_ARRAY(Types.BYTE), Types.PRIMITIVE_ARRAY(Types.BYTE));
+        public TypeInformation<TopicRecord> getProducedType() {
+            return TypeInformation.of(TopicRecord.class);
         }
     }
 }

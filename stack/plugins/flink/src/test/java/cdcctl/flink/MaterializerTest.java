@@ -15,7 +15,6 @@ import java.util.stream.Stream;
 import java.util.stream.StreamSupport;
 import org.apache.flink.api.common.state.ListStateDescriptor;
 import org.apache.flink.api.common.typeinfo.Types;
-import org.apache.flink.api.java.tuple.Tuple2;
 import org.apache.flink.avro.shaded.org.apache.avro.io.BinaryEncoder;
 import org.apache.flink.avro.shaded.org.apache.avro.io.EncoderFactory;
 import org.apache.flink.runtime.checkpoint.OperatorSubtaskState;
@@ -42,7 +41,7 @@ class MaterializerTest {
     private static final String DECLARED = """
             [{"number": 1, "missing": null, "compared": false}, {"number": 2, "missing": null, "compared": false}]""";
     private static final String MARKER = """
-            json:{"type": "%s", "serial": %d, "shape": {
+            {"type": "%s", "serial": %d, "shape": {
               "topic": "%s", "generation": %d, "value_schema_id": %d, "key": [1], "columns": [
                 {"number": 1, "wire": "int", "treatment": "keep", "missing": null},
                 {"number": 2, "wire": "string", "treatment": "keep", "missing": null}]}}""";
@@ -93,7 +92,11 @@ class MaterializerTest {
             flink.initializeState(checkpoint);
             flink.open();
             for (JsonNode record : records) {
-                flink.processElement(Tuple2.of(header(record), value(record)), 0);
+                TopicRecord read = new TopicRecord();
+                read.marker = header(record);
+                read.unchanged = record.has("unchanged") ? "2" : "";
+                read.value = value(record);
+                flink.processElement(read, 0);
             }
             flink.extractOutputValues().forEach(this::show);
             checkpoint = flink.snapshot(1, 0);
@@ -114,14 +117,13 @@ class MaterializerTest {
         }
     }
 
-    private static byte[] header(JsonNode record) {
+    private static String header(JsonNode record) {
         if (!record.has("marker")) {
-            return new byte[0];
+            return "";
         }
         long serial = record.get(record.has("op") ? "marker_serial" : "serial").asLong();
         int generation = record.get("generation").asInt();
-        return MARKER.formatted(record.get("marker").asText(), serial, TOPIC, generation, SCHEMA_ID)
-                .getBytes(UTF_8);
+        return MARKER.formatted(record.get("marker").asText(), serial, TOPIC, generation, SCHEMA_ID);
     }
 
     private static byte[] value(JsonNode record) throws IOException {

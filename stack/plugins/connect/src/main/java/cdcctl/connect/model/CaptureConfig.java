@@ -9,6 +9,7 @@ public record CaptureConfig(
         String hashKey,
         String barrierTopic,
         String heartbeatTopic,
+        String commitTopic,
         int maxChangeBytes,
         int copyRowsPerSecond,
         boolean truncateEvents,
@@ -25,6 +26,8 @@ public record CaptureConfig(
                 config.getString("cdcctl.hashing.password"),
                 config.getString("cdcctl.barrier.topic"),
                 config.getString("cdcctl.heartbeat.topic"),
+                // An earlier release's config lacks it, and may run for a moment before the keeper replaces it.
+                config.getString("cdcctl.commit.topic", config.getString("cdcctl.heartbeat.topic")),
                 config.getInteger("cdcctl.max.change.bytes"),
                 config.getInteger("cdcctl.copy.rows.per.second"),
                 config.getBoolean("cdcctl.truncate.events"),

@@ -1,12 +1,15 @@
 package cdcctl.connect.model;
 
 import java.io.Serializable;
+import java.util.List;
 
 /**
  * One event, with each value as Postgres's text. `op` is Debezium's letter for it. A row that is to be
- * read again from the source is an `r` with its key in `before`.
+ * read again from the source is an `r` with its key in `before`. `unchanged` has the numbers of the columns
+ * whose large values an update left alone, and the stream left out.
  */
-public record Change(char op, String[] before, String[] after, Origin origin) implements Serializable {
+public record Change(char op, String[] before, String[] after, Origin origin, List<Integer> unchanged)
+        implements Serializable {
     // These stand in for values. No Postgres text holds a NUL.
     /** Not in the stream, such as a large value that an update left alone: it is looked up by the row's key. */
     public static final String UNKNOWN = "cdcctl\0unknown";
@@ -23,6 +26,10 @@ public record Change(char op, String[] before, String[] after, Origin origin) im
         public static Origin now(long lsn) {
             return new Origin(null, lsn, System.currentTimeMillis());
         }
+    }
+
+    public Change(char op, String[] before, String[] after, Origin origin) {
+        this(op, before, after, origin, List.of());
     }
 
     public boolean lacksValues() {

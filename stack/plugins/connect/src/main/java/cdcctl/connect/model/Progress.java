@@ -6,6 +6,7 @@ import java.util.List;
  * How far a table has come. `serial` numbers the records of a generation, so that a reader can
  * tell that it has them all. `resumable` is false while changes are held outside Kafka.
  * `unconfirmedSince` is UnconfirmedRows's, and `truncatedIn` the last transaction that truncated the table.
+ * Until the stream reaches the LSN `aheadUntil`, the topic has rows that were looked up, and may be newer than it.
  */
 public record Progress(
         int version,
@@ -17,7 +18,8 @@ public record Progress(
         boolean resumable,
         Cursor cursor,
         Long unconfirmedSince,
-        Long truncatedIn) {
+        Long truncatedIn,
+        Long aheadUntil) {
 
     /** The names are those of Python's Phase. */
     public enum Phase {

@@ -5,6 +5,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import cdcctl.connect.model.Change;
 import cdcctl.connect.model.TableSchema;
 import java.util.ArrayList;
+import java.util.Base64;
 import java.util.List;
 import java.util.function.IntFunction;
 import org.apache.kafka.connect.data.Schema;
@@ -13,24 +14,46 @@ import org.apache.kafka.connect.source.SourceRecord;
 
 /** The records of one poll. They get their offsets at its end, when the state to save is known. */
 public final class RecordBuffer {
-    private static final String MARKER_HEADER = "cdcctl.marker";
-    // Connect would parse bare JSON into a map, which sinks cannot handle.
-    private static final String MARKER_PREFIX = "json:";
     private static final long FULL_BYTES = 32L << 20;
     private static final int FULL_RECORDS = 50_000;
 
-    private record Pending(int table, String topic, byte[] key, byte[] value, String marker) {}
+    /** Each may be null. Their texts have prefixes, since Connect would parse JSON and numbers into what sinks refuse. */
+    record Headers(String marker, String unchanged, byte[] partialChange) {
+        static Headers of(String marker) {
+            return new Headers(marker, null, null);
+        }
+
+        void addTo(ConnectHeaders headers) {
+            if (marker != null) {
+                headers.addBytes("cdcctl.marker", ("json:" + marker).getBytes(UTF_8));
+            }
+            if (unchanged != null) {
+                headers.addBytes("cdcctl.unchanged", ("columns:" + unchanged).getBytes(UTF_8));
+            }
+            if (partialChange != null) {
+                headers.addBytes(
+                        "cdcctl.change", ("avro:" + Base64.getEncoder().encodeToString(partialChange)).getBytes(UTF_8));
+            }
+        }
+    }
+
+    private record Pending(int table, String topic, byte[] key, byte[] value, Headers headers) {}
 
     private List<Pending> pending = new ArrayList<>();
     private long bytes;
 
-    void add(TableSchema schema, byte[] key, byte[] value, String marker) {
-        pending.add(new Pending(schema.id(), schema.topic(), key, value, marker));
-        bytes += value == null ? 0 : value.length;
+    void add(TableSchema schema, byte[] key, byte[] value, Headers headers) {
+        pending.add(new Pending(schema.id(), schema.topic(), key, value, headers));
+        byte[] content = headers == null || headers.partialChange() == null ? value : headers.partialChange();
+        bytes += content == null ? 0 : content.length;
     }
 
     public boolean full() {
         return bytes >= FULL_BYTES || pending.size() >= FULL_RECORDS;
+    }
+
+    public boolean halfFull() {
+        return bytes >= FULL_BYTES / 2 || pending.size() >= FULL_RECORDS / 2;
     }
 
     /** Past this, even changes that were taken from the stream wait for the next poll if they need look-ups. */
@@ -42,8 +65,8 @@ public final class RecordBuffer {
         List<SourceRecord> records = new ArrayList<>(pending.size() + 8);
         for (Pending each : pending) {
             ConnectHeaders headers = new ConnectHeaders();
-            if (each.marker() != null) {
-                headers.addBytes(MARKER_HEADER, (MARKER_PREFIX + each.marker()).getBytes(UTF_8));
+            if (each.headers() != null) {
+                each.headers().addTo(headers);
             }
             records.add(record(offsetOfTable.apply(each.table()), each.topic(), each.key(), each.value(), headers));
         }

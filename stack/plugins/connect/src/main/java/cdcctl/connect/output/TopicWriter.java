@@ -5,8 +5,11 @@ import cdcctl.connect.model.Change;
 import cdcctl.connect.model.Json;
 import cdcctl.connect.model.TableFault;
 import cdcctl.connect.model.TableSchema;
+import cdcctl.connect.output.RecordBuffer.Headers;
 import com.fasterxml.jackson.databind.util.RawValue;
+import java.util.Arrays;
 import java.util.Map;
+import java.util.stream.Collectors;
 
 /** Writes one table's changes and markers, as Debezium's consumers expect them, and numbers them. */
 public final class TopicWriter {
@@ -35,35 +38,63 @@ public final class TopicWriter {
         if (options.truncateEvents()) {
             String marker = nextMarker("begin");
             Change truncate = new Change('t', null, null, Change.Origin.now(lsn));
-            buffer.add(schema, null, envelopes.value(truncate, serial), marker);
+            buffer.add(schema, null, envelopes.value(truncate, serial), Headers.of(marker));
         } else {
-            buffer.add(schema, envelopes.markerKey(), null, nextMarker("begin"));
+            buffer.add(schema, envelopes.markerKey(), null, Headers.of(nextMarker("begin")));
         }
     }
 
     /** To other consumers, a tombstone. */
     public void mark(String type) {
         if (serial == 0) {
-            buffer.add(schema, envelopes.markerKey(), null, nextMarker("begin"));
+            buffer.add(schema, envelopes.markerKey(), null, Headers.of(nextMarker("begin")));
         }
-        buffer.add(schema, envelopes.markerKey(), null, nextMarker(type));
+        buffer.add(schema, envelopes.markerKey(), null, Headers.of(nextMarker(type)));
     }
 
     private String nextMarker(String type) {
         return Json.write(Map.of("type", type, "serial", ++serial, "shape", new RawValue(schema.json())));
     }
 
-    public void write(Change change) {
+    /** A repaired key may be equal to the source's, and yet be spelt otherwise. */
+    public boolean movesRow(Change change) {
+        return (change.op() == 'r' || change.op() == 'u') && change.before() != null && keyDiffers(change);
+    }
+
+    /**
+     * What the stream left out was looked up later, when the row may have been newer, or gone. If `readersHaveRow`,
+     * cdcctl's own readers are told to take it from the row as they have it.
+     */
+    public void write(Change change, boolean readersHaveRow) {
         boolean gone = change.lacksValues();
         boolean repair = change.op() == 'r' && change.before() != null;
-        // A repaired key may be equal to the source's, and yet be spelt otherwise.
-        boolean moved = (repair || change.op() == 'u') && change.before() != null && keyDiffers(change);
+        boolean moved = movesRow(change);
+        boolean isSent = !gone || readersHaveRow && !repair && serial > 0 && hasKey(change.after());
+        String unchanged = readersHaveRow && isSent ? unchanged(change) : null;
         if (moved) {
-            send(new Change('d', change.before(), null, change.origin()));
+            send(new Change('d', change.before(), null, change.origin()), unchanged, false);
         }
-        if (!gone) {
-            send(moved || repair ? new Change(repair ? 'r' : 'c', null, change.after(), change.origin()) : change);
+        if (isSent) {
+            String[] after = gone ? withoutGaps(change.after()) : change.after();
+            char op = repair ? 'r' : moved ? 'c' : change.op();
+            send(new Change(op, moved || repair ? null : change.before(), after, change.origin()), unchanged, gone);
         }
+    }
+
+    private boolean hasKey(String[] row) {
+        return Arrays.stream(key).noneMatch(index -> Change.UNKNOWN.equals(row[index]));
+    }
+
+    private static String[] withoutGaps(String[] row) {
+        return Arrays.stream(row)
+                .map(value -> Change.UNKNOWN.equals(value) ? null : value)
+                .toArray(String[]::new);
+    }
+
+    private static String unchanged(Change change) {
+        return change.unchanged().isEmpty()
+                ? null
+                : change.unchanged().stream().map(Object::toString).collect(Collectors.joining(" "));
     }
 
     private boolean keyDiffers(Change change) {
@@ -75,16 +106,25 @@ public final class TopicWriter {
         return false;
     }
 
-    private void send(Change change) {
+    /** A row that is not whole goes in a header, on a tombstone that other consumers take for no row's. */
+    private void send(Change change, String unchanged, boolean isPartial) {
         byte[] value = envelopes.value(change, serial == 0 ? 2 : serial + 1);
-        if (value.length > options.maxChangeBytes()) {
+        if (value.length * (isPartial ? 4L : 3L) / 3 > options.maxChangeBytes()) {
             throw TableFault.tooLarge(options.maxChangeBytes());
         }
         byte[] recordKey = envelopes.key(change.op() == 'd' ? change.before() : change.after());
         // A topic's first marker goes on its first row, from which a sink can make its table.
         String marker = serial == 0 ? nextMarker("begin") : null;
         serial++;
-        buffer.add(schema, recordKey, value, marker);
+        if (isPartial) {
+            buffer.add(schema, envelopes.markerKey(), null, new Headers(null, unchanged, value));
+        } else {
+            buffer.add(
+                    schema,
+                    recordKey,
+                    value,
+                    marker == null && unchanged == null ? null : new Headers(marker, unchanged, null));
+        }
         if (change.op() == 'd' && recordKey != null) {
             buffer.add(schema, recordKey, null, null);
         }

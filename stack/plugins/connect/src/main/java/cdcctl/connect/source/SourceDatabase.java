@@ -119,6 +119,12 @@ public final class SourceDatabase implements AutoCloseable {
         return LogSequenceNumber.valueOf(lsn).asLong();
     }
 
+    /** Every commit that a read has seen so far lies before it. A commit of our own follows, to reach it soon. */
+    public long presentLsn() throws SQLException {
+        String lsn = shared.value("SELECT pg_logical_emit_message(true, ?::text, '')", Command.PREFIX);
+        return LogSequenceNumber.valueOf(lsn).asLong();
+    }
+
     public void send(String message) throws SQLException {
         shared.value("SELECT pg_logical_emit_message(true, ?::text, ?::text)", Command.PREFIX, message);
     }

@@ -81,7 +81,21 @@ public final class ColumnMapping {
     }
 
     Change arrange(Change change) {
-        return new Change(change.op(), arrange(change.before(), false), arrange(change.after(), true), change.origin());
+        String[] after = arrange(change.after(), true);
+        List<Integer> unchanged = List.of();
+        if (Change.holds(after, Change.UNKNOWN)) {
+            unchanged = IntStream.range(0, places.length)
+                    .filter(i -> places[i] >= 0 && Change.UNKNOWN.equals(after[i]))
+                    .mapToObj(i -> schema.columns().get(i).number())
+                    .toList();
+        }
+        // Without all of its inputs, a generated value cannot be worked out.
+        if (keyIsStreamed
+                && Change.holds(after, Change.GENERATED)
+                && (Change.holds(after, Change.UNKNOWN) || change.lacksValues())) {
+            Arrays.setAll(after, i -> Change.GENERATED.equals(after[i]) ? Change.UNKNOWN : after[i]);
+        }
+        return new Change(change.op(), arrange(change.before(), false), after, change.origin(), unchanged);
     }
 
     private String[] arrange(String[] values, boolean after) {
@@ -111,10 +125,10 @@ public final class ColumnMapping {
         if (places[index] == Relation.ABSENT && !column.generated()) {
             return column.missing();
         }
-        // The stored value, if there is a key to find it by. The keeper stops a table that has no other way.
-        if (!keyIsStreamed) {
+        // The keeper stops a table for which there is neither a sure way to work it out, nor a key to find it by.
+        if (!keyIsStreamed || column.generated() && column.reproducible()) {
             return Change.GENERATED;
         }
-        return after ? Change.UNKNOWN : column.reproducible() ? Change.GENERATED : null;
+        return after ? Change.UNKNOWN : null;
     }
 }

@@ -18,6 +18,7 @@ import java.util.Set;
  */
 public record PgOutputMessage(Kind kind, byte letter, long lsn, ByteBuffer body) {
     private static final int OVERHEAD_BYTES = 96;
+    private static final long POSTGRES_EPOCH_MICROS = 946_684_800_000_000L;
 
     public enum Kind {
         RELATION,
@@ -25,7 +26,8 @@ public record PgOutputMessage(Kind kind, byte letter, long lsn, ByteBuffer body)
         /** A change past the limit, of which only the relation is kept. */
         OVERSIZE,
         TRUNCATE,
-        COMMAND
+        COMMAND,
+        COMMIT
     }
 
     /** Null for what is of no use: types, origins, and other programs' logical messages. */
@@ -34,6 +36,7 @@ public record PgOutputMessage(Kind kind, byte letter, long lsn, ByteBuffer body)
         boolean fits = received.remaining() < maxBytes;
         return switch (letter) {
             case 'R' -> new PgOutputMessage(Kind.RELATION, letter, lsn, received);
+            case 'C' -> new PgOutputMessage(Kind.COMMIT, letter, lsn, received);
             case 'T' -> new PgOutputMessage(Kind.TRUNCATE, letter, lsn, received);
             case 'I', 'U', 'D' ->
                 fits
@@ -104,6 +107,11 @@ public record PgOutputMessage(Kind kind, byte letter, long lsn, ByteBuffer body)
             };
         }
         return values;
+    }
+
+    /** Since 1970. It follows a commit's flags and two LSNs. */
+    public long commitMicros() {
+        return body.getLong(body.position() + 1 + 2 * Long.BYTES) + POSTGRES_EPOCH_MICROS;
     }
 
     public Set<Long> truncated() {

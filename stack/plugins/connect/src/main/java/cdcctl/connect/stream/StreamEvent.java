@@ -7,6 +7,10 @@ import org.apache.kafka.connect.source.SourceRecord;
 
 /** What comes out of Debezium's queue: the last commit before it, and unless it is a heartbeat, a batch. */
 public record StreamEvent(Long committed, Long xid, long millis, List<PgOutputMessage> batch) {
+    public boolean endsTransaction() {
+        return !batch.isEmpty() && batch.get(batch.size() - 1).kind() == PgOutputMessage.Kind.COMMIT;
+    }
+
     public static StreamEvent of(SourceRecord record, TransactionBatcher batcher) {
         Long committed = (Long) record.sourceOffset().get(PostgresOffsetContext.LAST_COMMIT_LSN_KEY);
         if (!(record.value() instanceof Struct envelope) || envelope.schema().field("op") == null) {

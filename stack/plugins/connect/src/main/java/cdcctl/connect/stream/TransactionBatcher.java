@@ -47,6 +47,8 @@ public final class TransactionBatcher implements MessageDecoder {
     private int batchBytes;
     private long tickets;
     private long commitLsn;
+    // Whether this transaction has any that is of use.
+    private boolean hasMessages;
 
     public TransactionBatcher(MessageDecoder debezium, PostgresSchema schema, CaptureConfig options) {
         this.debezium = debezium;
@@ -76,6 +78,10 @@ public final class TransactionBatcher implements MessageDecoder {
     public void processMessage(ByteBuffer received, ReplicationMessageProcessor processor, TypeRegistry types)
             throws SQLException, InterruptedException {
         byte type = received.get(received.position());
+        if (type == 'C' && hasMessages) {
+            batch.add(PgOutputMessage.of(received.duplicate(), commitLsn, options.maxChangeBytes()));
+            hasMessages = false;
+        }
         if (type == 'B' || type == 'C') {
             send(processor, types);
             commitLsn = type == 'B' ? received.getLong(received.position() + 1) : commitLsn;
@@ -85,6 +91,7 @@ public final class TransactionBatcher implements MessageDecoder {
         PgOutputMessage message = PgOutputMessage.of(received, commitLsn, options.maxChangeBytes());
         if (message != null) {
             batch.add(message);
+            hasMessages = true;
             batchBytes += message.weight();
         }
         if (batchBytes >= BATCH_BYTES) {

@@ -26,7 +26,17 @@ import org.junit.jupiter.api.Test;
 
 class OffsetStoreTest {
     private static final Progress COPYING = new Progress(
-            5, 2, 1025, Phase.COPYING, null, 1024, true, new Cursor(true, List.of(102L), List.of("42")), 700L, 650L);
+            5,
+            2,
+            1025,
+            Phase.COPYING,
+            null,
+            1024,
+            true,
+            new Cursor(true, List.of(102L), List.of("42")),
+            700L,
+            650L,
+            900L);
 
     private final OffsetsTopic topic = new OffsetsTopic();
     private final OffsetStore store = new OffsetStore("e1", topic);
@@ -114,7 +124,7 @@ class OffsetStoreTest {
         String progress = """
                 {"version": 5, "generation": 2, "serial": 1025, "phase": "COPYING", "reason": null, "rows_copied": 1024,
                  "resumable": true, "cursor": {"whole": true, "parts": [102], "after": ["42"]},
-                 "unconfirmed_since": 700, "truncated_in": 650}""";
+                 "unconfirmed_since": 700, "truncated_in":650,"ahead_until":900}""";
         String stored = (String) store.of(3, COPYING).offset().get("json");
         assertEquals(Json.read(progress, JsonNode.class), Json.read(stored, JsonNode.class));
     }
@@ -132,8 +142,9 @@ class OffsetStoreTest {
         Cursor cursor = new Cursor(true, List.of(16391L), List.of("1024"));
         assertEquals(
                 List.of(
-                        new Progress(1, 1, 1025, Phase.COPYING, null, 1024, true, cursor, null, null),
-                        new Progress(1, 1, 4, Phase.OUTDATED, "a partition was truncated", 2, true, null, null, null)),
+                        new Progress(1, 1, 1025, Phase.COPYING, null, 1024, true, cursor, null, null, null),
+                        new Progress(
+                                1, 1, 4, Phase.OUTDATED, "a partition was truncated", 2, true, null, null, null, null)),
                 tables.stream().map(SavedTable::progress).toList());
 
         TableSchema keyed = tables.get(0).schema();

@@ -1,6 +1,7 @@
 package cdcctl.flink.query;
 
 import cdcctl.flink.TableSource;
+import cdcctl.flink.TopicRecord;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.Collections;
@@ -8,7 +9,6 @@ import java.util.List;
 import java.util.Properties;
 import org.apache.flink.api.common.typeinfo.TypeInformation;
 import org.apache.flink.api.common.typeinfo.Types;
-import org.apache.flink.api.java.tuple.Tuple2;
 import org.apache.flink.api.java.tuple.Tuple3;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.ObjectMapper;
@@ -32,7 +32,7 @@ final class Dataflow {
             throws IOException {
         JsonNode steps = new ObjectMapper().readTree(plan);
         List<DataStream<Tuple3<Integer, String, Long>>> inputs = new ArrayList<>();
-        DataStream<Tuple2<byte[], byte[]>> records = null;
+        DataStream<TopicRecord> records = null;
         for (int i = 0; i < steps.size(); i++) {
             int number = i;
             String op = steps.get(i).get("op").asText();

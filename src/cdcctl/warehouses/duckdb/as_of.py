@@ -1,0 +1,112 @@
+"""Rewrites a query to read each table's history, as of a moment."""
+
+import json
+from collections.abc import Collection
+from functools import partial
+from typing import Any
+
+from cdcctl.errors import CdcctlError, UsageError
+from cdcctl.tables.names import JOBS_SCHEMA
+from cdcctl.tables.patterns import exactly, quote
+from cdcctl.warehouses.base import Result
+from cdcctl.warehouses.duckdb import database
+from cdcctl.warehouses.duckdb.database import Connection
+from cdcctl.warehouses.duckdb.history import HistoryLayout
+
+_HISTORY = """
+    SELECT layout -> 'history' FROM _cdc.layouts
+    WHERE (layout ->> '$.history.route.target_schema', layout ->> '$.history.route.target_name') = (?, ?)"""
+_UNOBSERVED = """
+    SELECT starts_after::VARCHAR, ends_at::VARCHAR FROM _cdc.history_gaps
+    WHERE (table_schema, table_name) = ($1, $2)
+        AND epoch_us(ends_at) > $3 AND coalesce(epoch_us(starts_after) < $3, true)"""
+_STANDS_AT = """
+    SELECT epoch_us(reached), reached::VARCHAR FROM (
+        SELECT coalesce(make_timestamptz($3::BIGINT), committed_at) FROM _cdc.tables
+        WHERE (table_schema, table_name) = ($1, $2)
+    ) AS found (reached)"""
+
+
+def _tree(cursor: Connection, sql: str) -> Any:
+    tree = json.loads(cursor.execute("SELECT json_serialize_sql(?)", [sql]).fetchall()[0][0])
+    if tree["error"]:
+        raise UsageError(f"--as-of takes a plain SELECT: {tree['error_message']}.", "Query the history table itself.")
+    return tree
+
+
+class _Rewriter:
+    def __init__(self, cursor: Connection, micros: int) -> None:
+        self._cursor = cursor
+        self._micros = micros
+        tables = cursor.execute("SELECT schema_name, table_name FROM duckdb_tables() WHERE schema_name <> '_cdc'")
+        self._tables = {(schema.lower(), name.lower()): (schema, name) for schema, name in tables.fetchall()}
+
+    def rewritten(self, node: Any, defined: Collection[str] = ()) -> Any:
+        """`defined` are the names of the WITH clauses in force."""
+        if isinstance(node, list):
+            return [self.rewritten(item, defined) for item in node]
+        if not isinstance(node, dict):
+            return node
+        if node.get("type") == "BASE_TABLE":
+            return node if not node["schema_name"] and node["table_name"].lower() in defined else self._table(node)
+        if node.get("function_name") in ("query", "query_table"):
+            raise UsageError(
+                f"--as-of cannot see into {node['function_name']}().", "Name the tables in the query itself."
+            )
+        defined, named = [*defined, node.get("cte_name", "").lower()], []
+        for each in node.get("cte_map", {}).get("map", []):
+            named.append(self.rewritten(each, defined))
+            defined.append(each["key"].lower())
+        return {
+            name: {"map": named} if name == "cte_map" else self.rewritten(part, defined) for name, part in node.items()
+        }
+
+    def _table(self, node: dict[str, Any]) -> Any:
+        # DuckDB takes a database's name for a schema's too.
+        given = "" if node["schema_name"].lower() == "cdcctl" else node["schema_name"].lower()
+        names = ((schema, node["table_name"].lower()) for schema in ([given] if given else ["public", JOBS_SCHEMA]))
+        if (name := next(filter(None, map(self._tables.get, names)), None)) is None:
+            return node
+        past = _tree(self._cursor, f"FROM ({self._past(*name)})")["statements"][0]["node"]["from_table"]
+        return past | {
+            "alias": node["alias"] or node["table_name"],
+            "column_name_alias": node["column_name_alias"],
+            "sample": node["sample"],
+        }
+
+    def _past(self, *name: str) -> str:
+        label, cursor = exactly(*name), self._cursor
+        if not (found := cursor.execute(_HISTORY, name).fetchall()):
+            raise CdcctlError(
+                f"{label} has no history.", "Name a table that has a key in CDCCTL_HISTORY, and run `cdcctl up`."
+            )
+        layout = HistoryLayout.model_validate_json(found[0][0])
+        for after, until in cursor.execute(_UNOBSERVED, [*name, self._micros]).fetchall():
+            span = f"was not observed from {after} until {until}" if after else f"begins at {until}"
+            raise CdcctlError(
+                f"The history of {label} {span}.", "Choose another time. `_cdc.history_gaps` lists the gaps."
+            )
+        ((reached, shown),) = cursor.execute(_STANDS_AT, [*name, layout.unobserved_after]).fetchall()
+        if self._micros > (reached or 0):
+            raise CdcctlError(
+                f"The history of {label} reaches only until {shown}.", "Run `cdcctl wait`, or choose an earlier time."
+            )
+        columns = [quote(c.name) for c in layout.columns if c.dropped_after is None or self._micros <= c.dropped_after]
+        moment = f"make_timestamptz({self._micros})"
+        valid = f"_cdc_valid_from <= {moment} AND coalesce(_cdc_valid_to > {moment}, true)"
+        return f"SELECT {', '.join(columns)} FROM {layout.view} WHERE {valid}"
+
+
+def query(cursor: Connection, sql: str, moment: str | None) -> Result:
+    """Without a moment, the query is run as it is."""
+    return database.query(cursor, sql, None if moment is None else partial(_rewritten, moment))
+
+
+def _rewritten(moment: str, cursor: Connection, sql: str) -> str:
+    ((micros,),) = cursor.execute("SELECT epoch_us(TRY_CAST(? AS TIMESTAMPTZ))", [moment]).fetchall()
+    if micros is None:
+        raise UsageError(
+            f"'{moment}' is no timestamp.", "Write it as '2025-01-31 14:05:00+01'. Without an offset it is UTC."
+        )
+    tree = _Rewriter(cursor, micros).rewritten(_tree(cursor, sql))
+    return str(cursor.execute("SELECT json_deserialize_sql(?)", [json.dumps(tree)]).fetchall()[0][0])
