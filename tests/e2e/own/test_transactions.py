@@ -74,7 +74,7 @@ def test_through_a_backlog_truncates_migrations_a_new_copy_and_an_export(own, so
 
 def test_a_stopped_table_holds_up_no_other_and_queries_are_warned(own, source, schema):
     make_accounts(own, source, schema)
-    source.sql(f"ALTER TABLE {schema}.b SET UNLOGGED")
+    source.sql(f"ALTER TABLE {schema}.b REPLICA IDENTITY NOTHING")
     standing = f"SELECT state, committed_at FROM _cdc.tables WHERE table_schema = '{schema}' ORDER BY table_name"
     eventually(lambda: own.rows(standing)[1][0] == "stopped")
     source.sql(f"UPDATE {schema}.a SET balance = 0")

@@ -91,7 +91,7 @@ class _Rewriter:
             raise CdcctlError(
                 f"The history of {label} reaches only until {shown}.", "Run `cdcctl wait`, or choose an earlier time."
             )
-        columns = [quote(c.name) for c in layout.columns if c.dropped_after is None or self._micros <= c.dropped_after]
+        columns = [quote(c.name) for c in layout.columns if c.dropped_at is None or self._micros < c.dropped_at]
         moment = f"make_timestamptz({self._micros})"
         valid = f"_cdc_valid_from <= {moment} AND coalesce(_cdc_valid_to > {moment}, true)"
         return f"SELECT {', '.join(columns)} FROM {layout.view} WHERE {valid}"

@@ -29,8 +29,8 @@ class HistoryColumn(Value):
     number: int
     type: ColumnType
     shown: ColumnType
-    # When the source was last known to have it, if it no longer does.
-    dropped_after: int | None = None
+    # The time of the first commit that was seen without it.
+    dropped_at: int | None = None
 
 
 class HistoryLayout(Value):
@@ -52,7 +52,7 @@ class HistoryLayout(Value):
 
     @property
     def present(self) -> list[HistoryColumn]:
-        return [column for column in self.columns if column.dropped_after is None]
+        return [column for column in self.columns if column.dropped_at is None]
 
 
 def _digest(texts: Sequence[str]) -> str:
@@ -102,7 +102,7 @@ class History:
 
     def catch_up(self, table_schema: TableSchema, table: Table, serial: int, micros: int) -> None:
         """Adds a version for each row that differs from the table's, and records the span that was not observed."""
-        self.align(table_schema, table, self.layout.unobserved_after or 0)
+        self.align(table_schema, table, micros)
         texts = {column.number: table.text(column) for column in table_schema.copied}
         picks = ", ".join(f"{texts[column.number]} AS v{column.slot}" for column in self.layout.present)
         rows = f"(SELECT {self._key(table_schema, texts)} AS key, {picks} FROM {table.name})"
@@ -130,7 +130,7 @@ class History:
         unobserved = self.layout.unobserved_after
         self.layout = self.layout.but(following=following, unobserved_after=after if unobserved is None else unobserved)
 
-    def align(self, table_schema: TableSchema, table: Table, known_until: int) -> None:
+    def align(self, table_schema: TableSchema, table: Table, micros: int) -> None:
         """Gives the log and the view the table's columns. One that the source has dropped keeps its old values."""
         layout = self.layout
         if not layout.columns:
@@ -160,8 +160,8 @@ class History:
             elif former.shown != shown:
                 shown = self._holding_all(f"v{former.slot}", shown)
             columns.append(former.but(name=column.target, number=column.number, type=column.type, shown=shown))
-        earlier = [column for column in layout.columns if column.dropped_after is not None]
-        for dropped in [*(column.but(dropped_after=known_until) for column in known.values()), *earlier]:
+        earlier = [column for column in layout.columns if column.dropped_at is not None]
+        for dropped in [*(column.but(dropped_at=micros) for column in known.values()), *earlier]:
             columns.append(dropped.but(name=names.free(dropped.name, [other.name for other in columns], str.lower)))
         self._show(layout.but(oid=table_schema.oid, columns=columns))
 

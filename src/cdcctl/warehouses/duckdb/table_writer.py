@@ -117,9 +117,7 @@ class SourceTableWriter(TopicWriter, TableWriter):
         if not source.history:
             self._lose_track(following=False)
         columns = self.layout.history.columns if self.layout.history else []
-        if hidden := [
-            column for column in columns if column.dropped_after is not None and column.name in source.hidden
-        ]:
+        if hidden := [column for column in columns if column.dropped_at is not None and column.name in source.hidden]:
             with self._history() as history:
                 history.drop_columns(hidden)
 
@@ -194,7 +192,7 @@ class SourceTableWriter(TopicWriter, TableWriter):
         self.delivery = self.delivery.but(widened=names, staged=copying)
         if self._keeps_history:
             with self._history() as history:
-                history.align(table_schema, self._table(table_schema), self.batch.standings.stands_at(self.topic))
+                history.align(table_schema, self._table(table_schema), self._newest_time)
 
     def apply(self, changes: pl.DataFrame) -> None:
         start = 0
@@ -213,10 +211,13 @@ class SourceTableWriter(TopicWriter, TableWriter):
         self.delivery = self.delivery.but(serial=changes["serial"][-1])
         self.batch.committed_at(self.topic, changes)
 
+    @property
+    def _newest_time(self) -> int:
+        return max(self.batch.standings.position.micros, *self.batch.times.values(), 0)
+
     def _times(self, changes: pl.DataFrame) -> pl.Series:
         """A transaction whose commit record is lost counts as the newest."""
-        times = self.batch.times
-        newest = max(next(reversed(times.values()), 0), self.batch.standings.position.micros)  # type: ignore[call-overload]
+        times, newest = self.batch.times, self._newest_time
         known = {lsn: times.get(lsn, newest) for lsn in changes["lsn"].unique()}
         return changes["lsn"].replace_strict(known, default=newest, return_dtype=pl.Int64)
 
