@@ -13,7 +13,7 @@ from bench.works import Samples, Size
 from tests.support.command import Cdcctl
 
 FULL, SHORT = Size(1_000_000, 2_000_000, 200, 30), Size(100_000, 240_000, 20, 10)
-WORKS = ("idle", "copy", "drain", "latency", "10x-drain", "10x-copy", "tables", "demo")
+WORKS = ("idle", "copy", "drain", "latency", "10x-drain", "10x-copy", "history", "tables", "demo")
 _RESULTS = Path(__file__).with_name("results.json")
 # The JVMs are still compiling for a while after they start.
 _SETTLING_SECONDS = 60
@@ -30,6 +30,10 @@ def _cdcctl(wanted: list[str], size: Size, runs: int) -> Samples:
                 yield from works.ten_times_the_backlog(contestant, size)
             if "10x-copy" in wanted:
                 yield from works.ten_times_the_rows(contestant, size)
+            if "history" in wanted:
+                cdcctl.run("up", CDCCTL_HISTORY="*")
+                for _ in range(runs):
+                    yield from works.drain(contestant, size, "history")
     # On a stack of its own: the memory that its topics leave behind would be taken for another work's.
     if "tables" in wanted:
         with data.database() as source, ours.started(source) as cdcctl:

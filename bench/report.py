@@ -34,11 +34,12 @@ def _number(value: float) -> str:
 
 # A label, a sample, the sample that it is divided by, and the target as a test and in words.
 _TARGETS: list[tuple[str, str, str | None, Callable[[float], bool] | None, str]] = [
-    ("Drain, to the limit", "drain cdcctl", "drain limit", lambda x: x >= 0.15, "0.15 or more"),
+    ("Drain, to the limit", "drain cdcctl", "drain limit", lambda x: x >= 0.7, "0.7 or more"),
+    ("Drain with history, to without", "history cdcctl", "drain cdcctl", None, ""),
     ("Drain, to stock", "drain cdcctl", "drain stock", lambda x: x >= 2, "2 or more"),
     ("Median latency, to stock", "latency p50 cdcctl", "latency p50 stock", lambda x: x < 0.5, "under 0.5"),
     ("Median latency, ms", "latency p50 cdcctl", None, lambda x: x <= 150, "aim for 150"),
-    ("p99 latency, ms", "latency p99 cdcctl", None, lambda x: x <= 500, "aim for 500"),
+    ("p99 latency, ms", "latency p99 cdcctl", None, lambda x: x < 150, "under 150"),
     ("First copy, to stock", "copy cdcctl", "copy stock", lambda x: x >= 2, "2 or more"),
     ("First copy, to dlt", "copy cdcctl", "copy dlt", None, ""),
     ("First copy, to the limit", "copy cdcctl", "copy limit", None, ""),
