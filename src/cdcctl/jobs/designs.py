@@ -50,7 +50,9 @@ def basis(home: Home, job: Job, jobs: Jobs) -> str:
         for state in home.pipeline_state.read().tables
         if state.table_schema and state.status in ("followed", "stopped")
     ]
-    return digest(__version__, job.sql, job.rebuilds, _readable(job, jobs), tables)
+    return digest(
+        __version__, job.sql, job.rebuilds, _readable(job, jobs), tables, home.pipeline_state.read().commits_topic_id
+    )
 
 
 def _known(home: Home, job: Job) -> list[Design]:
@@ -121,7 +123,8 @@ def _in_postgres(home: Home, runtime: Runtime, job: Job, jobs: Jobs) -> tuple[De
         views = views_stamp(connection)
         found = translate(home, connection, job, jobs)
     read = {step["table"]: step["columns"] for step in found.plan if step["op"] == "table"}
-    signatures, labels = [], {}
+    signatures: list[object] = [home.pipeline_state.read().commits_topic_id]
+    labels = {}
     for state in home.pipeline_state.read().tables:
         if (table := state.table_schema) and table.id in read:
             columns = [(c.type_oid, c.type_modifier, c.treatment) for c in table.columns if c.number in read[table.id]]

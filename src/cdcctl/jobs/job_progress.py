@@ -40,6 +40,8 @@ class JobProgress:
         self._targets: dict[str, deque[_Target]] = defaultdict(deque)
         # By run: the offsets that it was last seen to have committed.
         self._read: dict[str, dict[str, int]] = {}
+        # By run: its tables' offsets, and an offset in the commit records that lets all those rows through.
+        self._commits: dict[str, tuple[dict[str, int], int]] = {}
         self._watches: dict[str, FailureWatch] = {}
         self.settled: dict[str, Moment] = {}
         # As of when each job was last current.
@@ -58,6 +60,7 @@ class JobProgress:
         for name, run in runs.items():
             if target := self._target(run, tables, described):
                 self._add(self._targets[name], target)
+        self._commits = {run.id: self._commits[run.id] for run in runs.values() if run.id in self._commits}
         self._read = {run.id: self._read.get(run.id, {}) for run in runs.values()}
         list(self._pool.map(self._note_what_is_read, runs.values(), [self._targets[name] for name in runs]))
         deliveries = self._warehouse.positions() if runs else {}
@@ -102,7 +105,18 @@ class JobProgress:
             (table.moment for table in settled.values()), key=lambda moment: moment.round, default=Moment(described)
         )
         moment = Moment(min(oldest.round, described), oldest.at)
-        return _Target(moment, {topic: table.offset for topic, table in settled.items()})
+        offsets = {topic: table.offset for topic, table in settled.items()}
+        if run.design.dialect != "postgres":
+            return _Target(moment, offsets)
+        commits = self._home.topics.commits
+        # Only when the tables have moved: every barrier adds a commit record, and an idle job should rest.
+        if run.id not in self._commits or self._commits[run.id][0] != offsets:
+            try:
+                # The last offset is Kafka's own mark of the transaction's end.
+                self._commits[run.id] = offsets, self._kafka.ends([commits], committed=True)[commits] - 1
+            except CdcctlError:
+                return None
+        return _Target(moment, offsets | {commits: self._commits[run.id][1]})
 
     def _add(self, targets: deque[_Target], target: _Target) -> None:
         if targets and targets[-1].offsets == target.offsets:

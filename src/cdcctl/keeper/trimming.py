@@ -23,6 +23,8 @@ def trim_topics(home: Home, kafka: Kafka, warehouse: Warehouse) -> dict[str, int
     for name in home.config.read().jobs:
         run = states[name].run if name in states else None
         read = kafka.group_offsets(run.id) if run else {}
+        if (commits := home.topics.commits) in read.keys() & before.keys():
+            before[commits] = min(before[commits], read[commits])
         for table_state in table_states:
             if run and table_state.route.id in run.inputs and table_state.route.topic in before:
                 before[table_state.route.topic] = min(

@@ -1,7 +1,8 @@
 """The records that the loader has fetched, and not yet applied. Beyond a bound, they wait in Kafka."""
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
@@ -14,13 +15,16 @@ _BATCH_BYTES = 48 << 20
 
 
 class Backlog:
-    def __init__(self, consumer: Consumer, starts: Mapping[str, int]) -> None:
+    def __init__(self, consumer: Consumer, starts: Mapping[str, int], results: Collection[str] = ()) -> None:
+        """`results` are the jobs' topics."""
         self._consumer = consumer
         self.records: dict[str, list[Message]] = {}
         self._sizes: dict[str, list[int]] = {}
         # By topic: the offset that the next record will have at least.
         self.fetched: dict[str, int] = dict(starts)
         self._paused: set[str] = set()
+        # Where each was last found to end, which is always between two of its job's checkpoints.
+        self._result_ends = dict.fromkeys(results, 0)
 
     def close(self) -> None:
         self._consumer.close()
@@ -44,7 +48,16 @@ class Backlog:
             self._add(topic or "", new)
         for end in filter(is_end, events):
             self.fetched[end.topic() or ""] = max(offset_of(end), self.fetched[end.topic() or ""])
+            if end.topic() in self._result_ends:
+                self._result_ends[end.topic() or ""] = offset_of(end)
         return records, events
+
+    def ready(self, topic: str) -> Sequence[Message]:
+        """Of a job's topic, only whole checkpoints, unless there are too many records to keep."""
+        records = self.records[topic]
+        if topic not in self._result_ends or len(records) > BATCH_RECORDS or sum(self._sizes[topic]) > _BATCH_BYTES:
+            return records
+        return records[: bisect_left(records, self._result_ends[topic], key=offset_of)]
 
     def _add(self, topic: str, new: list[Message]) -> None:
         if offset_of(new[0]) < self.fetched[topic]:
@@ -71,6 +84,7 @@ class Backlog:
         paused = (
             set(self.records) if fullness > 1.5 else self._paused & self.records.keys() if fullness > 0.5 else set()
         )
+        paused -= self._result_ends.keys()
         for change, topics in (
             (self._consumer.pause, paused - self._paused),
             (self._consumer.resume, self._paused - paused),

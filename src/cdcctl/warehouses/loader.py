@@ -143,7 +143,11 @@ class Loader:
         starts = {topic: delivery.position for topic, delivery in self._writer.deliveries.items()}
         starts |= {commits: self._writer.commit_position.restart[0]} if self._sources.commits_topic_id else {}
         offsets = {topic: start or OFFSET_BEGINNING for topic, start in starts.items()}
-        backlog = Backlog(self._kafka.consumer(offsets, **{"auto.offset.reset": "error"}), starts)
+        backlog = Backlog(
+            self._kafka.consumer(offsets, **{"auto.offset.reset": "error"}),
+            starts,
+            [output.topic for output in self._sources.outputs],
+        )
         self._reading = backlog, Transactions(self._writer, backlog, commits, self._sources.tables, self._find_lacking)
 
     def _find_lacking(self, topics: Collection[str]) -> list[str]:

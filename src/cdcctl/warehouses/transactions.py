@@ -92,10 +92,9 @@ class Transactions:
 
     def _apply(self) -> bool:
         has_applied = False
-        for topic, messages in list(self._backlog.records.items()):
-            if topic != self._topic and (
-                taken := self._writer.apply(topic, messages, self._limit(topic), self._commits.times)
-            ):
+        for topic in [topic for topic in self._backlog.records if topic != self._topic]:
+            messages = self._backlog.ready(topic)
+            if messages and (taken := self._writer.apply(topic, messages, self._limit(topic), self._commits.times)):
                 self._backlog.remove(topic, taken)
                 self._moved |= self._tables.keys() & {topic}
                 has_applied = True

@@ -4,6 +4,7 @@ from cdcctl.clients.kafka import Record
 from tests.support.command import eventually
 from tests.support.samples import SAMPLES
 from tests.support.streaming import assert_equal_to_postgres, runs, save, submit
+from tests.support.writing import writing
 
 ITEMS = """
     CREATE TABLE items (id int PRIMARY KEY, colour text, price numeric, stock int, sold timestamptz, tags text[]);
@@ -114,3 +115,18 @@ def test_every_value_reaches_the_warehouse_as_its_own_type(lab):
     assert_equal_to_postgres(lab, jobs)
     assert lab.json("verify")["equal"]
     assert [row[1] for row in lab.rows("DESCRIBE streams.halves")] == ["INTEGER", "DECIMAL(38,20)", "DECIMAL(38,2)"]
+
+
+def test_a_join_shows_only_whole_transactions(lab):
+    lab.sql("""
+        CREATE TABLE given (id int PRIMARY KEY, n bigint); CREATE TABLE taken (id int PRIMARY KEY, n bigint);
+        INSERT INTO given SELECT generate_series(1, 2000), 0; INSERT INTO taken TABLE given""")
+    submit(
+        lab, {"pairs": "-- key: id\nSELECT id, g.n AS given, t.n AS taken FROM given g FULL JOIN taken t USING (id)"}
+    )
+    lab.wait()
+    seen, sums = set(), "SELECT count(*), sum(given), sum(taken), count(DISTINCT given) FROM streams.pairs"
+    both = "UPDATE given SET n = n + 1; UPDATE taken SET n = n - 1"
+    with writing(lab.source, both, pause=0.1):
+        eventually(lambda: seen.add(tuple(*lab.rows(sums))) or len(seen) > 8)
+    assert all((rows, given + taken, values) == (2000, 0, 1) for rows, given, taken, values in seen)

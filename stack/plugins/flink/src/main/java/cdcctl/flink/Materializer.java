@@ -4,6 +4,7 @@ import java.io.IOException;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import java.util.function.Consumer;
 import java.util.stream.IntStream;
 import org.apache.flink.api.common.functions.OpenContext;
 import org.apache.flink.api.common.state.ListState;
@@ -28,7 +29,7 @@ import org.apache.flink.util.Collector;
  * Reads a table's topic as the loader does: markers give the layout, serial numbers drop repeats and
  * show holes, and the old rows stay until a new copy is whole.
  */
-final class Materializer extends KeyedProcessFunction<Boolean, TopicRecord, RowData> implements CheckpointedFunction {
+final class Materializer<T> extends KeyedProcessFunction<Boolean, TopicRecord, T> implements CheckpointedFunction {
     private static final long serialVersionUID = 1;
     private static final ObjectMapper JSON = new ObjectMapper();
 
@@ -44,6 +45,7 @@ final class Materializer extends KeyedProcessFunction<Boolean, TopicRecord, RowD
     private final String declaredJson;
     private final int firstGeneration;
     private final RowType type;
+    private final Changelog<T> changelog;
 
     private transient ListState<String> saved;
     private transient Position at;
@@ -56,7 +58,8 @@ final class Materializer extends KeyedProcessFunction<Boolean, TopicRecord, RowD
     private transient int[] declaredPlaces;
     private transient int[] keyPlaces;
 
-    Materializer(String topic, String declaredJson, int firstGeneration, RowType type) {
+    Materializer(String topic, String declaredJson, int firstGeneration, RowType type, Changelog<T> changelog) {
+        this.changelog = changelog;
         this.topic = topic;
         this.declaredJson = declaredJson;
         this.firstGeneration = firstGeneration;
@@ -109,7 +112,12 @@ final class Materializer extends KeyedProcessFunction<Boolean, TopicRecord, RowD
     }
 
     @Override
-    public void processElement(TopicRecord record, Context context, Collector<RowData> out) throws Exception {
+    public void processElement(TopicRecord record, Context context, Collector<T> downstream) throws Exception {
+        read(record, row -> downstream.collect(changelog.of(row)));
+        changelog.reached(at.generation, at.serial, downstream);
+    }
+
+    private void read(TopicRecord record, Consumer<RowData> out) throws Exception {
         JsonNode marker = marker(record.marker);
         if (marker != null) {
             obey(marker, out);
@@ -133,7 +141,7 @@ final class Materializer extends KeyedProcessFunction<Boolean, TopicRecord, RowD
         }
     }
 
-    private void obey(JsonNode marker, Collector<RowData> out) throws Exception {
+    private void obey(JsonNode marker, Consumer<RowData> out) throws Exception {
         JsonNode shape = marker.get("shape");
         int generation = shape.get("generation").asInt();
         String kind = marker.get("type").asText();
@@ -181,7 +189,7 @@ final class Materializer extends KeyedProcessFunction<Boolean, TopicRecord, RowD
         return true;
     }
 
-    private void apply(Envelope change, List<String> unchanged, Rows rows, Collector<RowData> out) throws Exception {
+    private void apply(Envelope change, List<String> unchanged, Rows rows, Consumer<RowData> out) throws Exception {
         if (change.op() == 't') {
             rows.clear(out);
         } else if (keyPlaces.length > 0 && change.op() == 'd') {

@@ -1,6 +1,7 @@
 package cdcctl.flink;
 
 import java.util.Map;
+import java.util.function.Consumer;
 import org.apache.flink.api.common.functions.RuntimeContext;
 import org.apache.flink.api.common.state.MapState;
 import org.apache.flink.api.common.state.MapStateDescriptor;
@@ -12,7 +13,6 @@ import org.apache.flink.table.runtime.typeutils.InternalTypeInfo;
 import org.apache.flink.table.runtime.typeutils.RowDataSerializer;
 import org.apache.flink.table.types.logical.RowType;
 import org.apache.flink.types.RowKind;
-import org.apache.flink.util.Collector;
 
 /** A table's rows in Flink's state: by key, a row and how often it is there. Each change is passed on. */
 final class Rows {
@@ -30,12 +30,12 @@ final class Rows {
         return stored == null ? null : stored.f0;
     }
 
-    void add(String key, RowData row, long more, Collector<RowData> out) throws Exception {
+    void add(String key, RowData row, long more, Consumer<RowData> out) throws Exception {
         Tuple2<RowData, Long> old = state.get(key);
         set(key, row, Math.max(0, (old == null ? 0 : old.f1) + more), out);
     }
 
-    void set(String key, RowData row, long count, Collector<RowData> out) throws Exception {
+    void set(String key, RowData row, long count, Consumer<RowData> out) throws Exception {
         Tuple2<RowData, Long> old = state.get(key);
         BinaryRowData now = count == 0 ? null : serializer.toBinaryRow(row).copy();
         if (now == null) {
@@ -54,7 +54,7 @@ final class Rows {
         }
     }
 
-    void clear(Collector<RowData> out) throws Exception {
+    void clear(Consumer<RowData> out) throws Exception {
         for (Tuple2<RowData, Long> stored : state.values()) {
             emit(stored.f0, RowKind.DELETE, stored.f1, out);
         }
@@ -62,7 +62,7 @@ final class Rows {
     }
 
     /** Takes over the other's rows, and passes on only the differences. */
-    void become(Rows next, Collector<RowData> out) throws Exception {
+    void become(Rows next, Consumer<RowData> out) throws Exception {
         for (var entries = state.iterator(); entries.hasNext(); ) {
             Map.Entry<String, Tuple2<RowData, Long>> entry = entries.next();
             if (!next.state.contains(entry.getKey())) {
@@ -76,11 +76,11 @@ final class Rows {
         next.state.clear();
     }
 
-    private void emit(RowData row, RowKind kind, long times, Collector<RowData> out) {
+    private void emit(RowData row, RowKind kind, long times, Consumer<RowData> out) {
         for (long i = 0; out != null && i < times; i++) {
             RowData copy = serializer.copy(row);
             copy.setRowKind(kind);
-            out.collect(copy);
+            out.accept(copy);
         }
     }
 }

@@ -1,7 +1,10 @@
 package cdcctl.flink;
 
+import java.time.Duration;
+import java.time.Instant;
 import java.util.Properties;
-import java.util.Set;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
 import org.apache.flink.api.common.eventtime.WatermarkStrategy;
 import org.apache.flink.api.common.typeinfo.TypeInformation;
 import org.apache.flink.api.common.typeinfo.Types;
@@ -27,21 +30,36 @@ public record TableSource(String topic, Properties kafka, String columns, int ge
         implements ScanTableSource {
 
     public DataStream<TopicRecord> records(StreamExecutionEnvironment environment) {
+        // Flink commits its offsets, which `wait` goes by, only when a poll returns, and on a quiet topic that takes
+        // ten seconds. The keeper's barriers make it return.
+        return read(environment, topic, OffsetsInitializer.earliest(), ownTopic("barriers"));
+    }
+
+    /** From a little while ago, since one of each minute's lists all tables. */
+    public DataStream<TopicRecord> commitRecords(StreamExecutionEnvironment environment) {
+        long recently = Instant.now().minus(Duration.ofMinutes(3)).toEpochMilli();
+        return read(environment, ownTopic("commits"), OffsetsInitializer.timestamp(recently));
+    }
+
+    private DataStream<TopicRecord> read(
+            StreamExecutionEnvironment environment, String name, OffsetsInitializer start, String... ignored) {
         KafkaSource<TopicRecord> source = KafkaSource.<TopicRecord>builder()
-                .setPartitions(Set.of(new TopicPartition(topic, 0), new TopicPartition(barrierTopic(), 0)))
+                .setPartitions(Stream.concat(Stream.of(name), Stream.of(ignored))
+                        .map(each -> new TopicPartition(each, 0))
+                        .collect(Collectors.toSet()))
                 .setProperties(kafka)
                 .setProperty("isolation.level", "read_committed")
-                .setStartingOffsets(OffsetsInitializer.earliest())
-                .setDeserializer(new OfTopic(topic))
+                .setStartingOffsets(start)
+                .setDeserializer(new OfTopic(name))
                 .build();
         return environment
-                .fromSource(source, WatermarkStrategy.noWatermarks(), topic)
+                .fromSource(source, WatermarkStrategy.noWatermarks(), name)
                 .setParallelism(1);
     }
 
-    public DataStream<RowData> rows(DataStream<TopicRecord> records) {
+    public <T> DataStream<T> rows(DataStream<TopicRecord> records, Changelog<T> changelog, TypeInformation<T> form) {
         return records.keyBy(record -> true, Types.BOOLEAN)
-                .process(new Materializer(topic, columns, generation, type), InternalTypeInfo.of(type))
+                .process(new Materializer<>(topic, columns, generation, type, changelog), form)
                 .name("rows of " + topic)
                 .setParallelism(1);
     }
@@ -51,7 +69,7 @@ public record TableSource(String topic, Properties kafka, String columns, int ge
         return new DataStreamScanProvider() {
             @Override
             public DataStream<RowData> produceDataStream(ProviderContext ids, StreamExecutionEnvironment environment) {
-                return rows(records(environment));
+                return rows(records(environment), change -> change, InternalTypeInfo.of(type));
             }
 
             @Override
@@ -61,12 +79,8 @@ public record TableSource(String topic, Properties kafka, String columns, int ge
         };
     }
 
-    /**
-     * Flink commits its offsets, which `wait` goes by, only when a poll returns, and on a quiet topic that
-     * takes ten seconds. The keeper's barriers make it return.
-     */
-    private String barrierTopic() {
-        return topic.replaceFirst("\\.[^.]*\\.[^.]*$", "-barriers");
+    private String ownTopic(String kind) {
+        return topic.replaceFirst("\\.[^.]*\\.[^.]*$", "-" + kind);
     }
 
     @Override

@@ -85,7 +85,8 @@ class MaterializerTest {
 
     /** Starts from the last checkpoint, and ends with a new one. */
     private void run(Iterable<JsonNode> records) throws Exception {
-        var operator = new KeyedProcessOperator<>(new Materializer(TOPIC, DECLARED, 1, TYPE));
+        var operator =
+                new KeyedProcessOperator<>(new Materializer<RowData>(TOPIC, DECLARED, 1, TYPE, change -> change));
         var flink = new KeyedOneInputStreamOperatorTestHarness<>(operator, record -> true, Types.BOOLEAN);
         try {
             flink.setup(new RowDataSerializer(TYPE));

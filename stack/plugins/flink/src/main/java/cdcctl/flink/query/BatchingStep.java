@@ -13,7 +13,7 @@ import org.apache.flink.api.common.typeinfo.Types;
 /** Adds up the changes of each key until a checkpoint, which alone commits results. What cancels out costs nothing. */
 abstract class BatchingStep extends Step {
     static final int MOST_CHARACTERS = 1 << 19;
-    private static final int OVERHEAD_CHARACTERS = 100;
+    static final int OVERHEAD_CHARACTERS = 100;
 
     record Entry(int side, String row) {}
 

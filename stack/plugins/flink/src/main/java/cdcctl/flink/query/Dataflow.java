@@ -1,5 +1,8 @@
 package cdcctl.flink.query;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import cdcctl.flink.Changelog;
 import cdcctl.flink.TableSource;
 import cdcctl.flink.TopicRecord;
 import java.io.IOException;
@@ -20,6 +23,7 @@ import org.apache.flink.table.types.logical.LogicalType;
 import org.apache.flink.table.types.logical.RowType;
 import org.apache.flink.table.types.logical.VarCharType;
 import org.apache.flink.types.RowKind;
+import org.apache.flink.util.Collector;
 
 /** Feeds the tables of a plan to the operator that runs it. */
 final class Dataflow {
@@ -32,20 +36,22 @@ final class Dataflow {
             throws IOException {
         JsonNode steps = new ObjectMapper().readTree(plan);
         List<DataStream<Tuple3<Integer, String, Long>>> inputs = new ArrayList<>();
+        TableSource source = null;
         DataStream<TopicRecord> records = null;
         for (int i = 0; i < steps.size(); i++) {
             int number = i;
             String op = steps.get(i).get("op").asText();
             if (op.equals("table")) {
-                TableSource source = source(steps.get(i), kafka);
+                source = source(steps.get(i), kafka);
                 records = source.records(environment);
-                inputs.add(source.rows(records)
-                        .map(row -> input(number, row), INPUT)
-                        .name("texts"));
+                inputs.add(source.rows(records, new TableInput(number), INPUT));
             } else if (op.equals("one_row")) {
                 inputs.add(records.flatMap(new OneRow<>(number), INPUT).name("one row"));
             }
         }
+        inputs.add(source.commitRecords(environment)
+                .map(record -> Tuple3.of(Transactions.COMMIT_RECORD, new String(record.value, UTF_8), 0L), INPUT)
+                .name("commit records"));
         return inputs.stream()
                 .reduce(DataStream::union)
                 .orElseThrow()
@@ -66,12 +72,20 @@ final class Dataflow {
                 texts);
     }
 
-    private static Tuple3<Integer, String, Long> input(int step, RowData row) {
-        String[] values = new String[row.getArity()];
-        for (int i = 0; i < values.length; i++) {
-            values[i] = row.isNullAt(i) ? null : row.getString(i).toString();
+    private record TableInput(int step) implements Changelog<Tuple3<Integer, String, Long>> {
+        @Override
+        public Tuple3<Integer, String, Long> of(RowData row) {
+            String[] values = new String[row.getArity()];
+            for (int i = 0; i < values.length; i++) {
+                values[i] = row.isNullAt(i) ? null : row.getString(i).toString();
+            }
+            boolean isAdded = row.getRowKind() == RowKind.INSERT || row.getRowKind() == RowKind.UPDATE_AFTER;
+            return Tuple3.of(step, Packed.of(values), isAdded ? 1L : -1L);
         }
-        boolean isAdded = row.getRowKind() == RowKind.INSERT || row.getRowKind() == RowKind.UPDATE_AFTER;
-        return Tuple3.of(step, Packed.of(values), isAdded ? 1L : -1L);
+
+        @Override
+        public void reached(int generation, long serial, Collector<Tuple3<Integer, String, Long>> out) {
+            out.collect(Tuple3.of(step, null, Transactions.position(generation, serial)));
+        }
     }
 }

@@ -14,15 +14,16 @@ import org.apache.flink.table.data.StringData;
 
 /**
  * Runs all steps of a plan, on one thread and in one RocksDB. A step names its inputs by their numbers, and the last is
- * the result. The operator takes a step's number, a row for it, and a count.
+ * the result. The operator takes what `Transactions` does.
  */
-final class QueryOperator extends AbstractStreamOperator<RowData>
+class QueryOperator extends AbstractStreamOperator<RowData>
         implements OneInputStreamOperator<Tuple3<Integer, String, Long>, RowData> {
     private static final long serialVersionUID = 1;
 
     private final String plan;
     private transient List<Step> steps;
     private transient Step failures;
+    private transient Transactions transactions;
     private transient long characters;
 
     QueryOperator(String plan) {
@@ -32,7 +33,9 @@ final class QueryOperator extends AbstractStreamOperator<RowData>
     @Override
     public void open() throws Exception {
         steps = new ArrayList<>();
-        for (JsonNode written : new ObjectMapper().readTree(plan)) {
+        JsonNode all = new ObjectMapper().readTree(plan);
+        transactions = new Transactions(this, all);
+        for (JsonNode written : all) {
             Step step = step(steps.size(), written);
             written.path("inputs")
                     .forEach(input -> steps.get(input.asInt()).consumers.add(step));
@@ -56,8 +59,11 @@ final class QueryOperator extends AbstractStreamOperator<RowData>
 
     @Override
     public void processElement(StreamRecord<Tuple3<Integer, String, Long>> record) throws Exception {
-        Change change = new Change(record.getValue().f1, record.getValue().f2);
-        steps.get(record.getValue().f0).accept(change);
+        transactions.accept(record.getValue().f0, record.getValue().f1, record.getValue().f2);
+    }
+
+    void pass(int step, Change change) throws Exception {
+        steps.get(step).accept(change);
         characters += BatchingStep.characters(change);
         if (characters > BatchingStep.MOST_CHARACTERS) {
             flush();
@@ -66,6 +72,7 @@ final class QueryOperator extends AbstractStreamOperator<RowData>
 
     @Override
     public void prepareSnapshotPreBarrier(long checkpoint) throws Exception {
+        transactions.save();
         flush();
     }
 
