@@ -128,7 +128,9 @@ def purge(patterns: Patterns, yes: Yes = False, dry_run: DryRun = False, as_json
     labels = [table_state.route.label for table_state in table_states]
     if dry_run:
         return _preview("purge", labels, as_json=as_json)
-    options.confirm(f"Erase all rows of {', '.join(labels)}, and the results of the jobs that read them?", yes=yes)
+    options.confirm(
+        f"Erase all rows and any history of {', '.join(labels)}, and the results of the jobs that read them?", yes=yes
+    )
     with progress.shown(log_steps=False) as shown, shown.step("Purging"):
         control.purge(pipeline.home, table_states)
     return emit({"purged": labels}) if as_json else say(f"Purged {', '.join(labels)}.")

@@ -28,6 +28,7 @@ def to_destroy(home: Home) -> list[str]:
     pipeline, config = Pipeline(home), home.config.read()
     runtime = pipeline.runtime
     found = [f"the folder {home.path}, with {'the topics and ' * runtime.owns_services}the warehouse"]
+    found[0] += ", whose history cannot be copied again" * any(table.history for table in home.report.read().tables)
     if runtime.is_copy():
         return [f"{found[0]}, and nothing else, since it is a copy of the folder that ran the pipeline"]
     if not runtime.is_run_from_here(trusting_folder=True):

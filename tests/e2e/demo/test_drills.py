@@ -60,8 +60,8 @@ def test_neither_an_old_record_nor_its_replay_puts_an_old_row_over_a_new_one(dem
 @pytest.mark.parametrize("drill", ["kill registry", "drop-slot"])
 def test_a_drill_loses_nothing(demo, drill):
     (outcome,) = demo.json("chaos", *drill.split())["drills"]
-    assert (outcome["lost"], outcome["doubled"]) == (0, 0)
-    assert outcome["written"] > 0
+    assert (outcome["lost"], outcome["doubled"], outcome["torn_reads"]) == (0, 0, 0)
+    assert outcome["written"] > 0 and outcome["reads"] > 0
     assert demo.json("schema", "show", "orders")["schema"]["name"] == "Envelope"
 
 
@@ -86,6 +86,6 @@ def test_a_drill_reports_a_removed_row_and_a_repeated_record(demo):
 @pytest.mark.parametrize("seed", [1, 2, 3])
 def test_the_suite(demo, seed):
     outcomes = demo.json("chaos", "suite", "--seed", seed)["drills"]
-    print({outcome["drill"]: outcome["seconds_to_recover"] for outcome in outcomes})
+    print({outcome["drill"]: (outcome["seconds_to_recover"], outcome["reads"]) for outcome in outcomes})
     assert len(outcomes) == 16
-    assert {(outcome["lost"], outcome["doubled"]) for outcome in outcomes} == {(0, 0)}
+    assert {(outcome["lost"], outcome["doubled"], outcome["torn_reads"]) for outcome in outcomes} == {(0, 0, 0)}
