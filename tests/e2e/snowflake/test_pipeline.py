@@ -34,6 +34,29 @@ def test_query_only_reads(moved):
     ((count,),) = moved.sql("SELECT count(*) FROM orders")
     assert moved.json("query", "select count(*) as n from orders") == {"columns": ["N"], "rows": [[count]]}
     assert "only reads" in moved.fails("query", "/* select */ drop view orders", code=1)
+    assert "only reads" in moved.fails("query", "select '\\'' ->> drop view orders", code=1)
+    assert moved.rows("select '->>' -- ->>") == [["->>"]]
+
+
+def test_a_view_with_a_policy_is_not_replaced(moved, stand_in):
+    view = stand_in.objects["OBJECT", "CDC_PIPELINE.REALTIME.PRODUCTS"]
+    view["attached"] = "WITH MASKING POLICY #unknown_policy"
+    moved.sql("ALTER TABLE products ADD COLUMN weight int")
+    eventually(lambda: "would drop its policies" in moved.run("status", code=None).stdout)
+    assert view["attached"]
+    view["attached"] = ""
+    assert_demo_exact(moved)
+    moved.sql("ALTER TABLE products DROP COLUMN weight")
+
+
+@pytest.mark.slow
+def test_a_sink_that_stalls_while_it_runs_is_restarted(moved, stand_in):
+    moved.wait()
+    stand_in.stalled.add(f"CDC_PIPELINE.REALTIME_RAW.{landing(moved, 'cdc.public.products').raw}")
+    moved.sql("UPDATE products SET price = price + 1")
+    moved.wait(300)
+    assert "has not got the latest rows of PRODUCTS" in moved.run("logs", "keeper", "-n", "200").stdout
+    assert_demo_exact(moved)
 
 
 def test_status_wait_and_schema_changes_wake_no_warehouse(moved, stand_in):

@@ -46,6 +46,10 @@ class Refused(Exception):
     pass
 
 
+class Unavailable(Exception):
+    """The driver tries again."""
+
+
 def fingerprint(public_der):
     return "SHA256:" + base64.b64encode(hashlib.sha256(public_der).digest()).decode()
 
@@ -81,6 +85,8 @@ class Account:
         # Statements and logins, in order.
         self.history = []
         self.awake = False
+        # Raw tables whose channels are invalid: they take no rows, and tell of no fault, until they are opened again.
+        self.stalled = set()
         # By connector, its resolved config, which the real one sends too.
         self.telemetry = {}
         # Called with each entry of the history before it takes effect; may raise Refused.
@@ -131,6 +137,8 @@ class Account:
         except Refused as refusal:
             failure = {"success": False, "code": "003001", "message": str(refusal), "data": {"sqlState": "42501"}}
             response = JSONResponse(failure)
+        except Unavailable:
+            response = JSONResponse({}, 503)
         await response(scope, replay, send)
 
     def _log_in(self, given, role):
@@ -195,6 +203,11 @@ class Account:
         self._need(session["role"], f"CREATE {kind}", "SCHEMA", name.rpartition(".")[0])
         shown_as = {"kind": kind.split()[-1], "is_dynamic": "Y" if kind == "DYNAMIC TABLE" else "N"}
         self.objects.setdefault(("OBJECT", name), {"owner": session["role"], "errors": 0, **shown_as})
+        self.objects["OBJECT", name]["attached"] = ""
+
+    def _definition(self, _session, name):
+        self._existing("OBJECT", name)
+        return [{"ddl": f"create or replace view T(POLICY, TAG {self.objects['OBJECT', name]['attached']}) as ..."}]
 
     def _set_key(self, session, user, verb, slot, key):
         self._existing("USER", user)
@@ -268,7 +281,9 @@ class Account:
             self._admit(call["user"], fingerprint(public), call["role"])
             self._existing("OBJECT", table)
             self._need(call["role"], "INSERT", "TABLE", table)
-            if call["rows"]:
+            if not call["rows"]:
+                self.stalled.discard(table)
+            elif table not in self.stalled:
                 self.append(table, call["rows"])
                 self._tokens[table, call["channel"]] = call["offset"]
             return {"success": True, "offset": self._tokens.get((table, call["channel"]), -1)}
@@ -296,6 +311,7 @@ _STATEMENTS = [
     (rf"ALTER WAREHOUSE {_NAME} SUSPEND$", Account._suspend),
     (rf"DROP ([A-Z ]+) IF EXISTS {_NAME}$", Account.drop),
     (rf"SELECT COUNT\(\*\) FROM ERROR_TABLE\({_NAME}\)$", Account._count_errors),
+    (rf"SELECT GET_DDL\('\w+', '{_NAME}'\)$", Account._definition),
     (r"SELECT CURRENT_ORGANIZATION_NAME", lambda *_: [{"name": "TESTS-LOCAL", "locator": "XY12345"}]),
 ]
 

@@ -15,7 +15,7 @@ from cdcctl.warehouses.snowflake.key_rotation import rotate
 from cdcctl.warehouses.snowflake.provisioning import bootstrap
 from tests.support.command import ROOT, Cdcctl
 from tests.support.postgres import free_port
-from tests.support.snowflake.account import ADMIN_PASSWORD, Refused, fingerprint
+from tests.support.snowflake.account import ADMIN_PASSWORD, Refused, Unavailable, fingerprint
 
 USERS = ("CDC_KAFKA_USER", "CDC_OWNER_USER")
 # Connect's own, for any sink.
@@ -227,3 +227,14 @@ def test_the_config_has_only_keys_that_the_connector_knows(cdcctl, name):
     assert config["snowflake.url.name"] == "https://myorg-my-account.snowflakecomputing.com:443"
     assert (config["snowflake.user.name"], config["snowflake.role.name"]) == ("CDC_KAFKA_USER", "CDC_KAFKA_ROLE")
     assert list(cdcctl.folder.iterdir()) == []
+
+
+def test_a_call_that_is_never_answered_ends(account, access):
+    def intercept(_entry):
+        raise Unavailable
+
+    bootstrap(access, Progress(), replace_keys=False)
+    with access.log_in("owner", seconds=1) as session:
+        account.intercept = intercept
+        with pytest.raises(CdcctlError):
+            session.run("SELECT 1")

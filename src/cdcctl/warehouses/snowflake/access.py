@@ -85,10 +85,10 @@ class Access:
             )
         return session
 
-    def log_in(self, holder: Holder, key: Key | None = None) -> Session:
+    def log_in(self, holder: Holder, key: Key | None = None, seconds: int = sessions.QUERY_SECONDS) -> Session:
         names, private = self.objects, (key or self.keys.of(holder)).private
         place = names if holder == "owner" else None
-        return sessions.log_in(self.account, names.users[holder], private, names.roles[holder], place)
+        return sessions.log_in(self.account, names.users[holder], private, names.roles[holder], place, seconds)
 
     def owner(self) -> Session:
         return self.log_in("owner")
@@ -96,7 +96,12 @@ class Access:
     def reader(self) -> Session:
         names = self.objects
         return sessions.log_in(
-            self.account, names.users["owner"], self.keys.of("owner").private, names.reader_role, names
+            self.account,
+            names.users["owner"],
+            self.keys.of("owner").private,
+            names.reader_role,
+            names,
+            sessions.QUERY_SECONDS,
         )
 
     def ask_for_audit(self) -> None:

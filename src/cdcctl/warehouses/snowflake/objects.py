@@ -1,10 +1,20 @@
 """The statements with which the owner makes, checks and drops raw tables and views."""
 
+import re
+
+from cdcctl.errors import Unhealthy
 from cdcctl.tables.patterns import quote
 from cdcctl.warehouses.snowflake import views
-from cdcctl.warehouses.snowflake.account import DYNAMIC_SUFFIX, Objects
+from cdcctl.warehouses.snowflake.account import DYNAMIC_SUFFIX, Objects, literal
 from cdcctl.warehouses.snowflake.landings import Landing
-from cdcctl.warehouses.snowflake.sessions import Session
+from cdcctl.warehouses.snowflake.sessions import Session, StatementFailed
+
+# In GET_DDL's text, which shows even the policies that the role may not see. A tag can carry a policy too.
+_PROTECTION = re.compile(r"""(?i)'(?:\\.|[^'\\])*+'|"[^"]*+"|\b(WITH\s+(?:(?:\w+\s+){1,2}POLICY|TAG)\b)""")
+
+
+class Protected(Unhealthy):
+    pass
 
 
 def make_raw(landing: Landing, objects: Objects) -> list[str]:
@@ -30,6 +40,23 @@ def make_view(landing: Landing, objects: Objects, dynamic_minutes: int) -> list[
         f"WAREHOUSE = {quote(objects.warehouse)} REFRESH_MODE = FULL COPY GRANTS AS SELECT * FROM {view}",
         f"GRANT SELECT ON DYNAMIC TABLE {dynamic} TO ROLE {reader}",
     ]
+
+
+def require_unprotected(session: Session, landing: Landing, objects: Objects) -> None:
+    """Replacing a view keeps its grants and drops its policies, which would show the masked values."""
+    for kind, name in (("VIEW", landing.view), ("DYNAMIC_TABLE", landing.view + DYNAMIC_SUFFIX)):
+        try:
+            definition = session.value(f"SELECT GET_DDL('{kind}', {literal(objects.view(name))})")
+        except StatementFailed as error:
+            if "does not exist" not in error.said:
+                raise
+            continue
+        if any(_PROTECTION.findall(definition)):
+            raise Protected(
+                f"{name} has to be replaced, which would drop its policies or tags, so it is left as it is.",
+                "Put them on a view of your own that selects from it, and revoke others' access to this one. "
+                "Then unset them here.",
+            )
 
 
 def _drop_dynamic(landing: Landing, objects: Objects) -> str:

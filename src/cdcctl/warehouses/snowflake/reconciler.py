@@ -20,7 +20,7 @@ from cdcctl.warehouses.snowflake import landing_updates, objects, views
 from cdcctl.warehouses.snowflake.access import Access
 from cdcctl.warehouses.snowflake.account import column_name, raw_name, view_name
 from cdcctl.warehouses.snowflake.landings import Landing, Landings
-from cdcctl.warehouses.snowflake.sessions import Session, StatementFailed
+from cdcctl.warehouses.snowflake.sessions import KEEPER_SECONDS, Session, StatementFailed
 from cdcctl.warehouses.snowflake.sink import SINKS, SinkFailed, SinkRegistration
 from cdcctl.warehouses.snowflake.sink_offsets import SinkOffsets, Stretch
 
@@ -74,7 +74,7 @@ class SnowflakeReconciler:
         if self._login_failure and time.monotonic() < self._login_failure[0]:
             raise self._login_failure[1].with_traceback(None)
         try:
-            self._session = self._session or self._access.owner()
+            self._session = self._session or self._access.log_in("owner", seconds=KEEPER_SECONDS)
         except CdcctlError as error:
             self._login_failure = time.monotonic() + _RETRY_SECONDS, error
             raise
@@ -119,7 +119,10 @@ class SnowflakeReconciler:
         if not (kept := [name for name in shown if name in map(column_name, purge.kept)]):
             return self._drop(landing)
         table = raw_name(landing.view, f"{self._home.config.read().id}_{purge.id}")
-        self._execute(objects.keep_only(landing, kept, table, self._names))
+        with self._access.owner() as patient:
+            objects.require_unprotected(patient, landing, self._names)
+            for statement in objects.keep_only(landing, kept, table, self._names):
+                patient.run(statement)
         self._state.topics[landing.topic] = Landing(
             topic=landing.topic, view=landing.view, raw=table, delivery=Delivery(), traffic=landing.traffic, kept=kept
         )
@@ -190,7 +193,7 @@ class SnowflakeReconciler:
         problems = []
         for alias, registration in self._sinks.items():
             try:
-                registration.run(self._state)
+                registration.run(self._state, self._sink_offsets.is_missing)
             except SinkFailed as error:
                 problems.append(Problem(subject=alias, message=error.message, fix=error.fix))
                 self._look_at = self._look_at or time.monotonic() + _RETRY_SECONDS
@@ -216,7 +219,7 @@ class SnowflakeReconciler:
                 elif self._sink_offsets.is_stalled(landing):
                     self._sink_offsets.landed[landing.raw] = objects.landed_before(self._owner(), landing, self._names)
                 self._refused.pop(topic, None)
-            except StatementFailed as error:
+            except (StatementFailed, objects.Protected) as error:
                 problem = Problem(subject=landing.view, message=f"{landing.view}: {error.message}", fix=error.fix)
                 self._refused[topic] = now + _RETRY_SECONDS, problem
 
@@ -230,6 +233,7 @@ class SnowflakeReconciler:
         landing.delivery = landing.delivery.but(position=max(landing.delivery.position, stretch.following))
         statements = objects.make_view(landing, self._names, self._access.settings.snowflake_dynamic_minutes)
         if statements and landing.applied != digest(statements):
+            objects.require_unprotected(self._owner(), landing, self._names)
             self._execute(statements)
             landing.applied = digest(statements)
         if landing.output:

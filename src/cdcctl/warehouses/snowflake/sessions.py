@@ -12,6 +12,8 @@ from cdcctl.tables.patterns import quote
 from cdcctl.warehouses.snowflake.account import NO_PROBES, Account, Objects, literal, parse_account
 
 _LOGIN_SECONDS = 20
+# The driver would try a call again for ever. The same limit cancels a statement, so it is long where one may be.
+KEEPER_SECONDS, QUERY_SECONDS = 300, 6 * 3600
 _SESSION = {"CLIENT_TELEMETRY_ENABLED": False, "QUERY_TAG": "cdcctl"}
 # An account's own defaults must not change what cdcctl's statements mean.
 _SERVICE_SESSION = {"TIMEZONE": "UTC", "AUTOCOMMIT": True, "QUOTED_IDENTIFIERS_IGNORE_CASE": False}
@@ -150,7 +152,7 @@ def _connect(who: str, where: str, **options: Any) -> Session:
         ) from None
 
 
-def log_in(account: Account, user: str, key: bytes, role: str, objects: Objects | None = None) -> Session:
+def log_in(account: Account, user: str, key: bytes, role: str, objects: Objects | None, seconds: int) -> Session:
     """As a service user. Naming a warehouse does not wake it."""
     place = {"database": objects.database, "schema": objects.schema, "warehouse": objects.warehouse} if objects else {}
     return _connect(
@@ -164,6 +166,7 @@ def log_in(account: Account, user: str, key: bytes, role: str, objects: Objects 
         private_key=key,
         role=role,
         login_timeout=_LOGIN_SECONDS,
+        network_timeout=seconds,
         session_parameters=_SESSION | _SERVICE_SESSION,
         **place,
     )
@@ -184,5 +187,9 @@ def log_in_as_admin(name: str | None) -> Session:
             "Bootstrap can do without: its --dry-run prints SQL for a worksheet.",
         )
     return _connect(
-        f"The connection {name}", f"[{name}] in connections.toml", connection_name=name, session_parameters=_SESSION
+        f"The connection {name}",
+        f"[{name}] in connections.toml",
+        connection_name=name,
+        network_timeout=KEEPER_SECONDS,
+        session_parameters=_SESSION,
     )

@@ -7,7 +7,7 @@ import base64
 import json
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from cdcctl.errors import Unhealthy
@@ -23,7 +23,7 @@ from cdcctl.warehouses.snowflake.landings import Landing, Landings
 from cdcctl.warehouses.snowflake.plugin import AVRO_CONVERTER, CONNECTOR_CLASS
 
 log = logging.getLogger(__name__)
-_RESTART_SECONDS = 20
+_RESTART_SECONDS, _LONGEST_PAUSE_SECONDS = 20, 600
 
 
 @dataclass(frozen=True)
@@ -106,8 +106,9 @@ class SinkRegistration:
         self._access = access
         self._sink = sink
         self._restart_after = 0.0
+        self._pause = _RESTART_SECONDS
 
-    def run(self, state: Landings) -> None:
+    def run(self, state: Landings, lacks_record: Callable[[Landing], bool]) -> None:
         """Raises while the connector is failing."""
         runtime, access, landings = self._runtime, self._access, self._sink.landings(state)
         connect, name = runtime.connect, self._sink.name(runtime.home)
@@ -133,6 +134,11 @@ class SinkRegistration:
             state.connectors[name] = digest(wanted)
         elif status.failed:
             self._restart(name, status.cause or "")
+        elif status.running and (stalled := [landing.view for landing in landings if lacks_record(landing)]):
+            # It only logs that a channel is invalid or that its key is refused, and stays RUNNING.
+            self._restart(name, f"It runs, but Snowflake has not got the latest rows of {', '.join(stalled)}.")
+        elif status.running:
+            self._pause = _RESTART_SECONDS
         for landing in new:
             landing.attached = True
         if status and status.state in ("STOPPED", "PAUSED"):
@@ -141,7 +147,8 @@ class SinkRegistration:
     def _restart(self, name: str, cause: str) -> None:
         if time.monotonic() >= self._restart_after:
             log.warning("Restarting %s, which failed: %s", self._sink.alias, cause)
-            self._restart_after = time.monotonic() + _RESTART_SECONDS
+            self._restart_after = time.monotonic() + self._pause
+            self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
             self._runtime.connect.restart(name)
         known = sessions.explain(cause)
         raise SinkFailed(

@@ -105,3 +105,8 @@ class SinkOffsets:
         if stalled:
             self._awaited[landing.raw] = at, None
         return stalled
+
+    def is_missing(self, landing: Landing) -> bool:
+        """Whether such a record was not in the raw table either."""
+        at = landing.delivery.position
+        return self._awaited.get(landing.raw) == (at, None) and self.landed.get(landing.raw, 0) <= at

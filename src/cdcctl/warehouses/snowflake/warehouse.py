@@ -25,10 +25,12 @@ from cdcctl.warehouses.snowflake.access import Access, given_passphrase
 from cdcctl.warehouses.snowflake.account import NO_PROBES, column_name, view_name
 from cdcctl.warehouses.snowflake.landings import Landings
 from cdcctl.warehouses.snowflake.plugin import CONNECTOR_CLASS, SnowflakePlugin
-from cdcctl.warehouses.snowflake.sessions import Session, StatementFailed
+from cdcctl.warehouses.snowflake.sessions import StatementFailed
 
 # The reader's role is what keeps a query from writing. This only gives the better message.
 _READS = re.compile(r"(?is)(?:\s|\(|--[^\n]*+|//[^\n]*+|/\*.*?\*/)*+(select|with|show|desc|describe|explain)\b")
+# Outside quotes and comments, it chains statements of any kind.
+_CHAINS = re.compile(r"""(?s)'(?:\\.|[^'\\])*+'|"[^"]*+"|\$\$.*?\$\$|--[^\n]*+|//[^\n]*+|/\*.*?\*/|(->>)""")
 # The driver's codes for FIXED and REAL.
 _NUMERIC = (0, 1)
 _COMPACTION_LOOK_SECONDS = 300
@@ -45,7 +47,6 @@ class Snowflake(Warehouse):
     )
     sink_classes = {CONNECTOR_CLASS: "Snowflake's connector"}
     spells_floats_in_hex = False
-    _reader: Session | None = None
 
     @cached_property
     def access(self) -> Access:
@@ -121,21 +122,23 @@ class Snowflake(Warehouse):
         ]
 
     def query(self, sql: str) -> Result:
-        if not _READS.match(sql):
+        if not _READS.match(sql) or any(_CHAINS.findall(sql)):
             raise CdcctlError(
                 "A query must be one statement that only reads, and on Snowflake it starts with SELECT, WITH or SHOW.",
                 "To change the data, change it in the source.",
             )
-        session = self._reader = self._reader or self.access.reader()
+        # Only a session that begins after a commit is sure to see it.
+        session = self.access.reader()
         try:
             cursor = session.run(sql)
         except StatementFailed as error:
+            session.close()
             missing = "does not exist" in error.said
             fix = "`cdcctl table list` names the views; one appears when its first copy is whole."
             raise CdcctlError(f"The query failed. {error.said}", fix if missing else error.fix) from None
 
         def rows() -> Iterator[list[Any]]:
-            with session.explained():
+            with session, session.explained():
                 yield from ([_for_json(value) for value in row] for row in cursor)
 
         described = cursor.description
