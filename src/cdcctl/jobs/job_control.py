@@ -1,6 +1,7 @@
 """What the `flink` commands do: they say which jobs are wanted, and wait for the keeper to follow."""
 
 import difflib
+import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from cdcctl.errors import CdcctlError, Unhealthy, UsageError
 from cdcctl.folder import mailbox, waiting
 from cdcctl.folder.home import Home
 from cdcctl.folder.jobs import Design, Dialect, Job, JobSlot, JobState
+from cdcctl.folder.report import Report
 from cdcctl.jobs import designs, flink_services, job_builder, job_values
 from cdcctl.jobs.dialect import job_files
 from cdcctl.progress import Progress
@@ -97,7 +99,7 @@ def listed(home: Home, names: Sequence[str] | None = None) -> list[Listed]:
 
 def explain(home: Home, runtime: Runtime, job: Job, progress: Progress) -> Explanation:
     with home.exclusively("flink explain"), flink_services.running(home, runtime, progress):
-        _await_catalog(home)
+        _await_catalog(home, job.sql)
         design, plan = designs.design(home, runtime, job, home.config.read().jobs | {job.name: job})
     return Explanation(
         job.name, [t.label for t in job_builder.table_schemas(home) if t.id in design.tables], design, plan
@@ -112,7 +114,7 @@ def submit(
         former, former_runs = home.config.read().jobs, _run_ids(home)
         if len(former.keys() | {each.job.name for each in drafts}) > _MOST_JOBS:
             raise CdcctlError(f"A pipeline runs at most {_MOST_JOBS} jobs.", "Make room with `cdcctl flink remove`.")
-        _await_catalog(home)
+        _await_catalog(home, " ".join(each.job.sql for each in drafts))
         jobs = []
         for each in drafts:
             with progress.step(f"Checking {each.job.file}"):
@@ -139,10 +141,15 @@ def _run_ids(home: Home) -> dict[str, str]:
     return {name: state.run.id for name, state in home.job_states.read().jobs.items() if state.run}
 
 
-def _await_catalog(home: Home) -> None:
-    """A table or column that was made just now must be known to the job."""
-    paused = home.config.read().paused
-    waiting.await_keeper(home, lambda report, since: paused or report.described_round >= since, "read the catalog")
+def _await_catalog(home: Home, sql: str) -> None:
+    """A table or column that was made just now must be known to the job. A new table is, once its copy begins."""
+
+    def is_known(report: Report, since: int) -> bool:
+        due = (state.route.name for state in home.pipeline_state.read().followed if state.life.copy_reason)
+        return report.described_round >= since and words.isdisjoint(map(str.lower, due))
+
+    paused, words = home.config.read().paused, set(re.findall(r"\w+", sql.lower()))
+    waiting.await_keeper(home, lambda report, since: paused or is_known(report, since), "read the catalog")
 
 
 def _designed(home: Home, runtime: Runtime, job: Job, jobs: designs.Jobs) -> Job:
