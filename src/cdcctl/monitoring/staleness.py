@@ -11,7 +11,8 @@ def warnings(home: Home, sql: str) -> list[str]:
     found, is_running = [], home.is_running()
     for table in home.report.read().tables:
         name = re.escape(table.target_name.replace('"', '""'))
-        if not re.search(rf"(?<![\w$]){name}(?![\w$])", sql, re.IGNORECASE):
+        schemas = re.findall(rf'(?:(\w+)"?\s*\.\s*"?|(?<![\w$])){name}(?![\w$])', sql, re.IGNORECASE)
+        if not any(table.target_schema.lower().endswith(schema.lower()) for schema in schemas):
             continue
         age = time.time() - table.settled_at if table.settled_at else 0
         if table.state == "copying":
