@@ -77,6 +77,8 @@ class TableReader:
 
     def read(self, messages: Sequence[Message], limit: Limit | None = None) -> int:
         """Returns how many of them it took. The rest lie beyond the limit, and are to be given again."""
+        if messages and offset_of(messages[0]) == self._beyond and self._must_wait(limit):
+            return 0
         headed = [index for index, message in enumerate(messages) if message.headers()]
         markers = [index for index in headed if header(messages[index], MARKER_HEADER) is not None]
         self._has_partial_rows = len(headed) > len(markers) or any(partial_rows.unchanged(messages[i]) for i in markers)
@@ -94,6 +96,9 @@ class TableReader:
         if limit is None or delivery.fault or self._writer.table_schema is None:
             return None
         return max(0, limit.goal[1] - delivery.serial) if limit.goal[0] == delivery.generation else 0
+
+    def _must_wait(self, limit: Limit | None) -> bool:
+        return self._room(limit) == 0 and not self._writer.is_copying and not self._is_over(limit)
 
     def _is_over(self, limit: Limit | None) -> bool:
         """Whether the rest of this generation is part of no whole transaction, since a later one has begun."""

@@ -98,3 +98,4 @@ def test_a_transaction_of_ten_million_rows_shows_at_once_and_in_bounded_memory(o
         time.sleep(1)
     assert own.rows(f"SELECT count(*) FROM {schema}.a") == [[10_000_100]]
     assert loader.is_running()
+    print(f"The loader has {loader.memory_info().rss >> 20} MB")

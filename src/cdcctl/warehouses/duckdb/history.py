@@ -15,6 +15,7 @@ from cdcctl.tables.types import TEXT, ColumnType
 from cdcctl.value import Value
 from cdcctl.warehouses.duckdb import numerics, types
 from cdcctl.warehouses.duckdb.database import Connection
+from cdcctl.warehouses.duckdb.staging import stage
 from cdcctl.warehouses.duckdb.table import Table, unpadded
 
 GAPS = "_cdc.history_gaps"
@@ -78,7 +79,7 @@ class History:
 
     def append(self, table_schema: TableSchema, rows: pl.DataFrame) -> None:
         """`rows` are as a Table takes them, each with its serial and its transaction's time."""
-        self._connection.register("_cdc_batch", rows.to_arrow())
+        stage(self._connection, rows)
         texts = {
             column.number: unpadded(
                 f"c{at}" if column.wire == "string" else types.render(f"c{at}", column.type), column.type

@@ -11,6 +11,7 @@ from cdcctl.tables.schema import Column, TableSchema
 from cdcctl.tables.types import TEXT, ColumnType
 from cdcctl.warehouses.duckdb import numerics, types
 from cdcctl.warehouses.duckdb.database import Connection
+from cdcctl.warehouses.duckdb.staging import stage
 
 
 class Diverged(Exception):
@@ -34,7 +35,7 @@ def upsert(connection: Connection, target: Target, rows: pl.DataFrame) -> None:
         if target.key
         else rows[-1:]
     )
-    connection.register("_cdc_batch", latest.to_arrow())
+    stage(connection, latest)
     keys = "".join(f", {target.values[index]} AS k{index}" for index in target.key)
     # Plain equality lets DuckDB skip the row groups that cannot hold the keys.
     equals = "IS NOT DISTINCT FROM" if any(latest[f"c{index}"].has_nulls() for index in target.key) else "="
@@ -92,7 +93,7 @@ class Table:
 
     def fetch(self, keys: pl.DataFrame, places: Sequence[int]) -> dict[int, Sequence[Any]]:
         """Some columns of the rows with these keys, as the topic would carry them, by each key's number."""
-        self._connection.register("_cdc_batch", keys.with_row_index("number").to_arrow())
+        stage(self._connection, keys.with_row_index("number"))
         keyed = ((int(name[1:]), name) for name in keys.columns)
         same = " AND ".join(
             f"t.{quote(self._columns[at].target)} = "
@@ -135,7 +136,7 @@ class Table:
                 checks.append((column, check))
         if not checks:
             return found
-        self._connection.register("_cdc_batch", rows.to_arrow())
+        stage(self._connection, rows)
         picks = ", ".join(f"bool_and({check})" for _, check in checks)
         fitting = self._connection.execute(f"SELECT {picks} FROM _cdc_batch").fetchall()[0]
         return found + [column for (column, _), fits in zip(checks, fitting, strict=True) if fits is False]
@@ -144,7 +145,7 @@ class Table:
         """Gives the column a type that holds these rows' values too: a larger scale, or else text."""
         stored = types.render(quote(column.target), self.type(column))
         if _has_own_scale(column):
-            self._connection.register("_cdc_batch", rows.to_arrow())
+            stage(self._connection, rows)
             arriving = f"SELECT c{self._columns.index(column)} FROM _cdc_batch"
             self._choose_scale(column, f"SELECT {stored} AS text FROM {self.name} UNION ALL {arriving}")
         else:
@@ -191,7 +192,7 @@ class Table:
 
     def _apply_counts(self, target: Target, rows: pl.DataFrame) -> None:
         """Without a key, a table is a bag: each distinct row is there some number of times."""
-        self._connection.register("_cdc_batch", rows.to_arrow())
+        stage(self._connection, rows)
         exact = [index for index, column in enumerate(self._columns) if types.has_equal_spellings(self.type(column))]
         places = range(len(self._columns))
         values = ", ".join(f"{value} AS v{index}" for index, value in enumerate(target.values))

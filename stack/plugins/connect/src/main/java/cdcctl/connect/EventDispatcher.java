@@ -122,7 +122,7 @@ final class EventDispatcher implements AutoCloseable {
         // What the last poll had no room for comes first, so that it cannot pile up.
         flush();
         // A poll ends between two transactions where it can, so that readers need not wait for the next.
-        while (!wantsEvents() && !(atCommit ? buffer.halfFull() : buffer.full())) {
+        while (!wantsEvents() && !(atCommit ? buffer.nearlyFull() : buffer.full())) {
             if (unrouted.hasNext()) {
                 route(unrouted.next());
             } else {

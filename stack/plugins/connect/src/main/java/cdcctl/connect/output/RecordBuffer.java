@@ -52,8 +52,8 @@ public final class RecordBuffer {
         return bytes >= FULL_BYTES || pending.size() >= FULL_RECORDS;
     }
 
-    public boolean halfFull() {
-        return bytes >= FULL_BYTES / 2 || pending.size() >= FULL_RECORDS / 2;
+    public boolean nearlyFull() {
+        return bytes >= FULL_BYTES * 0.9 || pending.size() >= FULL_RECORDS * 0.9;
     }
 
     /** Past this, even changes that were taken from the stream wait for the next poll if they need look-ups. */

@@ -1,0 +1,24 @@
+"""Shows DuckDB a batch of rows as the view `_cdc_batch`."""
+
+import polars as pl
+import pyarrow as pa
+
+from cdcctl.warehouses.duckdb.database import Connection
+
+
+class _Batch:
+    """DuckDB keeps all that a transaction registers until it ends. So it gets this, which has only the last rows."""
+
+    rows: pa.Table
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.rows.__arrow_c_stream__(requested_schema)
+
+
+# Only the loader's one writing thread stages rows.
+_batch = _Batch()
+
+
+def stage(connection: Connection, rows: pl.DataFrame) -> None:
+    _batch.rows = rows.to_arrow()
+    connection.register("_cdc_batch", _batch)
