@@ -1,7 +1,8 @@
 """Shows DuckDB a batch of rows as the view `_cdc_batch`."""
 
+from typing import Any
+
 import polars as pl
-import pyarrow as pa
 
 from cdcctl.warehouses.duckdb.database import Connection
 
@@ -9,7 +10,7 @@ from cdcctl.warehouses.duckdb.database import Connection
 class _Batch:
     """DuckDB keeps all that a transaction registers until it ends. So it gets this, which has only the last rows."""
 
-    rows: pa.Table
+    rows: Any
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.rows.__arrow_c_stream__(requested_schema)
