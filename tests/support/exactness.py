@@ -71,7 +71,8 @@ def job_differences(cdcctl, source, job, query):
     types = source.execute("SELECT format_type(oid, -1) FROM unnest(%s::oid[]) oid", [[c.type_code for c in described]])
     columns = [(column.name, name, name) for column, (name,) in zip(described, types, strict=True)]
     output = cdcctl.pipeline.home.job_states.read().jobs[job].run.output
-    rows = cdcctl.rows(f"SELECT * FROM {cdcctl.pipeline.warehouse.digest(output).relation}")
+    warehouse = cdcctl.pipeline.warehouse
+    rows = list(warehouse.query_digest(f"SELECT * FROM {warehouse.digest(output).relation}").rows)
     return _differences(source, rows, columns, f"({query}\n) AS answer")
 
 

@@ -71,6 +71,37 @@ class WarehouseSuite:
         assert_exact(shop, "public", "notes")
         assert shop.table("public", "notes").copies == copies + 1
 
+    def test_a_history_has_each_version_though_a_large_value_is_left_alone(self, shop):
+        shop.sql("""
+            CREATE TABLE papers (id int PRIMARY KEY, n int, big text);
+            ALTER TABLE papers ALTER big SET STORAGE EXTERNAL;
+            INSERT INTO papers VALUES (1, 0, repeat('a', 9000))""")
+        shop.run("up", CDCCTL_HISTORY="papers")
+        shop.wait()
+        shop.run("pause")
+        for change in ("SET n = 1", "SET id = 2", "SET big = repeat('b', 9000)", "SET n = 2"):
+            shop.sql(f"UPDATE papers {change}")
+        ((moment,),) = shop.sql("SELECT clock_timestamp()::text")
+        shop.sql("DELETE FROM papers")
+        shop.run("resume")
+        shop.wait()
+        history = next(table["history"] for table in shop.json("table", "list")["tables"] if table["name"] == "papers")
+        versions = shop.rows(f"""
+            SELECT id, n, left(big, 1), _cdc_deleted FROM {history["schema"]}.{history["name"]}
+            ORDER BY _cdc_valid_from""")
+        assert versions == [
+            [1, 0, "a", False],
+            [1, 1, "a", True],
+            [2, 1, "a", False],
+            [2, 1, "b", False],
+            [2, 2, "b", True],
+        ]
+        assert shop.json("query", "--as-of", moment, "SELECT id, n FROM papers")["rows"] == [[2, 2]]
+        assert shop.rows("SELECT state FROM _cdc.tables WHERE lower(table_name) = 'papers'") == [["live"]]
+        shop.sql("DROP TABLE papers")
+        shop.wait()
+        shop.run("table", "purge", "papers", "--yes")
+
     def test_malformed_records_are_set_aside_and_change_no_table(self, shop):
         copies, before = shop.table("public", "orders").copies, len(shop.json("dlq", "list")["records"])
         shop.run("chaos", "inject-malformed", "--count", "5")

@@ -66,7 +66,7 @@ def show_keys(as_json: Json = False) -> None:
 
 @app.command(epilog=examples("keys rotate --connection admin"))
 def rotate(connection: Connection = None, dry_run: DryRun = False, as_json: Json = False) -> None:
-    """Replace both keys without a gap. If it is interrupted, run it again."""
+    """Replace all keys without a gap. If it is interrupted, run it again."""
     from cdcctl.cli.screens import progress
     from cdcctl.lifecycle.pipeline import Pipeline
     from cdcctl.warehouses.snowflake import key_rotation

@@ -54,6 +54,7 @@ def up(
     if plan.first:
         screens.show_plan(plan, stderr=True)
     else:
+        screens.show_cost(plan, stderr=True)
         screens.show_namesakes(plan, stderr=True)
     if plan.exposes:
         options.confirm(f"{screens.exposure(plan)} Go ahead?", yes=yes)

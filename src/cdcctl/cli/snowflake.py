@@ -1,12 +1,13 @@
 """`cdcctl snowflake`."""
 
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from cdcctl.cli import options
 from cdcctl.cli.options import DryRun, Json, Yes, examples
-from cdcctl.cli.screens.console import emit, say, show, table
+from cdcctl.cli.screens.console import counted, emit, say, show, table
 
 if TYPE_CHECKING:
     from cdcctl.warehouses.snowflake.access import Access
@@ -59,13 +60,13 @@ def bootstrap(
         statements = provisioning.bootstrap(access, shown, replace_keys=replace_keys)
     if as_json:
         return emit({"account": access.account.host, "ran": statements})
-    say(f"{access.objects.database}.{access.objects.schema} is ready in {access.account.host}, and both keys log in.")
+    say(f"{access.objects.database}.{access.objects.schema} is ready in {access.account.host}, and each key logs in.")
     return say("Next: `cdcctl up --warehouse snowflake`.", stderr=True)
 
 
 @app.command()
 def check(as_json: Json = False) -> None:
-    """Check the logins, the grants and for rejected rows. Exits 4 on a problem."""
+    """Try the logins, the grants, ingestion and every kind of statement, on scratch objects. Exits 4 on a problem."""
     from cdcctl.cli.screens.source import show_checks
     from cdcctl.warehouses.snowflake import account_checks
 
@@ -77,27 +78,52 @@ def check(as_json: Json = False) -> None:
 
 @app.command(epilog=examples("snowflake compact --dry-run", "snowflake compact --yes"))
 def compact(yes: Yes = False, dry_run: DryRun = False, as_json: Json = False) -> None:
-    """Delete the raw events that no view needs. No view's result changes."""
-    from cdcctl.warehouses.snowflake import upkeep
+    """Merge the raw rows into the typed tables now, and delete them. No view's result changes."""
+    from cdcctl.warehouses.snowflake import compaction
     from cdcctl.warehouses.snowflake.access import Access
 
     home = options.pipeline().home
     access = Access(home, home.settings)
     if not dry_run:
-        options.confirm(f"Delete the history of changes in {access.objects.raw_schema}?", yes=yes)
-    counts = upkeep.compact(access, dry_run=dry_run)
+        options.confirm(f"Merge the raw rows in {access.objects.raw_schema}, and delete them?", yes=yes)
+    counts = compaction.compact(access, dry_run=dry_run)
     if as_json:
         return emit({"would_delete" if dry_run else "deleted": counts})
     return show(table(["VIEW", "RAW ROWS TO DELETE" if dry_run else "RAW ROWS DELETED"], counts.items(), right=[1]))
 
 
+@app.command("cost", epilog=examples("snowflake cost --connection admin", "snowflake cost --days 7"))
+def show_cost(
+    days: Annotated[int, typer.Option(min=1, max=365, help="How far back to look.")] = 30,
+    connection: Connection = None,
+    as_json: Json = False,
+) -> None:
+    """Show the credits that the warehouse and ingestion have taken, by query tag."""
+    from cdcctl.warehouses.snowflake import cost
+
+    access = access_here(connection)
+    spent, estimate = cost.spending(access, days), cost.estimate(access.settings)
+    if as_json:
+        return emit(asdict(spent) | {"unattributed": spent.unattributed, "monthly_cost": estimate})
+    credits = {
+        **{f"{spent.warehouse}: {tag}": amount for tag, amount in spent.by_tag.items()},
+        f"{spent.warehouse}: idle, and short statements": spent.unattributed,
+        "cloud services, before Snowflake's rebate": spent.cloud_services,
+        "ingestion": spent.ingestion,
+    }
+    credits["total"] = sum(credits.values())
+    rows = [(name, f"{amount:,.2f}") for name, amount in credits.items()]
+    show(table([f"IN {counted(days, 'day').upper()}", "CREDITS"], rows, right=[1]))
+    return say(f"Snowflake's figures are up to 8 hours behind. {estimate.description}", stderr=True)
+
+
 @app.command()
 def suspend(dry_run: DryRun = False, as_json: Json = False) -> None:
     """Suspend the warehouse now. The sink needs none, and the next query wakes it."""
-    from cdcctl.warehouses.snowflake import upkeep
+    from cdcctl.warehouses.snowflake import cost
 
     access = access_here()
-    awake, name = upkeep.suspend(access, dry_run=dry_run), access.objects.warehouse
+    awake, name = cost.suspend(access, dry_run=dry_run), access.objects.warehouse
     if as_json:
         return emit({"warehouse": name, "would_suspend" if dry_run else "suspended": awake})
     return say(f"{'This would suspend' if dry_run else 'Suspended'} {name}." if awake else f"{name} was not running.")

@@ -3,7 +3,7 @@
 import secrets
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
 from cdcctl.folder.generated_logins import FlinkCertificate, Logins
 from cdcctl.folder.jobs import Job, JobStates
@@ -35,6 +35,11 @@ class Config(BaseModel):
     replicas: int = 1
     # The user's own, from `connector apply`.
     connectors: list[str] = []
+
+    @field_validator("settings")
+    @classmethod
+    def _without_retired(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in settings.items() if name != "snowflake_dynamic_minutes"}
 
 
 GENERATED_SECRETS = ("demo_password", "signing", "hashing", "api", "flink")

@@ -41,7 +41,8 @@ class TableReport(Value):
     target_name: str
     columns: dict[str, str]
     widened: list[str] = []
-    history: bool = False
+    # Its history table's schema and name.
+    history: tuple[str, str] | None = None
     # By column, why it is left out until the user allows it.
     held_back: dict[str, str] = {}
     purge: PurgeReport | None = None
@@ -85,6 +86,7 @@ class Report(Value):
     # The newest round whose barrier has gone the whole way, and when that began.
     heartbeat_round: int = 0
     heartbeat_at: float | None = None
+    warehouse_delay_seconds: float = 0
     retained_wal_bytes: int | None = None
     tables: list[TableReport] = []
     # The tables, listed or not, whose old values are being purged: the parts of each one's name.

@@ -36,8 +36,8 @@ class Barrier:
     ends: dict[str, int] | None = None
 
 
-def _halted(table_state: TableState, why: str | None) -> str:
-    return f"It stopped: {why}. Fix: mend that in the source, then `cdcctl table resync {table_state.route.label}`."
+def _halted(table_state: TableState, why: str | None, remedy: str = "mend that in the source") -> str:
+    return f"It stopped: {why}. Fix: {remedy}, then `cdcctl table resync {table_state.route.label}`."
 
 
 class BarrierTracker:
@@ -190,15 +190,15 @@ class BarrierTracker:
         if delivery is None or delivery.topic_id != table_state.topic_id:
             return False
         if delivery.halt and delivery.generation == progress.generation:
-            table_state.tell(Failed(_halted(table_state, delivery.halt)))
+            table_state.tell(Failed(_halted(table_state, delivery.halt, "remove the cause")))
             return False
         if delivery.fault and delivery.generation == progress.generation:
             table_state.tell(Outdated(delivery.fault, fault=True))
             return False
         if (delivery.generation, delivery.serial) < (progress.generation, progress.serial):
-            # A warehouse that keeps to commits does not take the last records of a table that is held up.
+            # A warehouse does not show the last records of a table that is held up.
             is_shown = delivery.generation == progress.generation and not delivery.staged
-            return self._warehouse.keeps_to_commits and progress.phase != Phase.LIVE and is_shown
+            return progress.phase != Phase.LIVE and is_shown
         if progress.phase in (Phase.LIVE, Phase.HELD):
             table_state.tell(CopyArrived(progress.generation))
         if (
@@ -211,10 +211,14 @@ class BarrierTracker:
 
     def _look_for_holes(self, barrier: Barrier, behind: list[TableState]) -> None:
         """A reader that has read to the topic's end, and still lacks records, will never get them."""
+        assert barrier.reply is not None
         if barrier.ends is None:
             barrier.ends = self._kafka.ends([table_state.route.topic for table_state in behind])
         for table_state in behind:
             delivery = self.deliveries.get(table_state.route.topic)
             end = barrier.ends.get(table_state.route.topic)
-            if delivery and end is not None and delivery.topic_id == table_state.topic_id and delivery.position >= end:
+            if delivery is None or end is None or delivery.topic_id != table_state.topic_id or delivery.position < end:
+                continue
+            progress = barrier.reply.tables[table_state.route.id]
+            if (delivery.generation, delivery.serial + delivery.unshown) < (progress.generation, progress.serial):
                 table_state.tell(Outdated("its topic lacks records that the warehouse needs", fault=True))

@@ -183,6 +183,7 @@ class Keeper:
             streaming_round=rounds.streaming_round,
             heartbeat_round=rounds.barriers.heartbeat.round,
             heartbeat_at=rounds.barriers.heartbeat.at,
+            warehouse_delay_seconds=self._warehouse.delay_seconds,
             retained_wal_bytes=slot.retained_bytes if slot else None,
             tables=self._warehouse.with_own_names(rounds.tables()),
             purging=[

@@ -16,6 +16,7 @@ from cdcctl.keeper.reconciler import Outcome, TableReconciler
 from cdcctl.runtimes.base import Runtime
 from cdcctl.source import publications, replication
 from cdcctl.source.capture import Capture
+from cdcctl.tables.names import history_schema
 from cdcctl.tables.state import Repair, TableState
 from cdcctl.tables.state_machine import DrillEnded, Outdated, ResyncAsked
 from cdcctl.topics.commands import Command, Phase
@@ -221,8 +222,9 @@ class Rounds:
             copies=table_state.life.copies,
             columns={column.name: column.target for column in table_schema.copied} if table_schema else {},
             widened=delivery.widened if delivery else [],
-            history=self._home.selection.keeps_history(route.schema_name, route.name)
-            and bool(table_schema and table_schema.key),
+            history=(history_schema(route.target_schema), route.target_name)
+            if table_schema and table_schema.key and self._home.selection.keeps_history(route.schema_name, route.name)
+            else None,
             held_back=self.reconciler.hidden_columns.held_back(table_state),
             purge=PurgeReport(
                 columns=table_state.purge.columns, finished_at=None if table_state.purging else table_state.purge.at

@@ -22,6 +22,7 @@ from cdcctl.source.preflight import Preflight
 from cdcctl.tables.hidden_columns import HiddenColumns
 from cdcctl.tables.patterns import exactly, require_match
 from cdcctl.tables.selection import Selection, Treatment
+from cdcctl.warehouses.base import Estimate
 
 _FIXED = ("runtime", "topic_prefix", "publication")
 _NEVER_REMEMBERED = {"home", "source", *PASSWORDS, *(name for name in Settings.model_fields if "passphrase" in name)}
@@ -74,6 +75,10 @@ class Plan:
         remote = self.source is not None and not postgres.is_loopback(self.source)
         return self.first and (remote or self.source_bytes > _ASKS_ABOVE_BYTES)
 
+    @property
+    def estimate(self) -> Estimate | None:
+        return warehouse_class(self.settings.warehouse).estimate(self.settings)
+
     def pipeline(self) -> Pipeline:
         return Pipeline(self.home.as_planned(self.config, self.secrets))
 
@@ -116,8 +121,6 @@ def make(given: Settings, home: Home | None = None) -> Plan:
                 f"This pipeline's {PREFIX}{name.upper()} is {getattr(former, name) or 'unset'}, and cannot change.",
                 "Leave it as it was, or start another pipeline in another folder.",
             )
-    if settings.history and not (warehouse := warehouse_class(settings.warehouse)).keeps_to_commits:
-        raise UsageError(f"{warehouse.title} keeps no history.", f"Set {PREFIX}HISTORY to nothing, or choose DuckDB.")
     if (settings.tables, settings.exclude) != (former.tables, former.exclude):
         config.overrides = []
     secrets = home.secrets.load() if home.exists() else Secrets()

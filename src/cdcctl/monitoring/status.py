@@ -108,7 +108,7 @@ class StatusReader:
             if not connector.running and not problems:
                 message = f"The connector {connector.name} is not running. {connector.cause or ''}".strip()
                 problems.append(Problem(subject=connector.name, message=message, fix="See `cdcctl connector list`."))
-        if not problems and (age is None or age > HEARTBEAT_SECONDS):
+        if not problems and (age is None or age > HEARTBEAT_SECONDS + report.warehouse_delay_seconds):
             since = "yet" if age is None else f"for {age:.0f} s"
             fix = "It may be working off a backlog. If this lasts, run `cdcctl doctor`."
             problems.append(

@@ -61,13 +61,13 @@ class CoreSettings(BaseModel):
     snowflake_role: SnowflakeName = Field("CDC_KAFKA_ROLE", description="The sink's role, which may only insert.")
     snowflake_owner_user: SnowflakeName = Field("CDC_OWNER_USER", description="The keeper's service user.")
     snowflake_owner_role: SnowflakeName = Field("CDC_OWNER_ROLE", description="The role that owns tables and views.")
+    snowflake_reader_user: SnowflakeName = Field("CDC_READER_USER", description="The service user of `query`.")
     snowflake_reader_role: SnowflakeName = Field("CDC_READER_ROLE", description="The role of `query`, and of analysts.")
-    snowflake_dynamic_minutes: int = Field(
-        0, ge=0, description="The lag of a dynamic table beside each view, which costs credits; 0 makes none."
-    )
-    snowflake_audit_hours: float = Field(6, gt=0, description="Hours between looks for rows that Snowflake rejected.")
     snowflake_compact_hours: float = Field(
-        0, ge=0, description="Hours between runs of `snowflake compact`; 0 is never."
+        1, ge=0, description="Hours between merges, which set the cost; 0 never merges, and keeps every raw row."
+    )
+    snowflake_audit_hours: float = Field(
+        6, gt=0, description="The most hours between looks for rows that Snowflake rejected."
     )
     snowflake_connector_version: str = Field(
         "4.1.0", pattern=r"^[0-9][A-Za-z0-9.-]*$", description="The version of Snowflake's connector to fetch."

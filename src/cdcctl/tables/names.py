@@ -74,6 +74,7 @@ class Topics:
         self.commits = f"{prefix}-commits"
         self.heartbeat = f"{prefix}-heartbeat"
         self.dead_letters = f"{prefix}-dead-letters"
+        self.watermarks = f"{prefix}-warehouse-watermarks"
         # These are on shared clusters only.
         self.check = f"{prefix}-{CHECK}"
         self.offsets = f"{prefix}-offsets"

@@ -76,6 +76,11 @@ class CommitReader:
         """On the records that the warehouse has dealt with already."""
         return self._next < self._stored.position
 
+    @property
+    def micros(self) -> int:
+        """The time of the last commit that a record has marked."""
+        return self._stored.micros
+
     def ends_at(self, offset: int) -> None:
         """The topic has no more."""
         if self.is_catching_up:

@@ -12,6 +12,8 @@ class Delivery(Value):
     past_last_record: int = 0
     generation: int = 0
     serial: int = 0
+    # Later serials that it has read too, and does not show yet.
+    unshown: int = 0
     # Why this generation cannot be completed.
     fault: str | None = None
     # Why the table must stop, since a new copy would fare no better.

@@ -56,9 +56,6 @@ class TableWriter(ABC):
     def skip(self, offsets: list[int]) -> None:  # noqa: B027
         """These are repeated, outdated or unreadable changes."""
 
-    def skip_marker(self, offset: int) -> None:  # noqa: B027
-        """This record's marker is repeated or unreadable. Its value is read like any other."""
-
     def passed(self, offset: int) -> None:  # noqa: B027
         """All up to this record has been dealt with."""
 
@@ -109,8 +106,8 @@ class TableReader:
         writer, marker, offset = self._writer, marker_of(message), offset_of(message)
         reached = writer.delivery.generation, writer.delivery.serial
         if marker is None or (marker.table_schema.generation, marker.serial) <= reached:
-            writer.skip_marker(offset)
-        elif marker.type == "begin":
+            return True  # Its record's value is read like any other.
+        if marker.type == "begin":
             if limit and marker.table_schema.generation > limit.generation:
                 return False
             writer.begin(marker, offset)

@@ -175,7 +175,7 @@ class Verifier:
         return source_digest.of_query(sql, run.output, by_value=copy.by_value, hex_floats=self._hex_floats, casts=casts)
 
     def _compare(self, label: str, source: Digest, copy: Digest) -> Comparison:
-        warehouse = Side(copy, lambda sql: self._warehouse.query(sql).rows)
+        warehouse = Side(copy, lambda sql: self._warehouse.query_digest(sql).rows)
         return compare(Side(source, self._source.rows), warehouse, lambda: self._catch_up(label))
 
 

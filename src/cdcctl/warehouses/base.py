@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from cdcctl.errors import CdcctlError, UsageError
+from cdcctl.errors import CdcctlError
 from cdcctl.folder.config import Secrets
 from cdcctl.folder.home import Home
 from cdcctl.folder.jobs import Output
@@ -31,6 +31,15 @@ class Result:
     rows: Iterator[list[Any]]
 
 
+@dataclass(frozen=True)
+class Estimate:
+    """What keeping the copy will cost each month."""
+
+    least_credits: float
+    most_credits: float
+    description: str
+
+
 class Incomparable(CdcctlError):
     """The warehouse knows that its table lacks rows."""
 
@@ -46,8 +55,8 @@ class Warehouse(ABC):
     sink_classes: ClassVar[Mapping[str, str]] = {}
     # Whether `digest` spells floats by their bits in hex, or else as source_digest does without that.
     spells_floats_in_hex: ClassVar[bool] = True
-    # Whether it shows only whole transactions, has `_cdc.tables`, and can keep history.
-    keeps_to_commits: ClassVar[bool] = False
+    # How much later than in the loader's warehouses a change can usually be read.
+    delay_seconds: ClassVar[float] = 0
 
     def __init__(self, home: Home, runtime: Runtime) -> None:
         """It must be cheap, and need no settings of its own: each kind is built, to be left or purged."""
@@ -57,6 +66,11 @@ class Warehouse(ABC):
     @classmethod
     def keep_secrets(cls, secrets: Secrets, given: Settings) -> None:
         """For a plan: puts into `secrets` the given settings that daemons need, and that are not remembered."""
+
+    @classmethod
+    def estimate(cls, settings: Settings) -> Estimate | None:
+        """For a plan. None if it sends no bill."""
+        return None
 
     def prepare(self, progress: Progress) -> None:
         """Raises unless it can be written to. It comes before `up` changes anything, so a failure changes nothing."""
@@ -116,9 +130,18 @@ class Warehouse(ABC):
     def query(self, sql: str) -> Result:
         """Runs one statement, which must only read."""
 
+    @abstractmethod
     def query_as_of(self, sql: str, moment: str) -> Result:
         """The same, on the tables as their history has them at that time."""
-        raise UsageError(f"{self.title} keeps no history.", "Leave out --as-of.")
+
+    def query_digest(self, sql: str) -> Result:
+        """The same, for a statement on what `digest` names."""
+        return self.query(sql)
+
+    @property
+    def tables_relation(self) -> str:
+        """SQL for the table that gives each table's state."""
+        return "_cdc.tables"
 
     @abstractmethod
     def export(self, path: Path) -> int:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from cdcctl.clients.http import HttpService
 from cdcctl.errors import CdcctlError, Unreachable
+from cdcctl.folder.home import Home
 from cdcctl.folder.jobs import Output
 from cdcctl.runtimes.services import Additions
 from cdcctl.tables.schema import TableRoute
@@ -37,6 +38,20 @@ class TableSource:
     history: bool = False
     # Columns that it once had, and that a setting now hides, by their names in the warehouse.
     hidden: frozenset[str] = frozenset()
+
+
+def table_sources(home: Home) -> dict[str, TableSource]:
+    """By topic."""
+    selection, sources = home.selection, {}
+    for state in (state for state in home.pipeline_state.read().tables if state.topic_id):
+        name = state.route.schema_name, state.route.name
+        hidden = (
+            known.target for column, known in state.column_names.items() if selection.treatment(*name, column) != "keep"
+        )
+        sources[state.route.topic] = TableSource(
+            state.route, state.topic_id or "", state.status, selection.keeps_history(*name), frozenset(hidden)
+        )
+    return sources
 
 
 @dataclass(frozen=True)
@@ -124,7 +139,6 @@ class Writer(ABC):
 class LoadedWarehouse(Warehouse):
     writer_title = "Loader"
     additions = Additions(services=("loader",))
-    keeps_to_commits = True
 
     @abstractmethod
     def open_writer(self, set_aside: SetAside, observe: Observe) -> Writer:

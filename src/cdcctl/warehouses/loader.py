@@ -14,14 +14,14 @@ from confluent_kafka import OFFSET_BEGINNING, KafkaError, Message
 from cdcctl.clients.kafka import Kafka, fault_of, is_end
 from cdcctl.errors import CdcctlError, Unhealthy, Unreachable
 from cdcctl.folder.home import Home
-from cdcctl.tables.state import PipelineState, TableState
+from cdcctl.tables.state import PipelineState
 from cdcctl.topics import dead_letters
 from cdcctl.topics.counting import TrafficCounter
 from cdcctl.topics.delivery import Delivery
 from cdcctl.value import Value
 from cdcctl.warehouses import loader_server
 from cdcctl.warehouses.backlog import Backlog
-from cdcctl.warehouses.loaded import LoadedWarehouse, RolledBack, Sources, TableSource
+from cdcctl.warehouses.loaded import LoadedWarehouse, RolledBack, Sources, table_sources
 from cdcctl.warehouses.transactions import Transactions
 
 log = logging.getLogger(__name__)
@@ -100,7 +100,7 @@ class Loader:
         """Returns the state that it went by."""
         pipeline_state, job_states = self._home.pipeline_state.read(), self._home.job_states.read()
         if any(now is not seen for now, seen in zip_longest((pipeline_state, job_states), self._seen)):
-            tables = {state.route.topic: self._source_of(state) for state in pipeline_state.tables if state.topic_id}
+            tables = table_sources(self._home)
             outputs = [job.run.output for job in job_states.jobs.values() if job.run and job.run.output]
             sources = Sources(tables, outputs, set(job_states.jobs), pipeline_state.commits_topic_id or "")
             if sources != self._sources:
@@ -109,15 +109,6 @@ class Loader:
                 self._assign()
             self._seen = pipeline_state, job_states
         return pipeline_state
-
-    def _source_of(self, state: TableState) -> TableSource:
-        name, selection = (state.route.schema_name, state.route.name), self._home.selection
-        hidden = (
-            known.target for column, known in state.column_names.items() if selection.treatment(*name, column) != "keep"
-        )
-        return TableSource(
-            state.route, state.topic_id or "", state.status, selection.keeps_history(*name), frozenset(hidden)
-        )
 
     def _purge(self, pipeline_state: PipelineState) -> None:
         if not pipeline_state.to_purge_from_warehouse(self._purged) or time.monotonic() < self._purge_after:

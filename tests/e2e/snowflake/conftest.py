@@ -14,7 +14,7 @@ from tests.support.snowflake.account import serving
 from tests.support.snowflake.sink import stand_in_jar
 
 CONNECTION = os.environ.get("TEST_SNOWFLAKE_CONNECTION")
-NAMED = ("DATABASE", "WAREHOUSE", "USER", "ROLE", "OWNER_USER", "OWNER_ROLE", "READER_ROLE")
+NAMED = ("DATABASE", "WAREHOUSE", "USER", "ROLE", "OWNER_USER", "OWNER_ROLE", "READER_USER", "READER_ROLE")
 
 
 @pytest.fixture(scope="package")

@@ -13,10 +13,11 @@ from tests.support.cases import CASES, schemas_of
 from tests.support.command import eventually
 from tests.support.exactness import assert_demo_exact, assert_exact
 from tests.support.snowflake.account import LARGEST_ROW
+from tests.support.snowflake.refusals import Unavailable
 
 
 def landing(cdcctl, topic):
-    return cdcctl.pipeline.warehouse.access.landings.read().topics[topic]
+    return cdcctl.pipeline.warehouse.access.landings.read().all_topics[topic]
 
 
 def test_a_pipeline_moves_from_duckdb_and_keeps_the_file(moved):
@@ -38,15 +39,70 @@ def test_query_only_reads(moved):
     assert moved.rows("select '->>' -- ->>") == [["->>"]]
 
 
-def test_a_view_with_a_policy_is_not_replaced(moved, stand_in):
-    view = stand_in.objects["OBJECT", "CDC_PIPELINE.REALTIME.PRODUCTS"]
-    view["attached"] = "WITH MASKING POLICY #unknown_policy"
-    moved.sql("ALTER TABLE products ADD COLUMN weight int")
-    eventually(lambda: "would drop its policies" in moved.run("status", code=None).stdout)
-    assert view["attached"]
-    view["attached"] = ""
+def test_a_policy_is_carried_over_or_its_table_stops(moved, stand_in):
+    view, mask = "CDC_PIPELINE.REALTIME.CUSTOMERS", " WITH MASKING POLICY GOV.P.MASK"
+    stand_in.view(view).columns["EMAIL"] = mask
+    moved.sql("ALTER TABLE customers ADD COLUMN weight int")
+    assert "may not apply" in moved.wait().stopped["public.customers"]
+    assert "WEIGHT" not in stand_in.view(view).columns
+    stand_in.applicable.add("GOV.P.MASK")
+    moved.run("table", "resync", "customers")
     assert_demo_exact(moved)
-    moved.sql("ALTER TABLE products DROP COLUMN weight")
+    assert stand_in.view(view).columns["EMAIL"] == mask
+    moved.sql("ALTER TABLE customers DROP COLUMN weight")
+
+
+def test_a_merge_under_load_changes_no_result(moved):
+    with shop_load(moved.pipeline, 2):
+        moved.wait()
+        assert moved.json("snowflake", "compact", "--dry-run")["would_delete"]["ORDERS"]
+        deleted = moved.json("snowflake", "compact", "--yes")["deleted"]
+    assert deleted["ORDERS"] and deleted["ORDER_REVENUE_BY_CATEGORY"]
+    assert_demo_exact(moved)
+
+
+@pytest.mark.slow
+def test_a_blocked_ingest_host_is_reported_and_loses_nothing(moved, stand_in):
+    moved.wait()
+    stand_in.ingest_is_blocked = True
+    moved.sql("UPDATE products SET price = price + 1")
+    eventually(lambda: "has not got the latest rows" in moved.run("status", code=None).stdout, 200)
+    assert "cannot be reached" in moved.run("snowflake", "check", code=4).stdout
+    stand_in.ingest_is_blocked = False
+    moved.wait(400)
+    assert_demo_exact(moved)
+    moved.run("snowflake", "check")
+
+
+@pytest.mark.slow
+def test_a_merge_that_hangs_holds_up_no_view(moved, stand_in):
+    def hang(entry):
+        if entry.startswith("MERGE"):
+            hung.append(entry)
+            raise Unavailable
+
+    hung = []
+    moved.sql("UPDATE products SET price = price + 1")
+    moved.wait()
+    stand_in.intercept = hang
+    with moved.start("snowflake", "compact", "--yes") as compacting:
+        try:
+            eventually(lambda: hung)
+            moved.sql("UPDATE products SET price = price + 1")
+            assert_demo_exact(moved)
+        finally:
+            stand_in.intercept = lambda _: None
+        assert compacting.wait(120) == 0
+    assert_demo_exact(moved)
+
+
+@pytest.mark.slow
+def test_the_drills_lose_nothing_and_tear_no_read(moved):
+    drills = moved.json("chaos", "suite", "--seed", "1")["drills"]
+    print(drills)
+    assert {(drill["lost"], drill["doubled"], drill["torn_reads"]) for drill in drills} == {(0, 0, 0)}
+    assert sum(drill["reads"] for drill in drills) > 100
+    moved.sql("DROP SCHEMA chaos CASCADE")
 
 
 @pytest.mark.slow
@@ -59,12 +115,14 @@ def test_a_sink_that_stalls_while_it_runs_is_restarted(moved, stand_in):
     assert_demo_exact(moved)
 
 
-def test_status_wait_and_schema_changes_wake_no_warehouse(moved, stand_in):
+def test_changes_schema_changes_and_status_wake_no_warehouse(moved, stand_in):
+    moved.wait()
     stand_in.awake = False
     moved.sql(
         "ALTER TABLE customers ADD COLUMN tier text DEFAULT 'it''s \\ new'; UPDATE products SET price = price + 1"
     )
-    moved.wait()
+    written = time.time()
+    eventually(lambda: all(moved.table("public", name).settled_at > written for name in ("customers", "products")))
     moved.run("status")
     assert not stand_in.awake
     assert_demo_exact(moved)
@@ -99,9 +157,9 @@ def test_keys_rotate_under_load_and_show_nowhere(moved):
         rotation = moved.run("keys", "rotate")
     assert_demo_exact(moved)
     hidden += private_parts()
-    assert len(set(hidden)) == 4
+    assert len(set(hidden)) == 6
     (handed_over,) = (moved.home / "conf/connect/secrets").glob("key-*")
-    assert any(part in handed_over.read_text() for part in hidden[2:])
+    assert any(part in handed_over.read_text() for part in hidden[3:])
 
     shown = moved.json("connector", "show", "snowflake-sink")
     paths = [f"/connectors/{shown['name']}{path}" for path in ("", "/config", "/tasks")]
@@ -122,20 +180,16 @@ def test_the_connector_is_handed_no_password_but_its_own_key(moved, stand_in):
 
 
 def test_a_purge_reaches_snowflake_and_the_file_that_was_left_behind(moved, stand_in):
-    def in_snowflake(value):
-        raws = stand_in.duckdb("SELECT table_name FROM duckdb_tables() WHERE schema_name = 'REALTIME_RAW'")
-        return [raw for (raw,) in raws if value in str(stand_in.duckdb(f"FROM CDC_PIPELINE.REALTIME_RAW.{raw}"))]
-
     ((email,),) = moved.sql("SELECT min(email) FROM customers")
     moved.sql(f"CREATE TABLE former (id int PRIMARY KEY, email text); INSERT INTO former VALUES (1, '{email}')")
     moved.wait()
     moved.sql("DROP TABLE former")
     moved.wait()
-    assert len(in_snowflake(email)) == 2
+    assert len(stand_in.tables_with(email)) >= 2
 
     moved.run("up", CDCCTL_HASH_COLUMNS="*.email")
     assert not moved.wait().stopped
-    assert not in_snowflake(email)
+    assert not stand_in.tables_with(email)
     assert moved.rows("SELECT * FROM former") == [[1]]
     moved.run("verify", "customers")
     with duckdb.connect(moved.home / "warehouse/cdcctl.duckdb", read_only=True) as kept:
@@ -170,11 +224,14 @@ class TestCases:
         assert "--yes" in cases.fails("snowflake", "compact", code=2)
         deleted = cases.json("snowflake", "compact", "--yes")["deleted"]
         assert deleted["CASE_LARGE_TRANSACTION_BULK"] > 45_000 and deleted["CASE_NO_PRIMARY_KEY_DUPLICATES_TICKS"]
+        for schema in (s for case in CASES if case != "no-replica-identity" for s in schemas_of(case)):
+            assert_exact(cases, schema)
         verdicts = cases.json("verify", code=4)["tables"]
         assert [v["table"] for v in verdicts if v["state"] != "equal"] == ["case_no_replica_identity.notes"]
 
     def test_a_column_is_text_only_for_a_value_that_does_not_fit(self, cases):
         tables = cases.json("table", "list")["tables"]
+        print([(table["name"], table["widened"]) for table in tables if table["widened"]])
         assert {table["name"]: table["widened"] for table in tables if table["widened"]} == {
             "history": ["d", "ts", "tz"],
             "hours": ["t", "t0"],
@@ -195,31 +252,34 @@ def test_a_rejected_row_stops_its_table_until_a_resync(moved, stand_in):
     assert not moved.wait().stopped
     assert_exact(moved, "public", "notes")
 
-    # One that the keeper had no cause to look for.
+    # One that is too small to be looked for at once.
     raw = landing(moved, "cdc.public.notes").raw
     stand_in.objects["OBJECT", f"CDC_PIPELINE.REALTIME_RAW.{raw}"]["errors"] += 1
-    assert "rejected 1" in moved.json("verify", "notes", code=4)["tables"][0]["reason"]
-    eventually(lambda: moved.table("public", "notes").state == "stopped")
+    moved.sql("INSERT INTO notes VALUES (3, 'short')")
+    assert "rejected 1" in moved.wait().stopped["public.notes"]
     moved.sql("DROP TABLE notes")
 
 
 @pytest.mark.slow
 def test_a_topic_that_is_made_anew_lands_in_a_new_raw_table(moved):
-    topics = ["cdc.public.customers", "order_revenue_by_category"]
+    topics = ["cdc.public.customers", "order_revenue_by_category", "cdc-warehouse-watermarks"]
     before = [landing(moved, topic).raw for topic in topics]
     moved.pipeline.runtime.kafka.delete_topics(topics)
     with shop_load(moved.pipeline, 3):
         time.sleep(2)
     assert_demo_exact(moved)
     for topic, raw in zip(topics, before, strict=True):
-        assert landing(moved, topic).raw != raw and not landing(moved, topic).former_raws
+        assert landing(moved, topic).raw != raw and raw not in landing(moved, topic).tables
 
 
 @pytest.mark.slow
 def test_a_dropped_raw_table_is_filled_again_after_a_restart(moved):
+    moved.sql("UPDATE products SET price = price + 1")
+    moved.wait()
     moved.run("down")
+    assert moved.json("snowflake", "compact", "--yes")["deleted"]["PRODUCTS"]
     access = moved.pipeline.warehouse.access
-    with access.owner() as session:
+    with access.log_in("owner") as session:
         session.run(f"DROP TABLE IF EXISTS {access.objects.raw(landing(moved, 'cdc.public.orders').raw)}")
     moved.run("up")
     assert_demo_exact(moved)

@@ -1,8 +1,8 @@
 """A stand-in for a Snowflake account, on loopback, for the real driver.
 
-fakesnow runs the tables, views and queries. It has no users, roles, keys, warehouses or error tables, so a small model
-of those stands before it. The model shows the order and the effects of cdcctl's statements, not that Snowflake
-accepts them.
+fakesnow runs the tables, views and queries. It has no users, roles, keys, warehouses, error tables, policies or
+ingestion, so a small model of those stands before it. The model shows the order and the effects of cdcctl's
+statements, not that Snowflake accepts them.
 """
 
 import base64
@@ -26,7 +26,10 @@ from starlette.responses import JSONResponse
 from cdcctl.warehouses.snowflake.account import NO_PROBES
 from tests.support.command import eventually
 from tests.support.postgres import free_port
+from tests.support.snowflake import grammar, streaming
 from tests.support.snowflake.mending import mend_fakesnow
+from tests.support.snowflake.refusals import Refused, Unavailable
+from tests.support.snowflake.views import View
 
 ADMIN_PASSWORD = "password-of-the-admin"
 ADMIN_ROLES = ("USERADMIN", "SYSADMIN", "SECURITYADMIN")
@@ -40,14 +43,6 @@ _MAKERS = {
     "DATABASE": "SYSADMIN",
     "SCHEMA": "SYSADMIN",
 }
-
-
-class Refused(Exception):
-    pass
-
-
-class Unavailable(Exception):
-    """The driver tries again."""
 
 
 def fingerprint(public_der):
@@ -70,6 +65,8 @@ class Account:
         self._fakesnow = fakesnow.server
         self._lock = threading.RLock()
         self.port = free_port()
+        # All that it was ever sent, apart from users' queries.
+        self.statements = set()
         self.reset()
 
     def reset(self):
@@ -87,6 +84,10 @@ class Account:
         self.awake = False
         # Raw tables whose channels are invalid: they take no rows, and tell of no fault, until they are opened again.
         self.stalled = set()
+        # Logins go on working, and the sink tells of no fault.
+        self.ingest_is_blocked = False
+        # The policies and tags that the owner's role may see and apply.
+        self.applicable = set()
         # By connector, its resolved config, which the real one sends too.
         self.telemetry = {}
         # Called with each entry of the history before it takes effect; may raise Refused.
@@ -107,6 +108,15 @@ class Account:
         """Straight to the engine under fakesnow."""
         return self._engine.duck_conn.cursor().execute(sql).fetchall()
 
+    def tables_with(self, text):
+        tables = self.duckdb("SELECT table_name FROM duckdb_tables() WHERE schema_name = 'REALTIME_RAW'")
+        return [name for (name,) in tables if text in str(self.duckdb(f"FROM CDC_PIPELINE.REALTIME_RAW.{name}"))]
+
+    def rows_scanned(self, sql):
+        """As the engine's profiler counts them."""
+        ((_, plan),) = self.duckdb(f"EXPLAIN (ANALYZE, FORMAT json) {sql}")
+        return sum(map(int, re.findall(r'"(?:operator_)?rows_scanned": (\d+)', plan)))
+
     def fingerprints(self, user):
         return {fingerprint(key) for (holder, _), key in self.keys.items() if holder == user}
 
@@ -117,6 +127,8 @@ class Account:
     async def __call__(self, scope, receive, send):
         request = Request(scope, receive)
         raw, path = await request.body(), request.url.path
+        if path.startswith(("/v2/streaming/", "/oauth/")):
+            return await streaming.respond(self, request, raw)(scope, receive, send)
         body = json.loads((gzip.decompress(raw) if request.headers.get("content-encoding") else raw) or b"{}")
         token = request.headers.get("authorization", "").partition('"')[2].rstrip('"')
 
@@ -129,7 +141,10 @@ class Account:
                 response = await self._fakesnow.login_request(Request(scope, replay))
                 self._sessions[json.loads(response.body)["data"]["token"]] = session
             elif path.endswith("/query-request"):
-                response = self._statement(self._sessions[token], body["sqlText"]) or self._fakesnow.app
+                response = await run_in_threadpool(self._statement, token, body["sqlText"])
+                if isinstance(response, str):
+                    raw, response = json.dumps(body | {"sqlText": response}).encode(), self._fakesnow.app
+                    raw = gzip.compress(raw, 1) if request.headers.get("content-encoding") else raw
             elif path == "/sink":
                 response = JSONResponse(await run_in_threadpool(self._ingest, body))
             else:
@@ -139,7 +154,7 @@ class Account:
             response = JSONResponse(failure)
         except Unavailable:
             response = JSONResponse({}, 503)
-        await response(scope, replay, send)
+        return await response(scope, replay, send)
 
     def _log_in(self, given, role):
         user = given["LOGIN_NAME"]
@@ -147,11 +162,13 @@ class Account:
             if given.get("PASSWORD") != ADMIN_PASSWORD:
                 raise Refused("Incorrect username or password was specified.")
             return {"user": user, "role": "PUBLIC"}
-        signer = jwt.decode(given["TOKEN"], options={"verify_signature": False})["iss"].rpartition(".")[2]
-        key = self._admit(user, signer, role)
-        jwt.decode(given["TOKEN"], pem.load_der_public_key(key), algorithms=["RS256"])
-        self._record(f"LOGIN {user} {signer}")
-        return {"user": user, "role": role}
+        self._record(f"LOGIN {user} {self.signer_of(given['TOKEN'], user, role)}")
+        return {"user": user, "role": role, "is_users": given["SESSION_PARAMETERS"]["QUERY_TAG"] == "cdcctl query"}
+
+    def signer_of(self, token, user, role):
+        signer = jwt.decode(token, options={"verify_signature": False})["iss"].rpartition(".")[2]
+        jwt.decode(token, pem.load_der_public_key(self._admit(user, signer, role)), algorithms=["RS256"])
+        return signer
 
     def _admit(self, user, signer, role):
         keys = [key for (holder, _), key in self.keys.items() if holder == user and fingerprint(key) == signer]
@@ -169,20 +186,30 @@ class Account:
         if (kind, name) not in self.objects and name not in ADMIN_ROLES:
             raise Refused(f"{kind.title()} '{name}' does not exist or not authorized.")
 
-    def _statement(self, session, sql):
-        """The answer, or None where fakesnow is to give it."""
+    def _statement(self, token, sql):
+        """The answer, or a statement for fakesnow to answer."""
+        session = self._sessions[token]
+        if not session.get("is_users"):
+            self.statements.add(sql)
         if sql in ("COMMIT", "ROLLBACK", "BEGIN"):
-            return None
+            return sql
         self._record(sql)
+        if sql.startswith(("CREATE", "DROP", "GRANT", "COMMENT", "ALTER")):
+            self._fakesnow.sessions[token].commit()
         with self._lock:
             for pattern, handle in _STATEMENTS:
                 if found := re.match(pattern, sql, re.DOTALL):
+                    session["sql"] = sql
                     rows = handle(self, session, *(_plain(part or "") for part in found.groups()))
-                    return None if rows is None else _answer(rows)
+                    return sql if rows is None else rows if isinstance(rows, str) else _answer(rows)
         self.awake = True
         if session["user"] != "ADMIN":
             self._need(session["role"], "USAGE", "WAREHOUSE", next(n for k, n in self.objects if k == "WAREHOUSE"))
-        return None
+            for name in map(_plain, re.findall(r'"\w+"\."\w+"\."[^"]+"', sql)):
+                about = self.objects.get(("OBJECT", name))
+                if about and about["owner"] != session["role"]:
+                    self._need(session["role"], "SELECT", about["kind"], name)
+        return sql
 
     def _use(self, session, role):
         session["role"] = role
@@ -199,15 +226,37 @@ class Account:
             self._engine.connect(*name.split(".")).close()
         return []
 
-    def _create_relation(self, session, kind, name):
+    def _create_relation(self, session, replacing, kind, name):
         self._need(session["role"], f"CREATE {kind}", "SCHEMA", name.rpartition(".")[0])
-        shown_as = {"kind": kind.split()[-1], "is_dynamic": "Y" if kind == "DYNAMIC TABLE" else "N"}
-        self.objects.setdefault(("OBJECT", name), {"owner": session["role"], "errors": 0, **shown_as})
-        self.objects["OBJECT", name]["attached"] = ""
+        about = {"owner": session["role"], "errors": 0, "kind": kind.split()[-1]}
+        about["is_dynamic"] = "Y" if kind == "DYNAMIC TABLE" else "N"
+        if kind != "VIEW":
+            self.objects.setdefault(("OBJECT", name), about)
+            return None
+        if not replacing and ("OBJECT", name) in self.objects:
+            raise Refused(f"Object '{name}' already exists.")
+        view = View.of(session["sql"])
+        if refused := view.attached_names() - self.applicable:
+            raise Refused(f"Policy or tag '{min(refused)}' does not exist or not authorized.")
+        self.objects["OBJECT", name] = about | {"view": view}
+        if "COPY GRANTS" not in session["sql"]:
+            self.grants = {grant for grant in self.grants if grant[3] != name}
+        return view.bare_statement
+
+    def view(self, name):
+        self._existing("OBJECT", name)
+        return self.objects["OBJECT", name]["view"]
 
     def _definition(self, _session, name):
-        self._existing("OBJECT", name)
-        return [{"ddl": f"create or replace view T(POLICY, TAG {self.objects['OBJECT', name]['attached']}) as ..."}]
+        return [{"ddl": self.view(name).ddl(self.applicable)}]
+
+    def _comment(self, _session, name, column, text):
+        self.view(name).columns[column] += f" COMMENT '{text}'"
+        return []
+
+    def _describe_view(self, _session, name):
+        comments = {column: re.search("COMMENT '(.*)'", text) for column, text in self.view(name).columns.items()}
+        return [{"name": column, "comment": found and found[1]} for column, found in comments.items()]
 
     def _set_key(self, session, user, verb, slot, key):
         self._existing("USER", user)
@@ -268,9 +317,16 @@ class Account:
         self.keys = {slot: key for slot, key in self.keys.items() if slot[0] not in names}
         return []
 
-    def _count_errors(self, _session, name):
+    def _count_errors(self, session):
         self.awake = True
-        return [{"count": self.objects["OBJECT", name]["errors"]}]
+        tables = [self.objects["OBJECT", _plain(name)] for name in re.findall(rf"ERROR_TABLE\({_NAME}", session["sql"])]
+        if any(table.get("has_policy") for table in tables):
+            raise Refused("Insufficient privileges to operate on error table.")
+        return [{f"n{at}": table["errors"] for at, table in enumerate(tables)}]
+
+    def admit_rows(self, role, table):
+        self._existing("OBJECT", table)
+        self._need(role, "INSERT", "TABLE", table)
 
     def _ingest(self, call):
         """For the stand-in sink. As in Snowpipe Streaming, a channel of a table remembers its last offset."""
@@ -279,11 +335,10 @@ class Account:
         public = private.public_key().public_bytes(pem.Encoding.DER, pem.PublicFormat.SubjectPublicKeyInfo)
         with self._lock:
             self._admit(call["user"], fingerprint(public), call["role"])
-            self._existing("OBJECT", table)
-            self._need(call["role"], "INSERT", "TABLE", table)
+            self.admit_rows(call["role"], table)
             if not call["rows"]:
                 self.stalled.discard(table)
-            elif table not in self.stalled:
+            elif table not in self.stalled and not self.ingest_is_blocked:
                 self.append(table, call["rows"])
                 self._tokens[table, call["channel"]] = call["offset"]
             return {"success": True, "offset": self._tokens.get((table, call["channel"]), -1)}
@@ -301,7 +356,10 @@ class Account:
 _STATEMENTS = [
     (r"USE ROLE (\w+)$", Account._use),
     (rf"CREATE ({'|'.join(_MAKERS)}) IF NOT EXISTS {_NAME}(.*)", Account._create),
-    (rf"CREATE (?:OR REPLACE )?(TABLE|VIEW|DYNAMIC TABLE) (?:IF NOT EXISTS )?{_NAME}", Account._create_relation),
+    (
+        rf"CREATE (OR REPLACE )?(?:SECURE )?((?:DYNAMIC )?TABLE|VIEW) (?:IF NOT EXISTS )?{_NAME}",
+        Account._create_relation,
+    ),
     (rf"ALTER USER {_NAME} (SET|UNSET) (\w+)(?: = '(.+)')?$", Account._set_key),
     (rf"DESC USER {_NAME}$", Account._describe_user),
     (rf"GRANT ROLE {_NAME} TO (USER|ROLE) (\S+)$", Account._grant_role),
@@ -310,7 +368,11 @@ _STATEMENTS = [
     (rf"SHOW (\w+)S (?:LIKE '\w+'|IN \w+ {_NAME})$", Account._show),
     (rf"ALTER WAREHOUSE {_NAME} SUSPEND$", Account._suspend),
     (rf"DROP ([A-Z ]+) IF EXISTS {_NAME}$", Account.drop),
-    (rf"SELECT COUNT\(\*\) FROM ERROR_TABLE\({_NAME}\)$", Account._count_errors),
+    (r"SELECT \(?(?:SELECT )?COUNT\(\*\) FROM ERROR_TABLE", Account._count_errors),
+    (rf"COMMENT ON COLUMN {_NAME}\.(\w+) IS '(.*)'$", Account._comment),
+    (rf"DESC VIEW {_NAME}$", Account._describe_view),
+    (r"SELECT CURRENT_WAREHOUSE\(\)$", lambda *_: [{"name": None}]),
+    (rf"USE WAREHOUSE {_NAME}$", lambda account, _, name: account._existing("WAREHOUSE", name) or []),
     (rf"SELECT GET_DDL\('\w+', '{_NAME}'\)$", Account._definition),
     (r"SELECT CURRENT_ORGANIZATION_NAME", lambda *_: [{"name": "TESTS-LOCAL", "locator": "XY12345"}]),
 ]
@@ -345,3 +407,4 @@ def serving():
     finally:
         server.should_exit = True
         thread.join(10)
+    grammar.check(account.statements)

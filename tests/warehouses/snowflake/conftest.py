@@ -2,10 +2,14 @@
 
 import pytest
 
+from cdcctl.clients import postgres
 from cdcctl.folder.home import Home
+from cdcctl.progress import Progress
 from cdcctl.settings import Settings
+from cdcctl.warehouses.snowflake import provisioning
 from cdcctl.warehouses.snowflake.access import Access
 from tests.support.snowflake.account import serving
+from tests.support.snowflake.topics import Keeper
 
 
 @pytest.fixture(scope="package")
@@ -38,3 +42,25 @@ def access(account, tmp_path):
     found = Access(Home(tmp_path / ".cdcctl"), Settings())
     found.generate_keys()
     return found
+
+
+@pytest.fixture
+def keeper(account, access, server):
+    provisioning.bootstrap(access, Progress(), replace_keys=False)
+    with postgres.connect(postgres.resolve(server.url())) as source:
+        source.execute("SET search_path = public")
+        yield Keeper(account, access, source)
+        source.execute("DROP TABLE IF EXISTS t, u")
+
+
+@pytest.fixture
+def topic(keeper):
+    return keeper.topic("t")
+
+
+@pytest.fixture
+def two_rows(topic):
+    topic.source.execute("CREATE TABLE t (id int PRIMARY KEY, word text); INSERT INTO t VALUES (1, 'a'), (2, 'b')")
+    topic.copy()
+    topic.keeper.settle()
+    return topic

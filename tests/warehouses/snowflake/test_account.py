@@ -11,13 +11,15 @@ from cryptography.hazmat.primitives import serialization as pem
 from cdcctl.errors import CdcctlError
 from cdcctl.lifecycle.pipeline import Pipeline
 from cdcctl.progress import Progress
+from cdcctl.warehouses.snowflake.account import HOLDERS
 from cdcctl.warehouses.snowflake.key_rotation import rotate
 from cdcctl.warehouses.snowflake.provisioning import bootstrap
 from tests.support.command import ROOT, Cdcctl
 from tests.support.postgres import free_port
-from tests.support.snowflake.account import ADMIN_PASSWORD, Refused, Unavailable, fingerprint
+from tests.support.snowflake.account import ADMIN_PASSWORD, fingerprint
+from tests.support.snowflake.refusals import Refused, Unavailable
 
-USERS = ("CDC_KAFKA_USER", "CDC_OWNER_USER")
+USERS = ("CDC_KAFKA_USER", "CDC_OWNER_USER", "CDC_READER_USER")
 # Connect's own, for any sink.
 FRAMEWORK = (
     *("connector.class", "tasks.max", "topics", "key.converter", "value.converter", "header.converter", "transforms"),
@@ -66,7 +68,7 @@ def test_keys_are_private_and_never_overwritten(cdcctl):
         assert key["fingerprint"] == fingerprint_of(path)
     again = cdcctl.run("keys", "gen")
     assert {path: path.read_text() for path in contents} == contents
-    assert len(set(contents.values())) == 2
+    assert len(set(contents.values())) == 3
     assert "were kept" in again.stderr
     assert not any(text.splitlines()[8] in again.stdout + json.dumps(made) for text in contents.values())
 
@@ -89,8 +91,8 @@ def test_a_dry_run_prints_what_bootstrap_runs_and_needs_no_login(admin, account)
     assert account.history == []
     done = admin.run("snowflake", "bootstrap")
     ran = account.history[account.history.index("USE ROLE USERADMIN") :]
-    assert [line.removesuffix(";") for line in printed.splitlines()] == ran[:-2]
-    assert ran[-2:] == [f"LOGIN {user} {key}" for user, key in fingerprints(admin).items()]
+    assert [line.removesuffix(";") for line in printed.splitlines()] == ran[:-3]
+    assert ran[-3:] == [f"LOGIN {user} {key}" for user, key in fingerprints(admin).items()]
     assert ADMIN_PASSWORD not in done.stdout + done.stderr
     assert not account.awake
     assert {grant[1:] for grant in account.grants if grant[0] == "CDC_KAFKA_ROLE"} == {
@@ -127,7 +129,7 @@ def test_bootstrap_leaves_another_pipelines_keys_alone(admin, access, account, t
 def test_rotation_proves_each_new_key_before_it_retires_an_old_one(admin, access, account):
     bootstrap(access, Progress(), replace_keys=False)
     old = fingerprints(admin)
-    assert len(admin.json("keys", "rotate", "--dry-run")["would"]) == 5
+    assert len(admin.json("keys", "rotate", "--dry-run")["would"]) == 7
     account.history.clear()
     new = {key["user"]: key["fingerprint"] for key in admin.json("keys", "rotate")["keys"]}
     assert [entry.partition(" = ")[0] for entry in account.history if entry.startswith(("ALTER", "LOGIN"))] == [
@@ -144,10 +146,10 @@ def test_rotation_proves_each_new_key_before_it_retires_an_old_one(admin, access
     assert fingerprints(admin) == new
 
 
-def test_a_rotation_cut_at_any_step_keeps_both_logins_and_is_finished_by_the_next(access, account):
+def test_a_rotation_cut_at_any_step_keeps_every_login_and_is_finished_by_the_next(access, account):
     bootstrap(access, Progress(), replace_keys=False)
-    paths = dict(zip(USERS, (access.keys.path("sink"), access.keys.path("owner")), strict=True))
-    for cut in range(6):
+    paths = dict(zip(USERS, map(access.keys.path, HOLDERS), strict=True))
+    for cut in range(9):
         old = {user: fingerprint_of(path) for user, path in paths.items()}
         refuse_after(account, cut)
         with pytest.raises(CdcctlError, match="network went away"):
@@ -164,7 +166,6 @@ def test_each_fault_is_named_with_its_fix(admin, account, tmp_path):
     assert "No Snowflake account is named" in admin.fails(*up, code=2)
     assert "it has default" in admin.fails("snowflake", "bootstrap", "--connection", "absent", code=2)
     admin.run("snowflake", "bootstrap")
-    assert admin.json("snowflake", "check")["ok"]
 
     (tmp_path / "empty.jar").write_text("")
     assert "not version 4" in admin.fails(*up, code=2, CDCCTL_SNOWFLAKE_CONNECTOR_JAR=str(tmp_path / "empty.jar"))
@@ -174,7 +175,7 @@ def test_each_fault_is_named_with_its_fix(admin, account, tmp_path):
     account.grants.remove(("CDC_OWNER_ROLE", "CREATE VIEW", "SCHEMA", "CDC_PIPELINE.REALTIME"))
     assert "lacks CREATE VIEW on schema CDC_PIPELINE.REALTIME. Run `cdcctl snowflake boot" in admin.fails(*up, code=4)
     checks = admin.json("snowflake", "check", code=4)["checks"]
-    assert [check["name"] for check in checks if check["status"] != "ok"] == ["grants of CDC_OWNER_ROLE"]
+    assert [check["name"] for check in checks if check["status"] == "problem"] == ["grants of CDC_OWNER_ROLE"]
 
     refuse(account, lambda _: True, "Your free trial has ended and all of your virtual warehouses have been suspended.")
     assert "Add billing details" in admin.fails(*up, code=4)
@@ -238,3 +239,64 @@ def test_a_call_that_is_never_answered_ends(account, access):
         account.intercept = intercept
         with pytest.raises(CdcctlError):
             session.run("SELECT 1")
+
+
+def test_check_tries_the_whole_path_and_leaves_nothing(admin, access, account):
+    bootstrap(access, Progress(), replace_keys=False)
+    before = set(account.objects)
+    checked = admin.json("snowflake", "check", CDCCTL_SNOWFLAKE_ACCOUNT=access.account.url)
+    assert checked["ok"] and "purges" in [check["name"] for check in checked["checks"]]
+    assert set(account.objects) == before
+    assert not account.duckdb("FROM duckdb_tables() WHERE schema_name LIKE 'REALTIME%'")
+
+    account.ingest_is_blocked = True
+    (problem,) = [c for c in admin.json("snowflake", "check", code=4)["checks"] if c["status"] == "problem"]
+    assert problem["name"] == "ingestion" and "HTTPS_PROXY" in problem["fix"]
+    assert set(account.objects) == before
+
+
+def test_the_user_of_query_holds_no_role_that_can_write(access, account):
+    bootstrap(access, Progress(), replace_keys=False)
+    assert {name for holder, *_, name in account.grants if holder == "CDC_READER_USER"} == {"CDC_READER_ROLE"}
+    assert {privilege for role, privilege, *_ in account.grants if role == "CDC_READER_ROLE"} == {"USAGE"}
+
+
+def test_the_connectors_driver_is_told_of_a_proxy(cdcctl):
+    def config(**environment):
+        shown = ("connector", "show", "snowflake-sink", "--dry-run")
+        given = {"CDCCTL_SNOWFLAKE_ACCOUNT": "myorg-shop", "https_proxy": "http://me:s%40cret@127.0.0.1:3128"}
+        return cdcctl.json(*shown, **given, **environment)["config"]
+
+    proxied = config(no_proxy="")
+    assert [proxied[f"jvm.proxy.{part}"] for part in ("host", "port", "username")] == ["127.0.0.1", "3128", "me"]
+    assert "127.0.0.1" in proxied["jvm.nonProxy.hosts"] and "cret@" not in str(proxied)
+    assert "jvm.proxy.host" not in config(no_proxy=".snowflakecomputing.com")
+
+
+@pytest.mark.parametrize(
+    ("hours", "credits"), [("", [14, 20]), ("0.25", [56, 80]), ("0.01", [720, 720]), ("0", [2.3, 3.3])]
+)
+def test_the_plan_gives_the_credits_a_month(cdcctl, hours, credits):
+    plan = ("up", "--warehouse", "snowflake", "--runtime", "local", "--dry-run")
+    estimate = cdcctl.json(*plan, CDCCTL_SNOWFLAKE_COMPACT_HOURS=hours)["monthly_cost"]
+    assert [estimate["least_credits"], estimate["most_credits"]] == credits
+
+
+def test_cost_reads_what_was_spent(admin, access, account):
+    bootstrap(access, Progress(), replace_keys=False)
+    assert "USAGE_VIEWER" in admin.fails("snowflake", "cost", code=4)
+    account.duckdb(f"""
+        ATTACH ':memory:' AS SNOWFLAKE; CREATE SCHEMA SNOWFLAKE.ACCOUNT_USAGE; USE SNOWFLAKE.ACCOUNT_USAGE;
+        CREATE TABLE WAREHOUSE_METERING_HISTORY
+            (START_TIME, WAREHOUSE_NAME, CREDITS_USED_COMPUTE, CREDITS_USED_CLOUD_SERVICES) AS
+            VALUES (now(), 'CDC_WAREHOUSE', 4, 0.5), (now(), 'BI', 9, 9),
+                (now() - INTERVAL 9 DAY, 'CDC_WAREHOUSE', 2, 0);
+        CREATE TABLE QUERY_ATTRIBUTION_HISTORY (START_TIME, WAREHOUSE_NAME, QUERY_TAG, CREDITS_ATTRIBUTED_COMPUTE) AS
+            VALUES (now(), 'CDC_WAREHOUSE', 'cdcctl merge', 1), (now(), 'CDC_WAREHOUSE', NULL, 0.25);
+        CREATE TABLE METERING_HISTORY (START_TIME, SERVICE_TYPE, NAME, CREDITS_USED) AS VALUES
+            (now(), 'SNOWPIPE_STREAMING', 'ORDERS_{access.home.config.read().id.upper()}_1-STREAMING', 0.125),
+            (now(), 'SNOWPIPE_STREAMING', 'THEIRS-STREAMING', 7)""")
+    spent = admin.json("snowflake", "cost", "--days", "7")
+    assert [spent[name] for name in ("compute", "cloud_services", "ingestion", "unattributed")] == [4, 0.5, 0.125, 2.75]
+    assert spent["by_tag"] == {"cdcctl merge": 1, "others": 0.25}
+    assert "6.62" in admin.run("snowflake", "cost").stdout

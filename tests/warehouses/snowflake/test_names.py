@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from cdcctl.errors import UsageError
 from cdcctl.settings import validated
-from cdcctl.warehouses.snowflake.account import DYNAMIC_SUFFIX, Objects, column_name, parse_account, view_name
+from cdcctl.warehouses.snowflake.account import Objects, column_name, parse_account, view_name
 
 
 @pytest.mark.parametrize(
@@ -49,12 +49,12 @@ def test_names_need_no_quotes_where_they_can_do_without():
     ]
 
 
-@given(st.lists(st.tuples(st.sampled_from(["public", "a"]), st.sampled_from(["b", "B", "a_b", "b_2", "b_dynamic"]))))
-def test_no_two_views_or_dynamic_tables_share_a_name(tables):
+@given(st.lists(st.tuples(st.sampled_from(["public", "a"]), st.sampled_from(["b", "B", "a_b", "b_2"]))))
+def test_no_two_views_share_a_name(tables):
     names = []
     for schema, table in tables:
         names.append(view_name(schema, table, names))
-    assert len({*names, *(name + DYNAMIC_SUFFIX for name in names)}) == 2 * len(tables)
+    assert len(set(names)) == len(tables)
 
 
 def test_names_that_would_widen_the_sinks_rights_or_leave_their_quotes_are_refused():

@@ -31,6 +31,7 @@ def plan_document(plan: Plan) -> dict[str, Any]:
         "creates": plan.creates,
         "exposes": [{"column": column, "hashed": how == "hash"} for column, how in plan.exposes.items()],
         "checks": plan.checks,
+        "monthly_cost": plan.estimate,
     }
 
 
@@ -45,16 +46,23 @@ def show_namesakes(plan: Plan, *, stderr: bool) -> None:
         say(f"These have the name of a hidden column, and are not hidden: {named}.", style="yellow", stderr=stderr)
 
 
+def show_cost(plan: Plan, *, stderr: bool) -> None:
+    if plan.estimate:
+        say(plan.estimate.description, stderr=stderr)
+
+
 def show_plan(plan: Plan, *, stderr: bool) -> None:
     source = postgres.describe(plan.source) if plan.source else "the demo shop"
     if not plan.first:
         say(f"Plan: go on copying {source}, from where the pipeline left off.", stderr=stderr)
+        show_cost(plan, stderr=stderr)
         if plan.exposes:
             say(exposure(plan), style="yellow", stderr=stderr)
         show_namesakes(plan, stderr=stderr)
         return
     say(f"Plan: copy {source} into {plan.settings.warehouse}", style="bold", stderr=stderr)
     say(f"The services will run {runtime_class(plan.settings.runtime).description}.", stderr=stderr)
+    show_cost(plan, stderr=stderr)
     followed = [item for item in plan.tables if not item.stopped]
     if plan.source:
         largest = sorted(followed, key=lambda item: -item.bytes)[:_MOST_TABLES]

@@ -11,7 +11,6 @@ from cdcctl.cli.screens.console import counted, size, table, visible
 from cdcctl.folder.report import Problem, TableReport, allowing_command
 from cdcctl.monitoring.status import Status
 from cdcctl.monitoring.trends import Point
-from cdcctl.tables.names import history_schema
 from cdcctl.tables.patterns import exactly
 
 _MOST_TABLES = 15
@@ -31,9 +30,7 @@ def table_document(report: TableReport) -> dict[str, Any]:
         "copies": report.copies,
         "topic": report.topic,
         "warehouse": {"schema": report.target_schema, "name": report.target_name},
-        "history": {"schema": history_schema(report.target_schema), "name": report.target_name}
-        if report.history
-        else None,
+        "history": {"schema": report.history[0], "name": report.history[1]} if report.history else None,
         "columns": report.columns,
         "widened": report.widened,
         "held_back": [
@@ -85,7 +82,7 @@ def _note(report: TableReport, *, with_reason: bool) -> str:
             + (f" of about {report.rows_estimated:,} rows" if report.rows_estimated else " rows")
         )
     if report.history:
-        notes.append(f"history in {exactly(history_schema(report.target_schema), report.target_name)}")
+        notes.append(f"history in {exactly(*report.history)}")
     if report.widened:
         notes.append(f"widened to text: {', '.join(report.widened)}")
     if report.held_back:

@@ -75,8 +75,9 @@ class Tally:
         return lost.total(), doubled.total()
 
     def _in_warehouse(self, table_schema: TableSchema) -> Counter[int]:
-        relation = self._pipeline.warehouse.digest(table_schema).relation
-        return Counter(int(number) for (number,) in self._pipeline.warehouse.query(f"SELECT id FROM {relation}").rows)
+        warehouse = self._pipeline.warehouse
+        rows = warehouse.query_digest(f"SELECT * FROM {warehouse.digest(table_schema).relation}").rows
+        return Counter(int(number) for (number,) in rows)
 
     def _in_topic(self, table_schema: TableSchema) -> Counter[int]:
         reader = envelope.Reader(envelope.value_schema(table_schema))

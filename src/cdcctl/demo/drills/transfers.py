@@ -9,6 +9,7 @@ from cdcctl.demo import shop
 from cdcctl.demo.drills.steps import in_background
 from cdcctl.errors import CdcctlError
 from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.tables.patterns import literal, quote
 
 _ACCOUNTS = 50
 TOTAL = 1_000_000
@@ -22,18 +23,14 @@ TABLES = "".join(
 _MOVE = """
     WITH taken AS (UPDATE chaos.checking SET balance = balance - %(amount)s WHERE id = %(from)s)
     UPDATE chaos.savings SET balance = balance + %(amount)s WHERE id = %(to)s"""
-# Tables that are not live are not part of the consistent set, and the same query sees which those are.
-_READ = f"""
-    SELECT (SELECT sum(balance) FROM chaos.checking) + (SELECT sum(balance) FROM chaos.savings)
-    FROM _cdc.tables WHERE table_schema = 'chaos' AND table_name IN {NAMES} HAVING bool_and(state = 'live')"""
 
 
 class Transfers:
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
         self.reads = 0
-        # Reads of another total than the source ever had. None in a warehouse that does not keep to commits.
-        self.torn = 0 if pipeline.warehouse.keeps_to_commits else None
+        # Reads of another total than the source ever had.
+        self.torn = 0
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -47,10 +44,19 @@ class Transfers:
                 connection.execute(_MOVE, accounts | {"amount": random.randint(-500, 500)})
 
     def _read(self, stop: threading.Event) -> None:
-        while not stop.wait(0.05) and self.torn is not None:
-            # A query on the file itself would keep a loader that is starting from it.
-            with suppress(CdcctlError):
-                for (total,) in (
-                    self._pipeline.warehouse.query(_READ).rows if self._pipeline.home.runs("loader") else ()
-                ):
-                    self.reads, self.torn = self.reads + 1, self.torn + (total != TOTAL)
+        home, warehouse = self._pipeline.home, self._pipeline.warehouse
+        tables = [table for table in home.report.read().tables if table.schema_name == "chaos" and table.name in NAMES]
+        sums = " + ".join(f"(SELECT sum(balance) FROM {quote(t.target_schema, t.target_name)})" for t in tables)
+        names = ", ".join(literal(table.target_name) for table in tables)
+        # Tables that are not live are not part of the consistent set, and the same query sees which those are.
+        query = f"""
+            SELECT {sums} FROM (
+                SELECT count(*) AS n FROM {warehouse.tables_relation}
+                WHERE table_schema = {literal(tables[0].target_schema)} AND table_name IN ({names}) AND state = 'live'
+            ) AS live WHERE n = {len(NAMES)}"""
+        while not stop.wait(0.05):
+            # A query on a loader's file itself would keep the loader from starting.
+            if all(map(home.runs, warehouse.additions.services)):
+                with suppress(CdcctlError):
+                    for (total,) in warehouse.query(query).rows:
+                        self.reads, self.torn = self.reads + 1, self.torn + (int(total) != TOTAL)

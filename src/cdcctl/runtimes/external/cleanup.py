@@ -30,7 +30,7 @@ def topics(home: Home) -> list[str]:
     """Without the jobs' topics, and with the lease last."""
     own = home.topics
     tables = [table_state.route.topic for table_state in home.pipeline_state.read().tables]
-    return [*tables, own.barriers, own.commits, own.heartbeat, own.dead_letters, own.offsets, own.lease]
+    return [*tables, own.barriers, own.commits, own.watermarks, own.heartbeat, own.dead_letters, own.offsets, own.lease]
 
 
 def remove_writers(home: Home, connect: Connect, flink: Flink, connectors: set[str]) -> None:

@@ -5,9 +5,10 @@ from collections.abc import Collection
 from functools import partial
 from typing import Any
 
-from cdcctl.errors import CdcctlError, UsageError
+from cdcctl.errors import UsageError
 from cdcctl.tables.names import JOBS_SCHEMA
 from cdcctl.tables.patterns import exactly, quote
+from cdcctl.warehouses import history_errors
 from cdcctl.warehouses.base import Result
 from cdcctl.warehouses.duckdb import database
 from cdcctl.warehouses.duckdb.database import Connection
@@ -77,20 +78,13 @@ class _Rewriter:
     def _past(self, *name: str) -> str:
         label, cursor = exactly(*name), self._cursor
         if not (found := cursor.execute(_HISTORY, name).fetchall()):
-            raise CdcctlError(
-                f"{label} has no history.", "Name a table that has a key in CDCCTL_HISTORY, and run `cdcctl up`."
-            )
+            raise history_errors.no_history(label)
         layout = HistoryLayout.model_validate_json(found[0][0])
         for after, until in cursor.execute(_UNOBSERVED, [*name, self._micros]).fetchall():
-            span = f"was not observed from {after} until {until}" if after else f"begins at {until}"
-            raise CdcctlError(
-                f"The history of {label} {span}.", "Choose another time. `_cdc.history_gaps` lists the gaps."
-            )
+            raise history_errors.unobserved(label, after, until)
         ((reached, shown),) = cursor.execute(_STANDS_AT, [*name, layout.unobserved_after]).fetchall()
         if self._micros > (reached or 0):
-            raise CdcctlError(
-                f"The history of {label} reaches only until {shown}.", "Run `cdcctl wait`, or choose an earlier time."
-            )
+            raise history_errors.not_reached(label, shown)
         columns = [quote(c.name) for c in layout.columns if c.dropped_at is None or self._micros < c.dropped_at]
         moment = f"make_timestamptz({self._micros})"
         valid = f"_cdc_valid_from <= {moment} AND coalesce(_cdc_valid_to > {moment}, true)"
@@ -105,8 +99,6 @@ def query(cursor: Connection, sql: str, moment: str | None) -> Result:
 def _rewritten(moment: str, cursor: Connection, sql: str) -> str:
     ((micros,),) = cursor.execute("SELECT epoch_us(TRY_CAST(? AS TIMESTAMPTZ))", [moment]).fetchall()
     if micros is None:
-        raise UsageError(
-            f"'{moment}' is no timestamp.", "Write it as '2025-01-31 14:05:00+01'. Without an offset it is UTC."
-        )
+        raise history_errors.no_timestamp(moment)
     tree = _Rewriter(cursor, micros).rewritten(_tree(cursor, sql))
     return str(cursor.execute("SELECT json_deserialize_sql(?)", [json.dumps(tree)]).fetchall()[0][0])

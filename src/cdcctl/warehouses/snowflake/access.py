@@ -21,10 +21,11 @@ class Access:
     def __init__(self, home: Home, settings: Settings, passphrase: str | None = None) -> None:
         self.home = home
         self.settings = settings
-        self.objects = Objects.of(settings)
+        self.objects = Objects.of(settings, home.config.read().id if home.exists() else "")
         self.keys = Keys(home, passphrase or home.secrets.read().snowflake_passphrase)
         self.landings = Document(home.path / "snowflake.json", Landings)
         self.audit_request = home.run / "snowflake.audit"
+        self.merge_request = home.run / "snowflake.merge"
         self._account = parse_account(settings.snowflake_account) if settings.snowflake_account else None
 
     @classmethod
@@ -85,24 +86,13 @@ class Access:
             )
         return session
 
-    def log_in(self, holder: Holder, key: Key | None = None, seconds: int = sessions.QUERY_SECONDS) -> Session:
+    def log_in(
+        self, holder: Holder, purpose: str = "check", key: Key | None = None, seconds: int = sessions.QUERY_SECONDS
+    ) -> Session:
+        """`purpose` goes in the query tag."""
         names, private = self.objects, (key or self.keys.of(holder)).private
-        place = names if holder == "owner" else None
-        return sessions.log_in(self.account, names.users[holder], private, names.roles[holder], place, seconds)
-
-    def owner(self) -> Session:
-        return self.log_in("owner")
-
-    def reader(self) -> Session:
-        names = self.objects
-        return sessions.log_in(
-            self.account,
-            names.users["owner"],
-            self.keys.of("owner").private,
-            names.reader_role,
-            names,
-            sessions.QUERY_SECONDS,
-        )
+        place = None if holder == "sink" else names
+        return sessions.log_in(self.account, names.users[holder], private, names.roles[holder], place, purpose, seconds)
 
     def ask_for_audit(self) -> None:
         self.audit_request.touch()

@@ -11,10 +11,9 @@ from cdcctl.settings import Settings
 from cdcctl.tables.names import free
 from cdcctl.tables.patterns import quote
 
-# The two service users: the connector's, and the one that owns the tables and views.
-Holder = Literal["sink", "owner"]
-HOLDERS: tuple[Holder, ...] = ("sink", "owner")
-DYNAMIC_SUFFIX = "_DYNAMIC"
+# The service users: the connector's, the one that owns the tables and views, and the one that runs `query`.
+Holder = Literal["sink", "owner", "reader"]
+HOLDERS: tuple[Holder, ...] = ("sink", "owner", "reader")
 # Unless told so, Snowflake's drivers probe the metadata addresses of every cloud at each login.
 NO_PROBES = {"SNOWFLAKE_DISABLE_PLATFORM_DETECTION": "true"}
 
@@ -82,30 +81,39 @@ class Objects:
     database: str
     schema: str
     warehouse: str
-    reader_role: str
     roles: dict[Holder, str]
     users: dict[Holder, str]
+    # In the names of the raw schema's objects: the pipeline's id.
+    mark: str = ""
+    # For `snowflake check`, whose objects must not take the place of the pipeline's.
+    is_scratch: bool = False
 
     @classmethod
-    def of(cls, settings: Settings) -> "Objects":
-        objects = cls(
+    def of(cls, settings: Settings, mark: str = "") -> "Objects":
+        roles = settings.snowflake_role, settings.snowflake_owner_role, settings.snowflake_reader_role
+        users = settings.snowflake_user, settings.snowflake_owner_user, settings.snowflake_reader_user
+        if min(len(set(roles)), len(set(users))) < len(HOLDERS):
+            raise UsageError(
+                "Two of the Snowflake roles or users have the same name, so one of them could do more than it should.",
+                "Give each CDCCTL_SNOWFLAKE_*ROLE and CDCCTL_SNOWFLAKE_*USER a name of its own.",
+            )
+        return cls(
             settings.snowflake_database,
             settings.snowflake_schema,
             settings.snowflake_warehouse,
-            settings.snowflake_reader_role,
-            {"sink": settings.snowflake_role, "owner": settings.snowflake_owner_role},
-            {"sink": settings.snowflake_user, "owner": settings.snowflake_owner_user},
+            dict(zip(HOLDERS, roles, strict=True)),
+            dict(zip(HOLDERS, users, strict=True)),
+            mark.upper(),
         )
-        if len(set(objects.all_roles)) < len(objects.all_roles) or len(set(objects.users.values())) < len(HOLDERS):
-            raise UsageError(
-                "Two of the Snowflake roles, or both users, have the same name, so the sink could do more than insert.",
-                "Give each CDCCTL_SNOWFLAKE_*ROLE and CDCCTL_SNOWFLAKE_*USER a name of its own.",
-            )
-        return objects
 
     @property
-    def all_roles(self) -> list[str]:
-        return [*self.roles.values(), self.reader_role]
+    def schemas(self) -> list[str]:
+        return [self.schema, self.raw_schema, self.own_schema]
+
+    @property
+    def own_schema(self) -> str:
+        """A second pipeline in the database has another schema for its views, and so another of these."""
+        return "_CDC" if self.schema == "REALTIME" else f"{self.schema}_CDC"
 
     @property
     def raw_schema(self) -> str:
@@ -121,6 +129,35 @@ class Objects:
 
     def raw(self, name: str) -> str:
         return quote(self.database, self.raw_schema, name)
+
+    def own(self, name: str) -> str:
+        return quote(self.database, self.own_schema, f"{self.mark}_{name}" if self.is_scratch else name)
+
+    def raw_name(self, view: str, suffix: str) -> str:
+        return f"{re.sub(r'^(?=[0-9])|[^A-Z0-9_]', '_', view.upper())}_{self.mark}_{suffix.upper()}"
+
+    def history(self, view: str) -> str:
+        return self.own(history_name(view))
+
+    @property
+    def tables(self) -> str:
+        return self.own("TABLES")
+
+    @property
+    def history_gaps(self) -> str:
+        return self.own("HISTORY_GAPS")
+
+    @property
+    def watermark(self) -> str:
+        return self.raw(self.raw_name("_CDC", "WATERMARK"))
+
+    @property
+    def times(self) -> str:
+        return self.raw(self.raw_name("_CDC", "TIMES"))
+
+
+def history_name(view: str) -> str:
+    return f"{view}_HISTORY"
 
 
 def literal(text: str) -> str:
@@ -138,9 +175,4 @@ def column_name(name: str) -> str:
 def view_name(schema: str | None, name: str, taken: Collection[str]) -> str:
     """All views share one schema. A job has no schema of its own."""
     wanted = _unquoted(name if schema in (None, "public") else f"{schema}_{name}")
-    twins = [twin for other in taken for twin in (other + DYNAMIC_SUFFIX, other.removesuffix(DYNAMIC_SUFFIX))]
-    return free(wanted, [*taken, *twins], str)
-
-
-def raw_name(view: str, mark: str) -> str:
-    return f"{re.sub(r'^(?=[0-9])|[^A-Z0-9_]', '_', view.upper())}_{mark.upper()}"
+    return free(wanted, taken, str)

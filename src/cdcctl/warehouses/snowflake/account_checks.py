@@ -6,7 +6,7 @@ from functools import partial
 from cdcctl.checks import Check
 from cdcctl.errors import CdcctlError, Unhealthy, Unreachable
 from cdcctl.tables.patterns import quote
-from cdcctl.warehouses.snowflake import objects, provisioning
+from cdcctl.warehouses.snowflake import audits, provisioning
 from cdcctl.warehouses.snowflake.access import Access
 from cdcctl.warehouses.snowflake.account import HOLDERS, Holder
 from cdcctl.warehouses.snowflake.sessions import Session
@@ -28,39 +28,45 @@ def require_grants(access: Access, session: Session, role: str) -> None:
         raise Unhealthy(f"The role {role} lacks {', '.join(missing)}.", "Run `cdcctl snowflake bootstrap` again.")
 
 
-def _logins(access: Access) -> dict[str, Callable[[], Session]]:
-    names = access.objects
-    return {names.roles[holder]: partial(access.log_in, holder) for holder in HOLDERS} | {
-        names.reader_role: access.reader
-    }
-
-
 def require_ready(access: Access) -> None:
-    for role, log_in in _logins(access).items():
-        with log_in() as session:
+    for holder, role in access.objects.roles.items():
+        with access.log_in(holder) as session:
             require_grants(access, session, role)
 
 
 def check(access: Access) -> list[Check]:
-    """Every check runs. Only the last wakes the warehouse."""
-    account = access.account
+    """The checks after the grants wake the warehouse."""
+    from cdcctl.warehouses.snowflake.trial import Trial
+
+    account, names = access.account, access.objects
     keys = {holder: access.keys.of(holder) for holder in HOLDERS}
 
     def login(holder: Holder) -> str:
         access.log_in(holder).close()
         return f"{account.host} accepts {keys[holder].fingerprint}."
 
-    def granted(role: str) -> str:
-        with _logins(access)[role]() as session:
-            require_grants(access, session, role)
+    def granted(holder: Holder) -> str:
+        with access.log_in(holder) as session:
+            require_grants(access, session, names.roles[holder])
         return "It has all that bootstrap grants."
 
-    logins = [_attempt(f"key of {access.objects.users[holder]}", partial(login, holder)) for holder in HOLDERS]
-    rest: dict[str, Callable[[], str]] = {f"grants of {role}": partial(granted, role) for role in _logins(access)}
-    rest["rejected rows"] = partial(_none_rejected, access)
-    if any(found.status != "ok" for found in logins):
-        return logins + [Check(name, "unknown", "It needs both logins.") for name in rest]
-    return logins + [_attempt(name, probe) for name, probe in rest.items()]
+    trial = Trial(access)
+    stages: list[dict[str, Callable[[], str]]] = [
+        {f"key of {names.users[holder]}": partial(login, holder) for holder in HOLDERS},
+        {f"grants of {names.roles[holder]}": partial(granted, holder) for holder in HOLDERS},
+        *({name: step} for name, step in trial.steps.items()),
+    ]
+    checks: list[Check] = []
+    try:
+        for stage in stages:
+            failed = next((found.name for found in checks if found.status == "problem"), None)
+            for name, probe in stage.items():
+                checks.append(Check(name, "unknown", f"It needs: {failed}.") if failed else _attempt(name, probe))
+    finally:
+        trial.clean_up()
+    if any(found.status != "ok" for found in checks[: len(HOLDERS)]):
+        return [*checks, Check("rejected rows", "unknown", "It needs the logins.")]
+    return [*checks, _attempt("rejected rows", partial(_none_rejected, access))]
 
 
 def _attempt(name: str, probe: Callable[[], str]) -> Check:
@@ -79,12 +85,13 @@ def _none_rejected(access: Access) -> str:
         if table_state.status in ("dropped", "removed")
     }
     landings = [each for each in access.landings.read().topics.values() if each.attached and each.topic not in left]
-    with access.owner() as session:
-        found = [
-            f"{landing.view}: {landing.delivery.halt or objects.why_rejected(count, landing, access.objects)}."
-            for landing in landings
-            if (count := objects.newly_rejected(session, landing, access.objects)) > 0 or landing.delivery.halt
-        ]
+    with access.log_in("owner") as session:
+        counts = audits.newly_rejected(session, landings, access.objects)
+    found = [
+        f"{landing.view}: {landing.delivery.halt or audits.why_rejected(count, landing, access.objects)}."
+        for landing, count in zip(landings, counts, strict=True)
+        if count > 0 or (landing.rejected and landing.delivery.halt)
+    ]
     if found:
         access.ask_for_audit()
         raise Unhealthy(" ".join(found), "Mend or exclude those values in the source, then `cdcctl table resync`.")

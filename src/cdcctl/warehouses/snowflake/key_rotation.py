@@ -50,7 +50,7 @@ def rotate(access: Access, runtime: Runtime, progress: Progress) -> None:
     with access.home.exclusively("keys rotate"), access.admin() as admin:
         run_as_admin(admin, ["USE ROLE SECURITYADMIN"])
         old = journal.read().old or current
-        # Both users are looked at before either is changed.
+        # All users are looked at before any is changed.
         slots = {holder: _free_slot(access, admin, holder) for holder in HOLDERS if current[holder] == old[holder]}
         journal.save(Rotation(old=old))
         for holder, slot in slots.items():
@@ -86,7 +86,7 @@ def _introduce(access: Access, admin: Session, holder: Holder, slot: str) -> Non
     # Locked as the old one is, since a running keeper must be able to open it.
     new = access.keys.ensure(old.path.with_suffix(".next"), access.keys.passphrase if old.encrypted else None)
     run_as_admin(admin, [f"ALTER USER {quote(access.objects.users[holder])} SET {slot} = '{new.public_text}'"])
-    access.log_in(holder, new).close()
+    access.log_in(holder, key=new).close()
     new.path.replace(old.path)
 
 

@@ -24,16 +24,16 @@ class Grant(NamedTuple):
 
 def grants(names: Objects) -> list[Grant]:
     """Besides these, the owner grants INSERT on each raw table to the sink, and SELECT on each view to the reader."""
-    sink, owner, reader = names.all_roles
-    views, raw = (names.database, names.schema), (names.database, names.raw_schema)
+    sink, owner, reader = names.roles.values()
+    views, raw, own = ((names.database, schema) for schema in names.schemas)
     return [
-        *(Grant(role, ("USAGE",), "DATABASE", (names.database,)) for role in names.all_roles),
+        *(Grant(role, ("USAGE",), "DATABASE", (names.database,)) for role in names.roles.values()),
         # Snowflake makes a table's default pipe when the sink first writes to it.
         Grant(sink, ("USAGE", "CREATE PIPE"), "SCHEMA", raw),
-        Grant(owner, ("USAGE", "CREATE TABLE"), "SCHEMA", raw),
-        Grant(owner, ("USAGE", "CREATE VIEW", "CREATE DYNAMIC TABLE"), "SCHEMA", views),
+        Grant(owner, ("USAGE", "CREATE TABLE", "CREATE VIEW"), "SCHEMA", raw),
+        *(Grant(owner, ("USAGE", "CREATE VIEW"), "SCHEMA", schema) for schema in (views, own)),
         Grant(owner, ("USAGE", "OPERATE"), "WAREHOUSE", (names.warehouse,)),
-        Grant(reader, ("USAGE",), "SCHEMA", views),
+        *(Grant(reader, ("USAGE",), "SCHEMA", schema) for schema in (views, own)),
         Grant(reader, ("USAGE",), "WAREHOUSE", (names.warehouse,)),
     ]
 
@@ -70,8 +70,8 @@ def bootstrap(access: Access, progress: Progress, *, replace_keys: bool) -> list
             if held and not replace_keys:
                 raise CdcctlError(
                     f"{user} has another key, so another pipeline may be using it. Nothing was changed.",
-                    "Give this pipeline its own CDCCTL_SNOWFLAKE_USER, CDCCTL_SNOWFLAKE_OWNER_USER and "
-                    "CDCCTL_SNOWFLAKE_SCHEMA; or, if the other is gone, add --replace-keys.",
+                    "Give this pipeline its own CDCCTL_SNOWFLAKE_USER, _OWNER_USER, _READER_USER and _SCHEMA; "
+                    "or, if the other is gone, add --replace-keys.",
                 )
             keyless.append(holder)
         script = statements(access, keyless)
@@ -121,7 +121,7 @@ def plan_teardown(access: Access, session: Session) -> Teardown:
     plan.decide(session.find("WAREHOUSE", names.warehouse), names.stamp, "WAREHOUSE", names.warehouse)
     # The roles go last: it is through them that SYSADMIN may drop the tables and views.
     plan.statements.append("USE ROLE SECURITYADMIN")
-    for kind, members in (("USER", list(names.users.values())), ("ROLE", names.all_roles)):
+    for kind, members in (("USER", list(names.users.values())), ("ROLE", list(names.roles.values()))):
         for name in members:
             plan.decide(session.find(kind, name), names.stamp, kind, name)
     return plan
@@ -133,8 +133,8 @@ def _plan_database(session: Session, names: Objects, database: dict[str, Any], p
     def contents(schema: str) -> list[dict[str, Any]]:
         return session.rows(f"SHOW OBJECTS IN SCHEMA {quote(names.database, schema)}") if schema in schemas else []
 
-    shared = bool(schemas.keys() - {names.schema, names.raw_schema, *_BUILT_IN_SCHEMAS} or contents("PUBLIC"))
-    for schema in (names.schema, names.raw_schema):
+    shared = bool(schemas.keys() - {*names.schemas, *_BUILT_IN_SCHEMAS} or contents("PUBLIC"))
+    for schema in names.schemas:
         everything = contents(schema)
         ours = [row for row in everything if row["owner"] == names.roles["owner"]]
         if not plan.decide(

@@ -14,7 +14,8 @@ from cdcctl.warehouses.snowflake.account import NO_PROBES, Account, Objects, lit
 _LOGIN_SECONDS = 20
 # The driver would try a call again for ever. The same limit cancels a statement, so it is long where one may be.
 KEEPER_SECONDS, QUERY_SECONDS = 300, 6 * 3600
-_SESSION = {"CLIENT_TELEMETRY_ENABLED": False, "QUERY_TAG": "cdcctl"}
+TAG = "cdcctl"
+_SESSION = {"CLIENT_TELEMETRY_ENABLED": False, "QUERY_TAG": TAG}
 # An account's own defaults must not change what cdcctl's statements mean.
 _SERVICE_SESSION = {"TIMEZONE": "UTC", "AUTOCOMMIT": True, "QUOTED_IDENTIFIERS_IGNORE_CASE": False}
 _BOOTSTRAP = "`cdcctl snowflake bootstrap` makes and grants what is missing."
@@ -121,6 +122,7 @@ class Session:
             return [dict(zip((column.name.lower() for column in cursor.description), r, strict=True)) for r in cursor]
 
     def value(self, query: str) -> Any:
+        """The first, which for a DELETE is the number of rows."""
         (row,) = self.rows(query)
         return next(iter(row.values()))
 
@@ -152,7 +154,14 @@ def _connect(who: str, where: str, **options: Any) -> Session:
         ) from None
 
 
-def log_in(account: Account, user: str, key: bytes, role: str, objects: Objects | None, seconds: int) -> Session:
+def key_token(account: Account, user: str, key: bytes) -> str:
+    """A JWT for Snowflake's REST APIs."""
+    return str(_driver().auth.AuthByKeyPair(private_key=key).prepare(account=account.name, user=user))
+
+
+def log_in(
+    account: Account, user: str, key: bytes, role: str, objects: Objects | None, purpose: str, seconds: int
+) -> Session:
     """As a service user. Naming a warehouse does not wake it."""
     place = {"database": objects.database, "schema": objects.schema, "warehouse": objects.warehouse} if objects else {}
     return _connect(
@@ -167,7 +176,7 @@ def log_in(account: Account, user: str, key: bytes, role: str, objects: Objects 
         role=role,
         login_timeout=_LOGIN_SECONDS,
         network_timeout=seconds,
-        session_parameters=_SESSION | _SERVICE_SESSION,
+        session_parameters=_SESSION | _SERVICE_SESSION | {"QUERY_TAG": f"{TAG} {purpose}"},
         **place,
     )
 

@@ -1,6 +1,7 @@
 """Snowflake's Kafka connector: its config, its key, and keeping it registered.
 
-A connector has one converter, so there are two of them: one for the tables' Avro, and one for the jobs' JSON.
+A connector has one converter, so there are two of them: one for the tables' Avro, and one for JSON, which the jobs'
+results and the watermarks are.
 """
 
 import base64
@@ -9,13 +10,15 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from urllib.parse import SplitResult, unquote, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 from cdcctl.errors import Unhealthy
 from cdcctl.folder.files import write_if_changed
 from cdcctl.folder.home import Home
 from cdcctl.runtimes import service_secrets
 from cdcctl.runtimes.base import Runtime
-from cdcctl.templates import render
+from cdcctl.templates import java_properties, render
 from cdcctl.value import digest
 from cdcctl.warehouses.snowflake import sessions
 from cdcctl.warehouses.snowflake.access import Access
@@ -24,6 +27,7 @@ from cdcctl.warehouses.snowflake.plugin import AVRO_CONVERTER, CONNECTOR_CLASS
 
 log = logging.getLogger(__name__)
 _RESTART_SECONDS, _LONGEST_PAUSE_SECONDS = 20, 600
+_PROXY_FILE = "proxy.properties"
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,8 @@ class Sink:
         return f"connect-{runtime.scope}{self.name(runtime.home)}"
 
     def landings(self, state: Landings) -> list[Landing]:
-        return [each for each in state.topics.values() if bool(each.output) == self.for_jobs and not each.lost]
+        placed = (each for each in state.all_topics.values() if not each.lost)
+        return [each for each in placed if (bool(each.output) or each is state.watermarks) == self.for_jobs]
 
 
 SINKS = (Sink("snowflake-sink", for_jobs=False), Sink("snowflake-jobs", for_jobs=True))
@@ -56,7 +61,31 @@ def key_reference(runtime: Runtime, access: Access) -> str:
 
 
 def key_files(access: Access) -> dict[str, bytes]:
-    return {_key_file(access): b"key=" + base64.b64encode(access.keys.of("sink").private) + b"\n"}
+    files = {_key_file(access): b"key=" + base64.b64encode(access.keys.of("sink").private) + b"\n"}
+    if (proxy := _proxy(access)) and proxy.password:
+        files[_PROXY_FILE] = java_properties({"password": unquote(proxy.password)}).encode()
+    return files
+
+
+def _proxy(access: Access) -> SplitResult | None:
+    url = getproxies().get("https") if access.account.scheme == "https" else None
+    return urlsplit(url if "://" in url else f"//{url}") if url and not proxy_bypass(access.account.host) else None
+
+
+def _proxy_config(runtime: Runtime, access: Access) -> dict[str, str]:
+    """The connector sends rows by HTTPS_PROXY. Its JDBC driver reads only these, which hold for the whole JVM."""
+    if not runtime.owns_services or (proxy := _proxy(access)) is None:
+        return {}
+    direct = {"localhost", "127.*", urlsplit(runtime.registry_url_for_services()).hostname or "localhost"}
+    config = {
+        "jvm.proxy.host": proxy.hostname or "",
+        "jvm.proxy.port": str(proxy.port or 80),
+        "jvm.nonProxy.hosts": "|".join(sorted(direct)),
+    }
+    if proxy.username and proxy.password:
+        config["jvm.proxy.username"] = unquote(proxy.username)
+        config["jvm.proxy.password"] = service_secrets.connect_reference(runtime, _PROXY_FILE, "password")
+    return config
 
 
 def write_key(access: Access) -> None:
@@ -85,7 +114,9 @@ def config(runtime: Runtime, access: Access, sink: Sink, landings: Iterable[Land
         max_record_bytes=runtime.settings.max_record_bytes,
     )
     converter = {} if sink.for_jobs else service_secrets.converter_login(runtime)
-    return dict(json.loads(text)) | converter | service_secrets.connector_login(runtime)
+    return (
+        dict(json.loads(text)) | converter | service_secrets.connector_login(runtime) | _proxy_config(runtime, access)
+    )
 
 
 def wanted_configs(runtime: Runtime, access: Access) -> dict[str, dict[str, str]]:

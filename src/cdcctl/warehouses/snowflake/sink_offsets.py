@@ -46,7 +46,7 @@ class SinkOffsets:
         names = {self._runtime.scope + sink.name(self._home) for sink in SINKS}
         for message in kafka.read(topic, state.dead_letters_read) if end != state.dead_letters_read else ():
             letter = dead_letters.parse(message)
-            landing = state.topics.get(letter.topic)
+            landing = state.all_topics.get(letter.topic)
             if landing and letter.connector in names and letter.offset >= landing.delivery.position:
                 landing.set_aside.append(letter.offset)
         state.dead_letters_read = end

@@ -8,21 +8,22 @@ from pathlib import Path
 from typing import Any
 
 from cdcctl.errors import CdcctlError, UsageError
+from cdcctl.folder import mailbox
 from cdcctl.folder.config import Secrets
-from cdcctl.folder.jobs import Output, OutputColumn
+from cdcctl.folder.jobs import Output
 from cdcctl.folder.report import Duty, TableReport
 from cdcctl.progress import Progress
 from cdcctl.runtimes.services import Additions
 from cdcctl.settings import Settings
-from cdcctl.tables.patterns import quote
 from cdcctl.tables.schema import TableSchema
 from cdcctl.topics.delivery import Delivery
 from cdcctl.topics.traffic import Traffic
-from cdcctl.warehouses.base import Incomparable, Result, Warehouse
+from cdcctl.warehouses.base import Estimate, Incomparable, Result, Warehouse
 from cdcctl.warehouses.digests import Digest
-from cdcctl.warehouses.snowflake import account_checks, objects, sink, types, upkeep, views
+from cdcctl.warehouses.loaded import table_sources
+from cdcctl.warehouses.snowflake import account_checks, audits, cost, positions, sink, types, views
 from cdcctl.warehouses.snowflake.access import Access, given_passphrase
-from cdcctl.warehouses.snowflake.account import NO_PROBES, column_name, view_name
+from cdcctl.warehouses.snowflake.account import NO_PROBES, Holder, column_name, history_name, view_name
 from cdcctl.warehouses.snowflake.landings import Landings
 from cdcctl.warehouses.snowflake.plugin import CONNECTOR_CLASS, SnowflakePlugin
 from cdcctl.warehouses.snowflake.sessions import StatementFailed
@@ -33,7 +34,6 @@ _READS = re.compile(r"(?is)(?:\s|\(|--[^\n]*+|//[^\n]*+|/\*.*?\*/)*+(select|with
 _CHAINS = re.compile(r"""(?s)'(?:\\.|[^'\\])*+'|"[^"]*+"|\$\$.*?\$\$|--[^\n]*+|//[^\n]*+|/\*.*?\*/|(->>)""")
 # The driver's codes for FIXED and REAL.
 _NUMERIC = (0, 1)
-_COMPACTION_LOOK_SECONDS = 300
 
 
 class Snowflake(Warehouse):
@@ -42,11 +42,13 @@ class Snowflake(Warehouse):
     additions = Additions(
         connect_plugins={"snowflake-plugin": SnowflakePlugin()},
         # The sink's offsets are how the keeper learns what Snowflake has.
-        connect_properties={"offset.flush.interval.ms": "2000"},
+        connect_properties={"offset.flush.interval.ms": "1000"},
         connect_environment=NO_PROBES,
     )
     sink_classes = {CONNECTOR_CLASS: "Snowflake's connector"}
     spells_floats_in_hex = False
+    # A row passes Snowpipe Streaming, and then its watermark does.
+    delay_seconds = 20
 
     @cached_property
     def access(self) -> Access:
@@ -58,6 +60,10 @@ class Snowflake(Warehouse):
     @classmethod
     def keep_secrets(cls, secrets: Secrets, given: Settings) -> None:
         secrets.snowflake_passphrase = given_passphrase(given) or secrets.snowflake_passphrase
+
+    @classmethod
+    def estimate(cls, settings: Settings) -> Estimate:
+        return cost.estimate(settings)
 
     def prepare(self, progress: Progress) -> None:
         with progress.step("Logging in to Snowflake"):
@@ -77,11 +83,8 @@ class Snowflake(Warehouse):
     def apply(self, is_awaited: Callable[[], bool]) -> dict[str, Duty]:
         from cdcctl.warehouses.snowflake.reconciler import SnowflakeReconciler
 
-        reconciler = SnowflakeReconciler(self._home, self._runtime, self.access)
-        return {
-            "snowflake": (reconciler.run, lambda: 0.2 if is_awaited() else 1),
-            "compaction": (lambda: upkeep.compact_if_due(self.access), lambda: _COMPACTION_LOOK_SECONDS),
-        }
+        reconciler = SnowflakeReconciler(self._home, self._runtime, self.access, is_awaited)
+        return {"snowflake": (reconciler.run, lambda: 0.1 if is_awaited() else 0.5)}
 
     def is_applying(self) -> bool:
         """The connector makes most of its checks only as it starts. Without a table, none is needed."""
@@ -100,8 +103,13 @@ class Snowflake(Warehouse):
         return ["its Snowflake keys (what is in Snowflake stays, until `cdcctl snowflake teardown`)"] * has_keys
 
     def positions(self) -> dict[str, Delivery]:
-        topics = self._landings().topics
-        return {topic: landing.delivery if landing.ready else Delivery() for topic, landing in topics.items()}
+        state, sources = self._landings(), table_sources(self._home)
+        is_awaited = bool(mailbox.waiters(self._home))
+        commits = Delivery(topic_id=state.commits.topic_id, position=state.commits.restart[0])
+        return {self._home.topics.commits: commits} | {
+            topic: positions.visible(landing, state.published, sources.get(topic), audited_only=is_awaited)
+            for topic, landing in state.topics.items()
+        }
 
     def purged(self) -> set[str]:
         return set(self._landings().purged)
@@ -111,15 +119,25 @@ class Snowflake(Warehouse):
         return {topic: landing.traffic for topic, landing in self._landings().topics.items()}
 
     def with_own_names(self, tables: list[TableReport]) -> list[TableReport]:
-        names = {topic: landing.view for topic, landing in self._landings().topics.items()}
-        return [
-            table.but(
-                target_schema=self.access.objects.schema,
-                target_name=names.get(table.topic) or view_name(table.schema_name, table.name, names.values()),
+        names, objects = (
+            {topic: landing.view for topic, landing in self._landings().topics.items()},
+            self.access.objects,
+        )
+
+        def named(table: TableReport) -> TableReport:
+            view = names.get(table.topic) or view_name(table.schema_name, table.name, names.values())
+            return table.but(
+                target_schema=objects.schema,
+                target_name=view,
                 columns={name: column_name(target) for name, target in table.columns.items()},
+                history=table.history and (objects.own_schema, history_name(view)),
             )
-            for table in tables
-        ]
+
+        return list(map(named, tables))
+
+    @property
+    def tables_relation(self) -> str:
+        return self.access.objects.tables
 
     def query(self, sql: str) -> Result:
         if not _READS.match(sql) or any(_CHAINS.findall(sql)):
@@ -127,8 +145,20 @@ class Snowflake(Warehouse):
                 "A query must be one statement that only reads, and on Snowflake it starts with SELECT, WITH or SHOW.",
                 "To change the data, change it in the source.",
             )
+        return self._run(sql, "reader", "query")
+
+    def query_as_of(self, sql: str, moment: str) -> Result:
+        from cdcctl.warehouses.snowflake import as_of
+
+        return self.query(as_of.rewritten(self.access, sql, moment))
+
+    def query_digest(self, sql: str) -> Result:
+        """Past the policies on the views, which would make a right table look wrong."""
+        return self._run(sql, "owner", "verify")
+
+    def _run(self, sql: str, holder: Holder, purpose: str) -> Result:
         # Only a session that begins after a commit is sure to see it.
-        session = self.access.reader()
+        session = self.access.log_in(holder, purpose)
         try:
             cursor = session.run(sql)
         except StatementFailed as error:
@@ -153,23 +183,22 @@ class Snowflake(Warehouse):
 
     def digest(self, table: TableSchema | Output) -> Digest:
         names, landing = self.access.objects, self._landings().topics.get(table.topic)
-        if landing is None or not landing.applied:
+        if landing is None or landing.shown is None or not landing.views.applied:
             raise Incomparable("it has no view in Snowflake yet")
-        with self.access.owner() as session:
-            if (rejected := objects.newly_rejected(session, landing, names)) > 0:
+        with self.access.log_in("owner", "verify") as session:
+            if (rejected := audits.newly_rejected(session, [landing], names)[0]) > 0:
                 self.access.ask_for_audit()
-                raise Incomparable(objects.why_rejected(rejected, landing, names))
-        cells = {column.source_name: types.cell(quote(column.name), column.type) for column in views.columns(landing)}
+                raise Incomparable(audits.why_rejected(rejected, landing, names))
+        cells, by_value = {}, set()
+        for column in landing.shown.present:
+            value, given = views.inner_name(landing.shown, column), column.source_type
+            # A query may give 0 where its table holds 0.00.
+            if given.compared_as == "numeric" or (landing.output and given.kind == "decimal" and not given.array):
+                by_value.add(column.source_name)
+            is_number = column.source_name in by_value
+            cells[column.source_name] = types.cell_by_value(value) if is_number else types.cell(value, column.type)
         key = table.key if isinstance(table, Output) else [column.name for column in table.key_columns]
-        numbers = {
-            c.name for c in table.columns if isinstance(c, OutputColumn) and c.compared_type.compared_as == "numeric"
-        }
-        cells |= {
-            c.source_name: types.cell_by_value(quote(c.name))
-            for c in views.columns(landing)
-            if c.source_name in numbers
-        }
-        return Digest(names.view(landing.view), cells, key, types.NUMBER, by_value=numbers)
+        return Digest(names.raw(landing.views.inner), cells, key, types.NUMBER, by_value=by_value)
 
 
 def _for_json(value: object) -> object:

@@ -1,0 +1,6 @@
+class Refused(Exception):
+    pass
+
+
+class Unavailable(Exception):
+    """The driver tries again."""
