@@ -114,7 +114,7 @@ def show_cost(
     credits["total"] = sum(credits.values())
     rows = [(name, f"{amount:,.2f}") for name, amount in credits.items()]
     show(table([f"IN {counted(days, 'day').upper()}", "CREDITS"], rows, right=[1]))
-    return say(f"Snowflake's figures are up to 8 hours behind. {estimate.description}", stderr=True)
+    return say(f"Snowflake's figures are up to 12 hours behind. {estimate.description}", stderr=True)
 
 
 @app.command()

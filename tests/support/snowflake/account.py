@@ -194,7 +194,7 @@ class Account:
         if sql in ("COMMIT", "ROLLBACK", "BEGIN"):
             return sql
         self._record(sql)
-        if sql.startswith(("CREATE", "DROP", "GRANT", "COMMENT", "ALTER")):
+        if sql.startswith(("CREATE", "DROP", "GRANT", "ALTER")):
             self._fakesnow.sessions[token].commit()
         with self._lock:
             for pattern, handle in _STATEMENTS:
@@ -249,10 +249,6 @@ class Account:
 
     def _definition(self, _session, name):
         return [{"ddl": self.view(name).ddl(self.applicable)}]
-
-    def _comment(self, _session, name, column, text):
-        self.view(name).columns[column] += f" COMMENT '{text}'"
-        return []
 
     def _describe_view(self, _session, name):
         comments = {column: re.search("COMMENT '(.*)'", text) for column, text in self.view(name).columns.items()}
@@ -369,7 +365,6 @@ _STATEMENTS = [
     (rf"ALTER WAREHOUSE {_NAME} SUSPEND$", Account._suspend),
     (rf"DROP ([A-Z ]+) IF EXISTS {_NAME}$", Account.drop),
     (r"SELECT \(?(?:SELECT )?COUNT\(\*\) FROM ERROR_TABLE", Account._count_errors),
-    (rf"COMMENT ON COLUMN {_NAME}\.(\w+) IS '(.*)'$", Account._comment),
     (rf"DESC VIEW {_NAME}$", Account._describe_view),
     (r"SELECT CURRENT_WAREHOUSE\(\)$", lambda *_: [{"name": None}]),
     (rf"USE WAREHOUSE {_NAME}$", lambda account, _, name: account._existing("WAREHOUSE", name) or []),

@@ -77,7 +77,10 @@ def carried(former: Definition, origins: Mapping[str, str], detached: dict[str, 
 
     def restated(clauses: str) -> str:
         if "#" in _TOKEN.findall(clauses) or "'#UNKNOWN_VALUE'" in clauses:
-            raise NotCarried("its view has a policy or a tag that cdcctl's role may not apply")
+            raise NotCarried(
+                "its view has a policy or a tag that the owner's role may not apply; that takes APPLY MASKING POLICY, "
+                "APPLY TAG or their kin ON ACCOUNT, and USAGE on the policy's database and schema"
+            )
         return _COLUMN_LIST.sub(lambda m: m[1] + _NAME.sub(new_name, m[2]) if m[1] else m[0], clauses)
 
     attached = {name: clauses for name, clauses in former.of_columns.items() if clauses}

@@ -14,8 +14,8 @@ from cdcctl.warehouses.snowflake.generations import RECORD_KEY, Generation, RawC
 OFFSET = 'RECORD_METADATA:"offset"::BIGINT'
 KEY = 'RECORD_METADATA:"key"::VARCHAR'
 JSON = 'RECORD_CONTENT:"json"::VARCHAR'
-GENERATION = 'RECORD_CONTENT:"source":"generation"::BIGINT'
-SERIAL = 'RECORD_CONTENT:"source":"serial"::BIGINT'
+GENERATION = 'RECORD_CONTENT:"source"."generation"::BIGINT'
+SERIAL = 'RECORD_CONTENT:"source"."serial"::BIGINT'
 _LAST_TRUNCATE = "(SELECT COALESCE(MAX(serial), 0) FROM events WHERE op = 't')"
 
 
@@ -61,7 +61,7 @@ class Changes:
         self._names = names
         self._merged = merged_rows(generation, names)
         self._columns = listed(generation.types)
-        by_watermark = f'SELECT MAX(watermark:"serials":"{generation.id}"::BIGINT) FROM {names.watermark}'
+        by_watermark = f'SELECT MAX(watermark:"serials"."{generation.id}"::BIGINT) FROM {names.watermark}'
         self._up_to = f"GREATEST({generation.floor}, COALESCE(({by_watermark}), 0))" if up_to is None else up_to
 
     def same_row(self, one: str, other: str) -> str:
@@ -101,7 +101,7 @@ class Changes:
             conditions.append(f"{GENERATION} = {generation.number}")
             picks = (
                 """RECORD_CONTENT:"op"::VARCHAR AS op, RECORD_CONTENT AS content, """
-                """RECORD_METADATA:"headers":"cdcctl.unchanged"::VARCHAR AS unchanged"""
+                """RECORD_METADATA:"headers"."cdcctl.unchanged"::VARCHAR AS unchanged"""
             )
         return (
             f"SELECT {serial} AS serial, {picks}\n  FROM {self._names.raw(generation.raw)}\n"

@@ -6,6 +6,7 @@ An entry has a digest of its row's key, its commit's time, its place among the c
 from collections.abc import Iterable
 
 from cdcctl.tables.names import free
+from cdcctl.tables.patterns import quote
 from cdcctl.tables.types import TEXT, ColumnType
 from cdcctl.warehouses.snowflake import types
 from cdcctl.warehouses.snowflake.account import Objects
@@ -95,11 +96,11 @@ def unmerged_entries(history: History, generation: Generation, names: Objects, u
             "  JOIN truncates ON written.serial > truncates.earlier AND written.serial < truncates.serial"
         )
     # A transaction whose commit record is lost has only its own time.
-    micros = """COALESCE(times.micros, events.content:"source":"ts_ms"::BIGINT * 1000)"""
+    micros = """COALESCE(times.micros, events.content:"source"."ts_ms"::BIGINT * 1000)"""
     return Changes(generation, names, up_to).query(
         f"SELECT row_key, {micros} AS micros, {generation.number} AS generation, 2 * found.serial AS place, gone, "
         f"{_in_slots(history)}\nFROM found JOIN events ON found.serial = events.serial\n"
-        f"""LEFT JOIN {names.times} AS times ON times.lsn = events.content:"source":"lsn"::BIGINT""",
+        f"""LEFT JOIN {names.times} AS times ON times.lsn = events.content:"source"."lsn"::BIGINT""",
         **more,
         found=found,
     )
@@ -172,6 +173,6 @@ def expiry(history: History, names: Objects, before: int) -> Iterable[str]:
         f"SELECT * FROM ({everything}) AS entries WHERE micros <= {before} "
         f"QUALIFY ROW_NUMBER() OVER (PARTITION BY row_key {_NEWEST_FIRST}) > 1 OR gone"
     )
-    same = " AND ".join(f"logged.{name} = ended.{name}" for name in ENTRY if name != "gone")
     for log in history.logs:
-        yield f"DELETE FROM {names.raw(log.name)} AS logged USING ({ended}) AS ended WHERE {same}"
+        same = " AND ".join(f"{quote(log.name)}.{name} = ended.{name}" for name in ENTRY if name != "gone")
+        yield f"DELETE FROM {names.raw(log.name)} USING ({ended}) AS ended WHERE {same}"

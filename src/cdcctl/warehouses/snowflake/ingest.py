@@ -35,7 +35,7 @@ class Ingest:
             opened = client.put(f"/v2/streaming/{channel}", json={}).json()
             client.post(
                 f"/v2/streaming/data/{channel}/rows",
-                params={"continuationToken": opened["next_continuation_token"], "offsetToken": len(rows)},
+                params={"continuationToken": opened["next_continuation_token"]},
                 headers={"Content-Type": "application/x-ndjson"},
                 content="".join(json.dumps(row) + "\n" for row in rows),
             )

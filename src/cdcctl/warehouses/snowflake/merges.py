@@ -128,9 +128,9 @@ class Merge:
 
     def _attempt(self, session: Session, names: Objects) -> tuple[str, str] | None:
         session.run("BEGIN")
-        # First, since its lock keeps out a merge that a former keeper left running.
-        outdated = f"DELETE FROM {names.raw(self.watermarks)} WHERE {OFFSET} < {self.watermark.offset}"
-        session.run(f"{outdated} AND {KEY} = '{WATERMARK}'")
+        watermarks, offset = names.raw(self.watermarks), self.watermark.offset
+        # It changes nothing. Its lock keeps out a merge that a former keeper left running.
+        session.run(f"UPDATE {watermarks} SET RECORD_METADATA = RECORD_METADATA WHERE {OFFSET} >= {offset}")
         self.expired = set()
         for topic in sorted({*self.tables, *self.expiring}):
             try:
@@ -143,8 +143,8 @@ class Merge:
                     self.expired.add(topic)
             except StatementFailed as error:
                 return topic, error.message
-        if not self.keeps_times:
-            session.run(outdated)
+        only_watermarks = f" AND {KEY} = '{WATERMARK}'" * self.keeps_times
+        session.run(f"DELETE FROM {watermarks} WHERE {OFFSET} < {offset}{only_watermarks}")
         return None
 
     @property

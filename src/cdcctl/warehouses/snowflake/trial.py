@@ -14,8 +14,9 @@ from cdcctl.tables.purge import Purge
 from cdcctl.tables.types import TEXT, ColumnType
 from cdcctl.topics.delivery import Delivery
 from cdcctl.warehouses.digests import Digest
-from cdcctl.warehouses.snowflake import audits, purges, shared_views, types, views, watermarks
+from cdcctl.warehouses.snowflake import attachments, audits, purges, shared_views, types, views, watermarks
 from cdcctl.warehouses.snowflake.access import Access
+from cdcctl.warehouses.snowflake.attachments import Definition
 from cdcctl.warehouses.snowflake.generations import Generation, RawColumn
 from cdcctl.warehouses.snowflake.ingest import Ingest
 from cdcctl.warehouses.snowflake.landings import Landing, Landings, Standing, Watermark
@@ -29,6 +30,7 @@ _SAMPLES: dict[str, tuple[ColumnType, object, str]] = {
     "big": (TEXT, "it's \\ é", "it's \\ é"),
     "yes": (ColumnType(kind="bool"), True, "t"),
     "ratio": (ColumnType(kind="float8"), 0.1, "4591870180066957722"),
+    "tiny": (ColumnType(kind="float8"), 1.2345678901234568e-05, "4533405228038781114"),
     "bytes": (ColumnType(kind="bytea"), "AP8=", "\\x00ff"),
     "price": (ColumnType(kind="decimal", precision=6, scale=2), "1.50", "1.5"),
     "total": (ColumnType(kind="text", compared_as="numeric"), "-12.125", "-12.125"),
@@ -189,7 +191,10 @@ class Trial:
         landing = self._state.topics["keyed"].model_copy(deep=True)
         assert landing.shown is not None
         view = self._names.view(landing.view)
-        self._owner.run(f"COMMENT ON COLUMN {view}.BIG IS 'kept'")
+        origins = {column.name: views.inner_name(landing.shown, column) for column in landing.shown.columns}
+        commented = Definition(of_columns=dict.fromkeys(origins, "COMMENT 'kept'"))
+        query = f"SELECT {', '.join(origins.values())} FROM {self._names.raw(landing.views.inner)}"
+        self._owner.run(attachments.create(view, commented, query, replacing=True))
         landing.shown.columns[1].name = "RENAMED"
         landing.shown.columns[-2].has_misfit = True
         views.adopt(self._owner, landing)

@@ -128,8 +128,8 @@ def from_variant(variant: str, type_: ColumnType) -> str:
     if type_.kind == "bytea":
         return f"BASE64_DECODE_BINARY({text})"
     if type_.kind in FLOAT_LAYOUTS:
-        # A VARIANT keeps 0.1 as a decimal, whose text is exact, and 1e300 as a double, whose text is not.
-        return f"IFF(CONTAINS(LOWER({text}), 'e'), {variant}::FLOAT, ({text})::FLOAT)"
+        # A VARIANT keeps 0.1 as a decimal, whose text is exact, and 1e-5 as a double, whose text is not.
+        return f"IFF(TYPEOF({variant}) = 'DOUBLE', {variant}::FLOAT, ({text})::FLOAT)"
     return f"{variant}::{sql_type(type_)}"
 
 
