@@ -76,6 +76,8 @@ class TableReader:
         """Returns how many of them it took. The rest lie beyond the limit, and are to be given again."""
         if messages and offset_of(messages[0]) == self._beyond and self._must_wait(limit):
             return 0
+        if not self._writer.is_copying and (room := self._room(limit)):
+            messages = messages[: 2 * room + 1]  # A change has at most one tombstone.
         headed = [index for index, message in enumerate(messages) if message.headers()]
         markers = [index for index in headed if header(messages[index], MARKER_HEADER) is not None]
         self._has_partial_rows = len(headed) > len(markers) or any(partial_rows.unchanged(messages[i]) for i in markers)

@@ -1,5 +1,6 @@
 """The loader: reads the topics, and hands them to a warehouse's writer in batches."""
 
+import gc
 import logging
 import math
 import os
@@ -30,6 +31,7 @@ _LONGEST_REST_SECONDS = 0.15
 _STUCK_SECONDS = 600
 _REFRESH_SECONDS = 0.2
 _PURGE_RETRY_SECONDS = 60
+_COLLECT_SECONDS = 2
 
 
 def _dumped(by_topic: Mapping[str, Value]) -> dict[str, object]:
@@ -68,8 +70,15 @@ class Loader:
         assert login is not None
         loader_server.serve(self._home.config.read().ports["loader"], login, pages, self._writer.routes())
         self._writer.migrate()
+        # Left to itself, Python's collector walks the waiting records again and again: a third of the loader's time.
+        gc.disable()
+        gc.freeze()
+        collected_at = time.monotonic()
         while not stopping.is_set():
             self._turned_at = time.monotonic()
+            if self._turned_at - collected_at > _COLLECT_SECONDS:
+                collected_at = self._turned_at
+                gc.collect()
             try:
                 if self._turned_at - self._refreshed_at > _REFRESH_SECONDS and not self._writer.is_amid:
                     self._refreshed_at = self._turned_at

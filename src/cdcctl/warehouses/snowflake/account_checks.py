@@ -29,8 +29,9 @@ def require_grants(access: Access, session: Session, role: str) -> None:
 
 
 def require_ready(access: Access) -> None:
+    keys = {holder: access.keys.of(holder) for holder in HOLDERS}
     for holder, role in access.objects.roles.items():
-        with access.log_in(holder) as session:
+        with access.log_in(holder, key=keys[holder]) as session:
             require_grants(access, session, role)
 
 

@@ -21,7 +21,7 @@ def estimate(settings: Settings) -> Estimate:
     merging, auditing = settings.snowflake_compact_hours, settings.snowflake_audit_hours
     hours = min(merging or auditing, auditing)
     least, most = (round(min(1, billed / 3600 / hours) * _HOURS_A_MONTH, 1) for billed in _BILLED_SECONDS)
-    every = f"{merging:g} h" if merging >= 1 else f"{merging * 60:g} min"
+    every = "hour" if merging == 1 else f"{merging:g} h" if merging >= 1 else f"{merging * 60:g} min"
     work = f"Merging every {every}" if merging else "Never merging, and only looking for rejected rows,"
     return Estimate(
         least,
