@@ -185,7 +185,7 @@ class Loader:
                 transactions.records_end_at(end)
             self._writer.passed(ends)
         if is_trickle:
-            time.sleep(min(2 * (time.monotonic() - began), _LONGEST_REST_SECONDS))
+            time.sleep(min((time.monotonic() - began) / 2, _LONGEST_REST_SECONDS))
 
     def _heed(self, events: Sequence[Message], records: Sequence[Message]) -> None:
         if self._errors:

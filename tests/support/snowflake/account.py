@@ -378,7 +378,7 @@ def _answer(rows):
     column = {"type": "text", "length": None, "byteLength": None, "precision": None, "scale": None, "nullable": True}
     data = {
         "rowtype": [{"name": name, **column} for name in names],
-        "rowset": [[None if row[name] is None else str(row[name]) for name in names] for row in rows],
+        "rowset": [[None if row.get(name) is None else str(row[name]) for name in names] for row in rows],
         "total": len(rows),
         "queryId": "stand-in",
         "queryResultFormat": "json",
