@@ -135,6 +135,7 @@ def test_flinks_debezium_format(demo, parcels):
 
 
 @pytest.mark.usefixtures("flink_job")
+@pytest.mark.slow
 def test_without_truncate_events_flink_gets_past_a_new_copy_and_a_truncate(demo, parcels):
     demo.run("up", CDCCTL_TRUNCATE_EVENTS="false")
     try:

@@ -9,6 +9,7 @@ from tests.support.command import eventually
 from tests.support.exactness import assert_demo_exact
 
 
+@pytest.mark.slow
 def test_the_four_schema_drills_pass_in_a_row(demo):
     told = []
     for drill in ("add-column", "rename-column", "retype-column", "drop-column"):
@@ -26,6 +27,7 @@ def test_the_four_schema_drills_pass_in_a_row(demo):
     assert "not a Postgres type" in demo.fails("evolve", "add-column", "--type", "int; DROP TABLE orders", code=2)
 
 
+@pytest.mark.slow
 def test_malformed_records_are_set_aside_once(demo):
     copies = demo.table("public", "orders").copies
     demo.run("chaos", "inject-malformed", "--count", "7")
@@ -65,6 +67,7 @@ def test_a_drill_loses_nothing(demo, drill):
     assert demo.json("schema", "show", "orders")["schema"]["name"] == "Envelope"
 
 
+@pytest.mark.slow
 def test_a_drill_reports_a_removed_row_and_a_repeated_record(demo):
     def strike(pipeline, tally):
         topic = tally.table_schema(KEYLESS).topic

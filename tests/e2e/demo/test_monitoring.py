@@ -79,6 +79,7 @@ def whole_scrape(demo):
     return eventually(lambda: (metrics := scrape(demo))["cdcctl_probe_success{warehouse}"] and metrics)
 
 
+@pytest.mark.slow
 def test_the_keeper_verifies_and_sends_heartbeats_and_keeps_their_urls_secret(demo, receiver):
     eventually(lambda: "cdcctl_verify_timestamp_seconds" in scrape(demo), 180)
     metrics = scrape(demo)
@@ -180,6 +181,7 @@ def test_the_latency_shown_is_that_of_a_row_written_and_polled_for(demo):
     eventually(lambda: scrape(demo).get(f"cdcctl_consumer_lag_records{{{topic}}}") == 0)
 
 
+@pytest.mark.slow
 def test_a_broken_pipeline_shows_on_the_page_and_raises_alerts(demo, receiver, url, tmp_path):
     try:
         demo.run("chaos", "inject-malformed", "--count", "2")

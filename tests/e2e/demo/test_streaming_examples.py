@@ -116,6 +116,7 @@ def test_the_password_is_in_no_log_and_on_no_page(shop):
     assert not [text for text in texts if password in text]
 
 
+@pytest.mark.slow
 def test_a_stopped_example_resumes_and_one_that_lost_its_slot_is_rebuilt(shop):
     shop.run("flink", "stop", "shipments_upsert", "shipments_debezium")
     (lost,) = (slot for slot in job_slots(shop) if slot.endswith("shipments_debezium"))

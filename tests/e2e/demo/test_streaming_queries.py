@@ -88,6 +88,7 @@ def pass_a_round(demo):
     eventually(lambda: report.read().heartbeat_round > last)
 
 
+@pytest.mark.slow
 def test_a_job_rests_until_a_table_that_it_reads_changes(mart):
     def is_at_rest():
         before = checkpoints(mart)

@@ -66,6 +66,7 @@ def test_a_changed_password_is_taken_up_by_the_next_up(trial, source):
     trial.ends_exact(new_copies=[0, 0])
 
 
+@pytest.mark.slow
 def test_down_tells_of_the_slot_and_can_release_it(trial, source):
     cdcctl = trial.cdcctl
     assert "without limit" in cdcctl.run("down").stdout

@@ -117,6 +117,7 @@ def test_doctor_finds_what_was_changed_by_hand(trial):
     cdcctl.run("doctor")
 
 
+@pytest.mark.slow
 def test_doctor_finds_a_slot_that_stands_still(trial):
     trial.cdcctl.run("pause")
     findings = trial.cdcctl.json("doctor", code=4)["findings"]

@@ -1,5 +1,7 @@
 """What a job in Postgres's SQL does beyond giving the same answer."""
 
+import pytest
+
 from cdcctl.clients.kafka import Record
 from tests.support.command import eventually
 from tests.support.samples import SAMPLES
@@ -45,6 +47,7 @@ def test_a_failing_row_is_named_and_the_job_recovers_when_it_is_mended(lab):
     assert runs(lab) == before
 
 
+@pytest.mark.slow
 def test_a_job_follows_the_views_and_the_jobs_that_it_reads(lab):
     lab.sql(f"{ITEMS}; CREATE VIEW dear AS SELECT * FROM items WHERE price > 100")
     days = (
@@ -67,6 +70,7 @@ def test_a_job_follows_the_views_and_the_jobs_that_it_reads(lab):
     assert ['relation "dear" does not exist' in reason for reason in lab.wait().stopped.values()] == [True, True]
 
 
+@pytest.mark.slow
 def test_the_old_result_stays_until_the_new_one_has_caught_up(lab):
     lab.sql(f"{ITEMS}; UPDATE items SET stock = 0 WHERE id = 5")
     submit(lab, {"total": "SELECT count(*) AS n FROM items"})
@@ -85,6 +89,7 @@ def test_the_old_result_stays_until_the_new_one_has_caught_up(lab):
     assert seen[-1] == [["20", "m"]]
 
 
+@pytest.mark.slow
 def test_verify_repairs_a_job_and_does_not_call_a_skipped_one_equal(lab):
     lab.sql(ITEMS)
     submit(lab, {"stock": "SELECT colour, sum(stock) AS n FROM items GROUP BY 1"})

@@ -91,6 +91,7 @@ def test_a_keyless_copy_gives_way_to_an_alter_table(own, source, schema):
 
 
 @pytest.mark.usefixtures("slow_copies")
+@pytest.mark.slow
 def test_a_retype_during_a_copy_leaves_the_task_running(own, source, schema):
     def crashes():
         return own.run("logs", "connect", "-n", "100000").stdout.count("uncaught and unrecoverable")

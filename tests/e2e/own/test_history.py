@@ -123,6 +123,7 @@ def test_as_of_goes_through_migrations_and_a_new_copy(own, source, schema):
     assert "was not observed from" in own.fails("query", "--as-of", inside, query, code=1)
 
 
+@pytest.mark.slow
 def test_a_row_is_forgotten_and_a_hidden_column_leaves_the_history(own, source, schema):
     table = f"{schema}.kept_people"
     gone, secret = "Forgettable Person", "card-4111-secret"

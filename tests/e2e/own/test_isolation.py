@@ -12,6 +12,7 @@ GREEDY = [
 ]
 
 
+@pytest.mark.slow
 def test_a_query_that_takes_all_memory_fails_and_the_loader_goes_on(own, source, schema):
     source.sql(f"CREATE TABLE {schema}.t (id serial PRIMARY KEY, pad text)")
     own.wait()
@@ -27,6 +28,7 @@ def test_a_query_that_takes_all_memory_fails_and_the_loader_goes_on(own, source,
     assert own.pid("loader") == loader
 
 
+@pytest.mark.slow
 def test_large_unchanged_values_after_small_ones_are_looked_up_a_few_at_a_time(own, source, schema):
     source.sql(f"""
         CREATE TABLE {schema}.t (id int PRIMARY KEY, n int, body text);

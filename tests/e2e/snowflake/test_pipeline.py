@@ -129,24 +129,14 @@ def test_changes_schema_changes_and_status_wake_no_warehouse(moved, stand_in):
     moved.sql("ALTER TABLE customers DROP COLUMN tier")
 
 
-@pytest.mark.parametrize(
-    "drills",
-    [
-        pytest.param(["add-column"], id="one"),
-        pytest.param(["rename-column", "retype-column", "drop-column"], id="rest", marks=pytest.mark.slow),
-    ],
-)
-def test_the_schema_drills_pass(moved, drills):
-    moved.sql("ALTER TABLE orders DROP COLUMN IF EXISTS discount")
-    if "add-column" not in drills:
-        moved.wait()
-        moved.sql("ALTER TABLE orders ADD COLUMN discount numeric(5, 2)")
-    moved.wait()
-    for drill in drills:
+@pytest.mark.slow
+def test_the_schema_drills_pass(moved):
+    for drill in ("add-column", "rename-column", "retype-column", "drop-column"):
         moved.run("evolve", drill)
     assert_demo_exact(moved)
 
 
+@pytest.mark.slow
 def test_keys_rotate_under_load_and_show_nowhere(moved):
     def private_parts():
         # The start of a key holds its public half, and the rest does not.
@@ -179,6 +169,7 @@ def test_the_connector_is_handed_no_password_but_its_own_key(moved, stand_in):
         assert config["snowflake.jdbc.map"] == "disablePlatformDetection:true,CLIENT_TELEMETRY_ENABLED:false"
 
 
+@pytest.mark.slow
 def test_a_purge_reaches_snowflake_and_the_file_that_was_left_behind(moved, stand_in):
     ((email,),) = moved.sql("SELECT min(email) FROM customers")
     moved.sql(f"CREATE TABLE former (id int PRIMARY KEY, email text); INSERT INTO former VALUES (1, '{email}')")

@@ -102,6 +102,7 @@ def test_a_dry_run_prints_what_bootstrap_runs_and_needs_no_login(admin, account)
     }
 
 
+@pytest.mark.slow
 def test_a_bootstrap_cut_at_any_step_is_finished_by_the_next(access, account):
     steps = bootstrap(access, Progress(), replace_keys=False)
     whole = account.objects, account.grants, account.keys
@@ -146,6 +147,7 @@ def test_rotation_proves_each_new_key_before_it_retires_an_old_one(admin, access
     assert fingerprints(admin) == new
 
 
+@pytest.mark.slow
 def test_a_rotation_cut_at_any_step_keeps_every_login_and_is_finished_by_the_next(access, account):
     bootstrap(access, Progress(), replace_keys=False)
     paths = dict(zip(USERS, map(access.keys.path, HOLDERS), strict=True))

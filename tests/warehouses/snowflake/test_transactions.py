@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from cdcctl.warehouses.snowflake import positions, watermarks
+from cdcctl.warehouses.snowflake.placement import Placement
 from tests.support.snowflake.refusals import Refused
 
 TOTAL = """
@@ -137,3 +138,14 @@ def test_rows_scanned_by_a_query_stay_flat_when_past_changes_grow_tenfold(keeper
     (log, merged), (longer_log, merged_later) = scanned_after(1000), scanned_after(9000)
     print(f"Unmerged, a query scans {log} and then {longer_log} rows; merged, {merged} and then {merged_later}")
     assert merged == merged_later < 300 and longer_log > 5 * log
+
+
+def test_a_record_from_before_a_merge_is_not_trusted(accounts):
+    backup = accounts.access.landings.load()
+    accounts.merge()
+    made = accounts.owner.state.tables_made
+    accounts.access.landings.save(backup)
+    accounts.restart()
+    Placement(accounts.access.home, None, accounts.owner).find_dropped()
+    assert all(topic.landing.lost for topic in accounts.topics.values())
+    assert accounts.owner.state.tables_made == made

@@ -1,6 +1,7 @@
 """Gives each topic a raw table to land in, and finds the tables and views that someone has dropped."""
 
 import logging
+import re
 
 from cdcctl.folder import mailbox
 from cdcctl.folder.home import Home
@@ -15,6 +16,7 @@ from cdcctl.warehouses.snowflake.landings import Landing
 from cdcctl.warehouses.snowflake.owner import Owner
 
 log = logging.getLogger(__name__)
+_WATERMARKS = "_CDC_WATERMARKS"
 _WATERMARKS_RETENTION = {"retention.ms": str(7 * 86_400_000)}
 
 
@@ -29,27 +31,29 @@ class Placement:
 
     def find_dropped(self) -> None:
         owner, names, state = self._owner, self._owner.names, self._state
-        if not state.all_topics:
-            return
-        hidden, shown, own = (owner.names_in(schema) for schema in (names.raw_schema, names.schema, names.own_schema))
+        hidden, shown, own = map(owner.names_in, (names.raw_schema, names.schema, names.own_schema))
         there = {*map(names.raw, hidden), *map(names.view, shown), *map(names.own, own)}
         state.views = {view: applied for view, applied in state.views.items() if view in there}
         state.former_watermarks = [raw for raw in state.former_watermarks if raw in hidden]
+        # After a restore, the record lacks the tables that were made since its backup. Rows were merged into them.
+        numbers = (int(found[1]) for name in hidden if (found := re.search(rf"_{names.mark}_(\d+)$", name)))
+        unknown = [number for number in numbers if number > state.tables_made]
+        state.tables_made = max([state.tables_made, *unknown])
         for landing in state.all_topics.values():
             past = landing.history
-            if past and not hidden.issuperset(log.name for log in past.logs):
+            if past and not hidden.issuperset(each.name for each in past.logs):
                 log.warning("A part of the history of %s is gone, so it begins anew", landing.view)
                 past.logs = [each for each in past.logs if each.name in hidden]
                 past.following, past.unobserved_after, past.gaps = False, 0, []
-            if gone := landing.tables - hidden - {"" if landing.attached else landing.raw}:
-                log.warning("The table %s is gone", min(gone))
+            gone = landing.tables - hidden - {"" if landing.attached else landing.raw}
+            newer = hidden.intersection(names.raw_name(landing.view, str(number)) for number in unknown)
+            if gone or newer:
+                log.warning("%s lands anew: %s is %s", landing.view, min(gone or newer), "gone" if gone else "unknown")
                 landing.delivery, landing.attached, landing.shown, landing.copying = Delivery(), False, None, None
                 if past:
                     past.lose_track(past.added_at, following=False)
-            pairs = {names.view(landing.view): landing.views} | (
-                {names.history(landing.view): past.views} if past else {}
-            )
-            for view, pair in pairs.items():
+            pairs = {names.view(landing.view): landing.views}
+            for view, pair in (pairs | ({names.history(landing.view): past.views} if past else {})).items():
                 pair.applied = pair.applied if view in there and pair.inner in hidden else ""
 
     def place(self) -> None:
@@ -80,8 +84,8 @@ class Placement:
         if former is None or former.delivery.topic_id != topic_id:
             start = Delivery(topic_id=topic_id, position=kafka.ends([topic])[topic])
             state.former_watermarks += [former.raw] if former and not former.lost else []
-            raw = self._owner.name_table("_CDC_WATERMARKS")
-            state.watermarks = Landing(topic=topic, view="the watermarks", raw=raw, delivery=start)
+            raw = self._owner.name_table(_WATERMARKS)
+            state.watermarks = Landing(topic=topic, view=_WATERMARKS, raw=raw, delivery=start)
             state.pending = [each.but(offset=None) for each in state.pending or [state.published]]
             state.published = state.published.but(offset=None)
 

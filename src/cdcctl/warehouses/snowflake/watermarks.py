@@ -102,11 +102,14 @@ class Watermarks:
             return None
         return self._goal(landing, copying)
 
-    def _standing(self, landing: Landing, source: TableSource) -> Standing:
+    def _standing(self, landing: Landing, source: TableSource | None) -> Standing:
         limit, shown, delivery = self._limit(landing.topic), landing.shown, landing.delivery
         is_at_goal = shown is not None and shown.raw and (shown.number, shown.visible) == limit.goal
         state: str = limit.state
-        if source.status != "followed":
+        if source is None:  # A purge has taken its topic.
+            former = self._state.published.tables.get(landing.topic)
+            state = former.state if former and former.state in ("dropped", "removed") else "stopped"
+        elif source.status != "followed":
             state = source.status
         elif delivery.halt or (delivery.fault and delivery.generation >= limit.generation and not is_at_goal):
             state = "stopped"
@@ -138,8 +141,8 @@ class Watermarks:
         for landing in self._state.topics.values():
             if (shown := landing.shown) and shown.raw:
                 serials[shown.id] = shown.visible = max(shown.visible, self._goal(landing, shown) or 0)
-        landings = (landing for landing in self._state.topics.values() if landing.topic in sources)
-        tables = {landing.topic: self._standing(landing, sources[landing.topic]) for landing in landings}
+        landings = (landing for landing in self._state.topics.values() if not landing.output)
+        tables = {landing.topic: self._standing(landing, sources.get(landing.topic)) for landing in landings}
         return Watermark(micros=self._commits.micros, serials=serials, tables=tables)
 
     def _prepare(self, watermark: Watermark, sources: Mapping[str, TableSource]) -> None:

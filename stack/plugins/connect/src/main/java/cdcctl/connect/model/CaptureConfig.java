@@ -30,7 +30,7 @@ public record CaptureConfig(
                 config.getString("cdcctl.commit.topic", config.getString("cdcctl.heartbeat.topic")),
                 config.getInteger("cdcctl.max.change.bytes"),
                 config.getInteger("cdcctl.copy.rows.per.second"),
-                config.getBoolean("cdcctl.truncate.events"),
+                config.getBoolean("cdcctl.truncate.events", true),
                 config.getString("cdcctl.session.settings"),
                 config.getString("topic.prefix"),
                 config.getString("database.dbname"),
