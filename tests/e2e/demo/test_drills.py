@@ -59,7 +59,7 @@ def test_neither_an_old_record_nor_its_replay_puts_an_old_row_over_a_new_one(dem
     assert demo.rows("SELECT name FROM products WHERE product_id = 2") == [["New"]]
 
 
-@pytest.mark.parametrize("drill", ["kill registry", "drop-slot"])
+@pytest.mark.parametrize("drill", [pytest.param("kill registry", marks=pytest.mark.slow), "drop-slot"])
 def test_a_drill_loses_nothing(demo, drill):
     (outcome,) = demo.json("chaos", *drill.split())["drills"]
     assert (outcome["lost"], outcome["doubled"], outcome["torn_reads"]) == (0, 0, 0)

@@ -28,7 +28,7 @@ def interrupt_halfway(own, name, interrupt):
 
 
 @pytest.mark.usefixtures("slow_copies")
-@pytest.mark.parametrize("name", ["keyed", "keyless"])
+@pytest.mark.parametrize("name", ["keyed", pytest.param("keyless", marks=pytest.mark.slow)])
 def test_added_then_resynced_under_writes_and_interrupted(own, source, name):
     table = f"left_out.{name}"
     source.sql(f"""

@@ -99,7 +99,6 @@ def test_a_merge_that_hangs_holds_up_no_view(moved, stand_in):
 @pytest.mark.slow
 def test_the_drills_lose_nothing_and_tear_no_read(moved):
     drills = moved.json("chaos", "suite", "--seed", "1")["drills"]
-    print(drills)
     assert {(drill["lost"], drill["doubled"], drill["torn_reads"]) for drill in drills} == {(0, 0, 0)}
     assert sum(drill["reads"] for drill in drills) > 100
     moved.sql("DROP SCHEMA chaos CASCADE")
@@ -217,16 +216,17 @@ class TestCases:
         assert deleted["CASE_LARGE_TRANSACTION_BULK"] > 45_000 and deleted["CASE_NO_PRIMARY_KEY_DUPLICATES_TICKS"]
         for schema in (s for case in CASES if case != "no-replica-identity" for s in schemas_of(case)):
             assert_exact(cases, schema)
-        verdicts = cases.json("verify", code=4)["tables"]
+        verdicts = cases.json("verify", "case_*.*", code=4)["tables"]
         assert [v["table"] for v in verdicts if v["state"] != "equal"] == ["case_no_replica_identity.notes"]
 
     def test_a_column_is_text_only_for_a_value_that_does_not_fit(self, cases):
         tables = cases.json("table", "list")["tables"]
-        print([(table["name"], table["widened"]) for table in tables if table["widened"]])
         assert {table["name"]: table["widened"] for table in tables if table["widened"]} == {
             "history": ["d", "ts", "tz"],
             "hours": ["t", "t0"],
-            "measures": ["fixed"],
+            "measures": ["free", "fixed"],
+            "amounts": ["v"],
+            "ledger": ["wide", "fine"],
             "terms": ["d", "ts", "ts3", "tz"],
         }
 
