@@ -76,6 +76,8 @@ class SinkOffsets:
         try:
             while limits and records < _MOST_RECORDS and size < _MOST_BYTES:
                 if (message := consumer.poll(_PATIENCE_SECONDS)) is None:
+                    # A consumer that knew a topic before it was made anew may never get its records.
+                    self._consumer = None
                     break
                 if error := fault_of(message):
                     raise self._runtime.kafka.failure(error)
@@ -92,7 +94,7 @@ class SinkOffsets:
                 consumer.incremental_unassign([TopicPartition(topic, 0)])
                 del limits[topic]
         finally:
-            consumer.unassign()
+            consumer.unassign() if self._consumer else consumer.close()
         return found
 
     def is_stalled(self, landing: Landing) -> bool:
