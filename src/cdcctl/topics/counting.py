@@ -11,17 +11,24 @@ from cdcctl.topics.traffic import LATENCY_BOUNDS, Traffic
 _BOUNDS_MS = pl.Series([bound * 1000 for bound in LATENCY_BOUNDS])
 
 
-def counted(so_far: Traffic, changes: pl.DataFrame) -> Traffic:
+def tally(changes: pl.DataFrame) -> pl.DataFrame:
+    """How many have each operation and time. Unlike a column of the changes, it keeps none of their memory."""
+    return changes.group_by("op", "ts_ms").len()
+
+
+def counted(so_far: Traffic, tallied: pl.DataFrame) -> Traffic:
     """With these changes, which have just arrived."""
-    codes, operations = changes["op"], Counter(so_far.operations)
-    operations.update({envelope.OPERATIONS[code]: count for code, count in Counter(codes.to_list()).items()})
+    operations = Counter(so_far.operations)
+    for code, count in tallied.select("op", "len").iter_rows():
+        operations[envelope.OPERATIONS[code]] += count
+    streamed = tallied.filter(tallied["op"] != "r").sort("ts_ms", descending=True)
     # The source's clock may be a little ahead of this one.
-    ages = (time.time() * 1000 - changes["ts_ms"].filter(codes != "r")).clip(0).sort()
-    within = [*ages.search_sorted(_BOUNDS_MS, side="right").to_list(), len(ages)]
+    ages, totals = (time.time() * 1000 - streamed["ts_ms"]).clip(0), [0, *streamed["len"].cum_sum()]
+    within = [totals[at] for at in (*ages.search_sorted(_BOUNDS_MS, side="right"), len(ages))]
     return Traffic(
         operations=operations,
         latency_counts=[old + new for old, new in zip(so_far.latency_counts, within, strict=True)],
-        latency_seconds=so_far.latency_seconds + float(ages.sum()) / 1000,
+        latency_seconds=so_far.latency_seconds + float((ages * streamed["len"]).sum()) / 1000,
     )
 
 
@@ -30,5 +37,5 @@ class TrafficCounter:
         # Replaced whole, so other threads may read it.
         self.by_topic: dict[str, Traffic] = {}
 
-    def add(self, topic: str, changes: pl.DataFrame) -> None:
-        self.by_topic = self.by_topic | {topic: counted(self.by_topic.get(topic, Traffic()), changes)}
+    def add(self, topic: str, tallied: pl.DataFrame) -> None:
+        self.by_topic = self.by_topic | {topic: counted(self.by_topic.get(topic, Traffic()), tallied)}

@@ -142,7 +142,7 @@ class LoadedWarehouse(Warehouse):
 
     @abstractmethod
     def open_writer(self, set_aside: SetAside, observe: Observe) -> Writer:
-        """For the loader. `set_aside` must be called before the commit, and `observe` with what was committed."""
+        """For the loader. `set_aside` must be called before the commit, and `observe` with a tally of it."""
 
     @cached_property
     def _loader(self) -> HttpService:

@@ -10,6 +10,7 @@ from confluent_kafka import Message
 
 from cdcctl.tables.patterns import literal
 from cdcctl.topics.commits import CommitPosition, Limit, State
+from cdcctl.topics.counting import tally
 from cdcctl.topics.delivery import Delivery
 from cdcctl.topics.reader import offset_of
 from cdcctl.warehouses.duckdb.database import FORMAT, Connection
@@ -190,7 +191,7 @@ class BatchWriter:
         self._unreadable.append((message, why))
 
     def committed_at(self, topic: str, changes: pl.DataFrame) -> None:
-        self._applied.append((topic, changes.select((pl.col("op").cast(pl.Categorical)), "ts_ms")))
+        self._applied.append((topic, tally(changes)))
 
     def _store(self, now: Mapping[str, tuple[Delivery, Layout]]) -> None:
         for part, (table, column) in enumerate(_STATE_TABLES.items()):

@@ -8,7 +8,7 @@ from confluent_kafka import Message
 from cdcctl.folder.jobs import Output
 from cdcctl.tables.schema import TableSchema
 from cdcctl.topics import results
-from cdcctl.topics.counting import counted
+from cdcctl.topics.counting import counted, tally
 from cdcctl.topics.markers import Marker
 from cdcctl.topics.reader import TableReader, TableWriter, offset_of
 from cdcctl.warehouses.snowflake.generations import Generation
@@ -86,7 +86,7 @@ class _LandingWriter(TableWriter):
     def apply(self, changes: pl.DataFrame) -> None:
         landing, generation = self._landing, self._landing.written
         assert generation is not None
-        landing.traffic = counted(landing.traffic, changes)
+        landing.traffic = counted(landing.traffic, tally(changes))
         # During a copy, a row may be deleted that was never written.
         for image in ("before", "after"):
             rows = changes[image].drop_nulls().struct.unnest()
