@@ -138,7 +138,9 @@ def teardown(connection: Connection = None, yes: Yes = False, dry_run: DryRun = 
     with access.admin() as session:
         plan = provisioning.plan_teardown(access, session)
         if plan.dropped and not dry_run:
-            options.confirm(f"In {access.account.host}, drop {'; '.join(plan.dropped)}?", yes=yes)
+            options.confirm(
+                f"In {access.account.host}, drop {'; '.join(plan.dropped)}, with all that they hold?", yes=yes
+            )
             provisioning.run_as_admin(session, plan.statements)
     if as_json:
         return emit({"would_drop" if dry_run else "dropped": plan.dropped, "kept": plan.kept})

@@ -232,7 +232,9 @@ class Account:
         about["is_dynamic"] = "Y" if kind == "DYNAMIC TABLE" else "N"
         if kind != "VIEW":
             self.objects.setdefault(("OBJECT", name), about)
-            return None
+            # This account's default collation ignores case.
+            bare = session["sql"].removesuffix(" DEFAULT_DDL_COLLATION = ''")
+            return bare if bare != session["sql"] else re.sub(r"VARCHAR(\(\d+\))?", r"\g<0> COLLATE 'nocase'", bare)
         if not replacing and ("OBJECT", name) in self.objects:
             raise Refused(f"Object '{name}' already exists.")
         view = View.of(session["sql"])

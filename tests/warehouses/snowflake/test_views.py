@@ -209,3 +209,13 @@ def test_a_jobs_view_keeps_each_keys_newest_row(keeper, topic):
     assert topic.shown() == Counter(
         [("a", "4.00", "2024-01-02 03:04:05+00:00"), (None, "2.50", "2024-01-02 03:04:05+00:00")]
     )
+
+
+def test_keys_that_differ_only_in_case_stay_apart(keeper, topic):
+    topic.source.execute("CREATE TABLE t (word text PRIMARY KEY)")
+    topic.copy()
+    for word in "aA":
+        topic.change("c", after=[word])
+        keeper.settle()
+        keeper.merge()
+    assert topic.shown() == Counter([("a",), ("A",)])

@@ -118,7 +118,7 @@ class MergeSchedule:
                 if (standing and standing.state == "behind") or self._has_unmerged(landing):
                     merge.need_times.add(topic)
         outcome: Future[None] = Future()
-        # A daemon, so that the keeper stops at once. Snowflake then rolls the transaction back.
+        # A daemon, so that the keeper stops at once. Snowflake rolls back a transaction that blocks another for 5 min.
         Thread(target=self._work, args=(merge, outcome), daemon=True).start()
         self._running = merge, outcome, request
 

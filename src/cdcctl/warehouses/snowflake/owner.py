@@ -78,7 +78,9 @@ class Owner:
         table = TypedTable(name=self.name_table(view), types=dict(held))
         self.save()
         columns = {**own_columns, **{f"c{number}": types.stored_type(type_) for number, type_ in held.items()}}
-        self.run(f"CREATE TABLE {self.names.raw(table.name)} ({', '.join(map(' '.join, columns.items()))})")
+        declared = ", ".join(map(" ".join, columns.items()))
+        # Under an account's own default, the keys 'a' and 'A' might be one.
+        self.run(f"CREATE TABLE {self.names.raw(table.name)} ({declared}) DEFAULT_DDL_COLLATION = ''")
         return table
 
     def drop_needless(self) -> None:
