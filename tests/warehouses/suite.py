@@ -3,8 +3,10 @@
 import time
 from collections import Counter
 
+import pyarrow.parquet as pq
 import pytest
 
+from cdcctl import notebook
 from cdcctl.demo.drills.steps import shop_load
 from tests.support import monitoring
 from tests.support.exactness import assert_demo_exact, assert_exact, relation
@@ -56,6 +58,17 @@ class WarehouseSuite:
             shop.fails("query", statement, code=1)
         assert_exact(shop, "public", "orders")
 
+    def test_a_result_keeps_its_types_in_python_and_in_parquet(self, shop):
+        sql = "SELECT order_id, total_amount, status, created_at FROM orders ORDER BY 1"
+        shop.wait()
+        table = notebook.query(sql, home=shop.home)
+        assert [tuple(row.values()) for row in table.to_pylist()] == shop.sql(sql)
+        assert shop.json("query", sql, "--output", "orders.parquet", "--yes")["rows"] == len(table) > 0
+        assert pq.read_table(shop.folder / "orders.parquet") == table
+        assert notebook.query(f"{sql} LIMIT 0", home=shop.home) == table.schema.empty_table()
+        with pytest.raises(notebook.CdcctlError, match="only reads"):
+            notebook.query("DELETE FROM orders", home=shop.home)
+
     def test_a_table_follows_changes_migrations_and_a_new_copy(self, shop, notes):
         for script in (
             "UPDATE notes SET id = -id WHERE id < 5; DELETE FROM notes WHERE id > 40; DELETE FROM ticks WHERE n = 2",
@@ -97,6 +110,7 @@ class WarehouseSuite:
             [2, 2, "b", True],
         ]
         assert shop.json("query", "--as-of", moment, "SELECT id, n FROM papers")["rows"] == [[2, 2]]
+        assert notebook.query("SELECT n FROM papers", as_of=moment, home=shop.home)[0].to_pylist() == [2]
         assert shop.rows("SELECT state FROM _cdc.tables WHERE lower(table_name) = 'papers'") == [["live"]]
         shop.sql("DROP TABLE papers")
         shop.wait()

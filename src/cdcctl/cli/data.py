@@ -3,7 +3,7 @@
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,10 +13,56 @@ from cdcctl.cli.screens.console import counted, emit, say, visible
 from cdcctl.errors import UsageError
 from cdcctl.json_text import to_json
 
+if TYPE_CHECKING:
+    from cdcctl.lifecycle.pipeline import Pipeline
+    from cdcctl.warehouses.base import Result
+
 app = typer.Typer()
+_RESULT_EXTENSIONS = (".parquet", ".csv", ".json")
 
 
-@app.command(epilog=examples('query "SELECT status, count(*) FROM orders GROUP BY 1"', 'query "FROM orders" --csv'))
+def _file_to_write(file: Path, pipeline: "Pipeline", *, yes: bool) -> Path:
+    target = file.expanduser().resolve()
+    if target.is_dir() or not target.parent.is_dir():
+        raise UsageError(f"{file} is a folder, or in one that does not exist.", "Name a file in a folder that exists.")
+    if target.is_relative_to(pipeline.home.path.resolve()):
+        raise UsageError(f"{file} is inside the pipeline's folder.", "Name a file elsewhere.")
+    if target.exists():
+        options.confirm(f"Replace {file}?", yes=yes)
+    return target
+
+
+def _rows(pipeline: "Pipeline", sql: str, as_of: str | None) -> "Result":
+    return pipeline.warehouse.query(sql) if as_of is None else pipeline.warehouse.query_as_of(sql, as_of)
+
+
+def _save_result(pipeline: "Pipeline", sql: str, as_of: str | None, target: Path, extension: str) -> int:
+    from cdcctl.cli.screens import data
+    from cdcctl.folder import files
+
+    with files.replacing(target) as temporary:
+        if extension == ".parquet":
+            from cdcctl.cli.screens import parquet
+
+            return parquet.write(pipeline.warehouse.query_arrow(sql, as_of), temporary)
+        with temporary.open("w", encoding="utf-8", newline="") as file:
+            return (data.write_csv if extension == ".csv" else data.write_json)(_rows(pipeline, sql, as_of), file)
+
+
+def _warn_of_stale_tables(pipeline: "Pipeline", sql: str, as_of: str | None) -> None:
+    from cdcctl.monitoring import staleness
+
+    for warning in staleness.warnings(pipeline.home, sql) if as_of is None else ():
+        say(visible(f"Warning: {warning}"), style="yellow", stderr=True)
+
+
+@app.command(
+    epilog=examples(
+        'query "SELECT status, count(*) FROM orders GROUP BY 1"',
+        'query "FROM orders" --csv',
+        'query "FROM orders" --output orders.parquet',
+    )
+)
 def query(
     sql: Annotated[str, typer.Argument(metavar="SQL", help="One statement that only reads; - takes it from stdin.")],
     as_json: Json = False,
@@ -25,19 +71,32 @@ def query(
         str | None,
         typer.Option("--as-of", metavar="TIMESTAMP", help="Read the tables as they were then, from their history."),
     ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write a .parquet, .csv or .json file.")
+    ] = None,
+    yes: Yes = False,
 ) -> None:
     """Run a read-only query on the warehouse."""
     from cdcctl.cli.screens import data
-    from cdcctl.monitoring import staleness
     from cdcctl.settings import decode
 
-    if as_json and as_csv:
-        raise UsageError("--json and --csv exclude each other.", "Give one of them.")
+    if as_csv and (as_json or output):
+        raise UsageError(f"{'--json' if as_json else '--output'} and --csv exclude each other.", "Give one of them.")
+    if output and output.suffix.lower() not in _RESULT_EXTENSIONS:
+        raise UsageError(f"The name {output} gives no format that is known.", "End it in .parquet, .csv or .json.")
     pipeline, text = options.pipeline(), decode(sys.stdin.buffer.read(), "The query") if sql == "-" else sql
-    result = pipeline.warehouse.query(text) if as_of is None else pipeline.warehouse.query_as_of(text, as_of)
-    for warning in staleness.warnings(pipeline.home, text) if as_of is None else ():
-        say(visible(f"Warning: {warning}"), style="yellow", stderr=True)
-    (data.write_json if as_json else data.write_csv if as_csv else data.show_rows)(result)
+    if output:
+        target = _file_to_write(output, pipeline, yes=yes)
+        rows = _save_result(pipeline, text, as_of, target, output.suffix.lower())
+        _warn_of_stale_tables(pipeline, text, as_of)
+        emit({"path": target, "rows": rows}) if as_json else say(f"Wrote {counted(rows, 'row')} to {output}.")
+        return
+    result = _rows(pipeline, text, as_of)
+    _warn_of_stale_tables(pipeline, text, as_of)
+    if as_csv:
+        data.write_csv(result, sys.stdout)
+    else:
+        (data.print_json if as_json else data.show_rows)(result)
 
 
 @app.command(epilog=examples("export copy.duckdb"))
@@ -47,13 +106,13 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write a consistent copy of the warehouse to a DuckDB file."""
-    pipeline, target = options.pipeline(), file.expanduser().resolve()
-    if target.is_dir() or not target.parent.is_dir():
-        raise UsageError(f"{file} is a folder, or in one that does not exist.", "Name a file, such as copy.duckdb.")
-    if target.is_relative_to(pipeline.home.path.resolve()):
-        raise UsageError(f"{file} is inside the pipeline's folder.", "Name a file elsewhere.")
-    if target.exists():
-        options.confirm(f"Replace {file}?", yes=yes)
+    if file.suffix.lower() in _RESULT_EXTENSIONS:
+        raise UsageError(
+            f"`export` writes a DuckDB file, which the name {file} would hide.",
+            f'Name it copy.duckdb, or save one table with `cdcctl query "FROM orders" --output orders{file.suffix}`.',
+        )
+    pipeline = options.pipeline()
+    target = _file_to_write(file, pipeline, yes=yes)
     tables = pipeline.warehouse.export(target)
     emit({"path": target, "tables": tables}) if as_json else say(f"Wrote {counted(tables, 'table')} to {file}.")
 

@@ -2,6 +2,8 @@
 
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -12,18 +14,24 @@ from cdcctl.errors import CdcctlError
 Model = TypeVar("Model", bound=BaseModel)
 
 
-def write(path: Path, content: str | bytes, *, durable: bool = True) -> None:
-    """Replaces the file in one step. Only its owner can read it."""
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields an empty file that only its owner can read. Once the block succeeds, it takes the path in one step."""
     handle, temporary = tempfile.mkstemp(dir=path.parent, prefix=".writing-")
+    os.close(handle)
     try:
-        with os.fdopen(handle, "wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
-            if durable:
-                file.flush()
-                os.fsync(handle)
+        yield Path(temporary)
         Path(temporary).replace(path)
     finally:
         Path(temporary).unlink(missing_ok=True)
+
+
+def write(path: Path, content: str | bytes, *, durable: bool = True) -> None:
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
 
 
 def write_if_changed(path: Path, content: str | bytes) -> bool:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from cdcctl.errors import CdcctlError
 from cdcctl.folder.config import Secrets
@@ -20,6 +20,9 @@ from cdcctl.tables.state import TableState
 from cdcctl.topics.delivery import Delivery
 from cdcctl.topics.traffic import Traffic
 from cdcctl.warehouses.digests import Digest
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 @dataclass(frozen=True)
@@ -134,8 +137,12 @@ class Warehouse(ABC):
     def query_as_of(self, sql: str, moment: str) -> Result:
         """The same, on the tables as their history has them at that time."""
 
+    @abstractmethod
+    def query_arrow(self, sql: str, moment: str | None) -> Iterator["pa.Table"]:
+        """Either of those, in one or more parts of one schema. What Parquet cannot hold exactly is text."""
+
     def query_digest(self, sql: str) -> Result:
-        """The same, for a statement on what `digest` names."""
+        """Like `query`, for a statement on what `digest` names."""
         return self.query(sql)
 
     @property

@@ -6,6 +6,7 @@ import time
 
 import duckdb
 import psutil
+import pyarrow.parquet as pq
 import pytest
 
 from tests.support.command import eventually
@@ -139,6 +140,26 @@ def test_export_while_running(demo):
             "SELECT sum(total_amount) FROM orders"
         )
     assert "--yes" in demo.fails("export", "it's a copy.duckdb", code=2)
+    assert "--output" in demo.fails("export", "copy.Parquet", code=2)
+
+
+@pytest.mark.parametrize("extension", ["csv", "json"])
+def test_a_file_holds_what_query_prints(demo, extension):
+    sql, file = "SELECT '=1+1' AS \"é\", 1.50 AS n, 'a,\"b' AS c FROM range(3)", demo.folder / f"rows.{extension}"
+    assert demo.json("query", sql, "--output", file)["rows"] == 3
+    assert file.read_text() == demo.run("query", sql, f"--{extension}").stdout
+
+
+def test_a_file_is_replaced_only_when_asked_and_by_a_whole_result(demo):
+    file = demo.folder / "numbers.parquet"
+    demo.run("query", "FROM range(300_000) r (n)", "--output", file)
+    assert "--yes" in demo.fails("query", "SELECT 1", "--output", file, code=2)
+    halfway = "SELECT if(n < 900_000, n, error('halfway')) FROM range(1_000_000) r (n)"
+    assert "halfway" in demo.fails("query", halfway, "--output", file, "--yes", code=1)
+    assert "named n" in demo.fails("query", "SELECT 1 AS n, 2 AS n", "--output", file, "--yes", code=2)
+    assert ".parquet" in demo.fails("query", "SELECT 1", "--output", "numbers.xlsx", code=2)
+    assert pq.read_table(file)["n"].to_pylist() == list(range(300_000))
+    assert not list(demo.folder.glob(".writing-*"))
 
 
 def test_tail_shows_before_and_after_and_ends_on_ctrl_c(demo):

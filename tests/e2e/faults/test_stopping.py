@@ -5,6 +5,7 @@ import zipfile
 import psutil
 import pytest
 
+from cdcctl import notebook
 from tests.e2e.faults.conftest import PASSWORD
 from tests.support.command import Cdcctl
 
@@ -77,6 +78,8 @@ def test_down_tells_of_the_slot_and_can_release_it(trial, source):
         list(source.sql("SELECT count(*) FROM keyed")[0])
     ]
     assert cdcctl.json("export", "while down.duckdb")["tables"] == 2
+    with pytest.warns(notebook.StaleTableWarning, match="the pipeline is stopped"):
+        assert len(notebook.query("FROM keyed", home=cdcctl.home)) == len(source.sql("TABLE keyed"))
 
     cdcctl.run("down", "--release-slot")
     assert source.sql("SELECT count(*) FROM pg_replication_slots") == [(0,)]

@@ -8,7 +8,7 @@ import shutil
 import sys
 import tempfile
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from cdcctl.cli.screens.console import console, counted, say, show, state_style, table, visible
 from cdcctl.json_text import to_json
@@ -40,23 +40,37 @@ def show_rows(result: "Result") -> None:
         say(counted(len(rows), "row"), style="dim", stderr=True)
 
 
-def write_csv(result: "Result") -> None:
+def write_csv(result: "Result", file: IO[str]) -> int:
+    """Returns how many rows it wrote."""
+
     def cell(value: Any, *, numeric: bool = False) -> str:
         text = "" if value is None else _text(value)
         # A spreadsheet would run it.
         return f"'{text}" if not numeric and _FORMULA.match(text) else text
 
-    writer = csv.writer(sys.stdout)
+    writer, rows = csv.writer(file), 0
     writer.writerow(map(cell, result.columns))
-    writer.writerows([cell(v, numeric=n) for v, n in zip(row, result.numeric, strict=True)] for row in result.rows)
+    for row in result.rows:
+        writer.writerow(cell(value, numeric=numeric) for value, numeric in zip(row, result.numeric, strict=True))
+        rows += 1
+    return rows
 
 
-def write_json(result: "Result") -> None:
+def write_json(result: "Result", file: IO[str]) -> int:
+    """Returns how many rows it wrote."""
+    file.write(f'{{"columns": {to_json(result.columns)}, "rows": [')
+    rows = 0
+    for row in result.rows:
+        file.write(f"{',' if rows else ''}\n{to_json(row)}")
+        rows += 1
+    file.write("]}\n")
+    return rows
+
+
+def print_json(result: "Result") -> None:
     """One document, even if the query fails halfway, and never all of it in memory."""
     with tempfile.SpooledTemporaryFile(1 << 24, "w+") as spool:
-        spool.write(f'{{"columns": {to_json(result.columns)}, "rows": [')
-        spool.writelines(f"{',' if place else ''}\n{to_json(row)}" for place, row in enumerate(result.rows))
-        spool.write("]}\n")
+        write_json(result, spool)
         spool.seek(0)
         shutil.copyfileobj(spool, sys.stdout)
 

@@ -1,7 +1,7 @@
 """Rewrites a query to read each table's history, as of a moment."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
@@ -9,8 +9,6 @@ from cdcctl.errors import UsageError
 from cdcctl.tables.names import JOBS_SCHEMA
 from cdcctl.tables.patterns import exactly, quote
 from cdcctl.warehouses import history_errors
-from cdcctl.warehouses.base import Result
-from cdcctl.warehouses.duckdb import database
 from cdcctl.warehouses.duckdb.database import Connection
 from cdcctl.warehouses.duckdb.history import HistoryLayout
 
@@ -91,9 +89,9 @@ class _Rewriter:
         return f"SELECT {', '.join(columns)} FROM {layout.view} WHERE {valid}"
 
 
-def query(cursor: Connection, sql: str, moment: str | None) -> Result:
-    """Without a moment, the query is run as it is."""
-    return database.query(cursor, sql, None if moment is None else partial(_rewritten, moment))
+def rewrite(moment: str | None) -> Callable[[Connection, str], str] | None:
+    """Without a moment, a query is run as it is."""
+    return None if moment is None else partial(_rewritten, moment)
 
 
 def _rewritten(moment: str, cursor: Connection, sql: str) -> str:

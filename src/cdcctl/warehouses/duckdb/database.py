@@ -2,12 +2,13 @@
 
 import json
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import repeat
 from pathlib import Path
 from typing import Any
 
 import duckdb
+import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
 
 from cdcctl.errors import CdcctlError
@@ -25,10 +26,10 @@ _STAMP = "CREATE SCHEMA {0}_cdc; CREATE TABLE {0}_cdc.format AS SELECT " + f"{FO
 _ABOUT_THE_TABLES = """
     SELECT table_schema, table_name FROM information_schema.tables WHERE table_catalog = current_database()
         AND starts_with(table_schema, '_cdc') AND (table_type = 'VIEW' OR table_name = 'history_gaps')"""
-_INTEGERS = {f"{sign}{size}" for sign in ("", "u") for size in ("tinyint", "smallint", "integer", "bigint")}
-_NUMBERS = {*_INTEGERS, "float", "double", "decimal", "hugeint", "uhugeint"}
+INTEGERS = {f"{sign}{size}" for sign in ("", "u") for size in ("tinyint", "smallint", "integer", "bigint")}
+_NUMBERS = {*INTEGERS, "float", "double", "decimal", "hugeint", "uhugeint"}
 # Rows are copied several times on their way out, outside the memory that DuckDB keeps count of. So few go at once.
-_ROWS_AT_ONCE = 32
+ROWS_AT_ONCE = 32
 _BYTES_AT_ONCE = 4 << 20
 _MOST_ROW_MB = 160
 
@@ -62,29 +63,28 @@ def open_file(folder: Path, memory_mb: int, *, read_only: bool) -> Connection:
     return connection
 
 
-def query(cursor: Connection, sql: str, rewrite: Callable[[Connection, str], str] | None = None) -> Result:
+def read(cursor: Connection, sql: str, rewrite: Callable[[Connection, str], str] | None) -> duckdb.DuckDBPyRelation:
     """`rewrite` is called in the query's own transaction."""
+    statements = cursor.extract_statements(sql)
+    if len(statements) != 1 or statements[0].type not in (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN):
+        raise CdcctlError("A query must be one statement that only reads.", "Change the data in the source instead.")
+    schemas = cursor.execute("SELECT schema_name FROM duckdb_schemas() WHERE database_name = current_database()")
+    present = {name for (name,) in schemas.fetchall()}
+    path = ",".join(name for name in ("public", JOBS_SCHEMA, "main") if name in present)
+    cursor.execute(f"SET search_path = {literal(path)}; BEGIN TRANSACTION READ ONLY")
+    return cursor.sql(rewrite(cursor, sql) if rewrite else sql)
+
+
+def query(cursor: Connection, sql: str, rewrite: Callable[[Connection, str], str] | None = None) -> Result:
     try:
-        statements = cursor.extract_statements(sql)
-        if len(statements) != 1 or statements[0].type not in (
-            duckdb.StatementType.SELECT,
-            duckdb.StatementType.EXPLAIN,
-        ):
-            raise CdcctlError(
-                "A query must be one statement that only reads.", "Change the data in the source instead."
-            )
-        schemas = cursor.execute("SELECT schema_name FROM duckdb_schemas() WHERE database_name = current_database()")
-        present = {name for (name,) in schemas.fetchall()}
-        path = ",".join(name for name in ("public", JOBS_SCHEMA, "main") if name in present)
-        cursor.execute(f"SET search_path = {literal(path)}; BEGIN TRANSACTION READ ONLY")
-        relation = cursor.sql(rewrite(cursor, sql) if rewrite else sql)
+        relation = read(cursor, sql, rewrite)
         picks = [_for_json(f"#{place}", type_) for place, type_ in enumerate(relation.types, 1)]
         rows = relation.project(", ".join(f"{pick} AS c{index}" for index, pick in enumerate(picks)))
         kinds = [type_.id for type_ in relation.types]
         huge = [place for place, kind in enumerate(kinds) if kind.endswith("hugeint")]
         return Result(relation.columns, [kind in _NUMBERS for kind in kinds], _fetched(rows, huge))
     except duckdb.Error as error:
-        raise _failed(error) from error
+        raise failed(error) from error
 
 
 def out_of_memory() -> CdcctlError:
@@ -94,7 +94,7 @@ def out_of_memory() -> CdcctlError:
     )
 
 
-def _failed(error: Exception) -> CdcctlError:
+def failed(error: Exception) -> CdcctlError:
     if str(error).startswith("Out of Memory"):
         return out_of_memory()
     missing = isinstance(error, duckdb.CatalogException)
@@ -111,22 +111,28 @@ def _for_json(value: str, type_: DuckDBPyType, depth: int = 0) -> str:
         return f"{value}::VARCHAR::DOUBLE"
     if type_.id == "blob":
         return rf"'\x' || lower(hex({value}))"
-    return value if type_.id in {*_INTEGERS, "boolean", "double"} else f"{value}::VARCHAR"
+    return value if type_.id in {*INTEGERS, "boolean", "double"} else f"{value}::VARCHAR"
+
+
+def bounded(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Large rows go one at a time."""
+    for batch in batches:
+        for part in [batch] if batch.nbytes < _BYTES_AT_ONCE else map(batch.slice, range(len(batch)), repeat(1)):
+            if part.nbytes > _MOST_ROW_MB << 20:
+                raise CdcctlError(f"A row of the result is larger than {_MOST_ROW_MB} MB.", "Ask for less.")
+            yield part
 
 
 def _fetched(rows: duckdb.DuckDBPyRelation, huge: list[int]) -> Iterator[list[Any]]:
     try:
-        for batch in rows.to_arrow_reader(_ROWS_AT_ONCE):
-            for part in [batch] if batch.nbytes < _BYTES_AT_ONCE else map(batch.slice, range(len(batch)), repeat(1)):
-                if part.nbytes > _MOST_ROW_MB << 20:
-                    raise CdcctlError(f"A row of the result is larger than {_MOST_ROW_MB} MB.", "Ask for less.")
-                columns = [column.to_pylist() for column in part.columns]
-                for place in huge:
-                    columns[place] = [text and int(text) for text in columns[place]]
-                # JSON has no NaN or infinity: they become text.
-                yield from json.loads(json.dumps(list(zip(*columns, strict=True))), parse_constant=str)
+        for part in bounded(rows.to_arrow_reader(ROWS_AT_ONCE)):
+            columns = [column.to_pylist() for column in part.columns]
+            for place in huge:
+                columns[place] = [text and int(text) for text in columns[place]]
+            # JSON has no NaN or infinity: they become text.
+            yield from json.loads(json.dumps(list(zip(*columns, strict=True))), parse_constant=str)
     except (duckdb.Error, OSError) as error:  # Arrow hands DuckDB's errors on as OSError.
-        raise _failed(error) from error
+        raise failed(error) from error
 
 
 def export(cursor: Connection, folder: Path) -> tuple[Path, int]:

@@ -1,23 +1,28 @@
 """`query` and `export` in the loader. A DuckDB writer locks other processes out, so the loader reads for them."""
 
+import base64
+import io
 import json
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 import anyio
+import pyarrow as pa
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from cdcctl.errors import CdcctlError, UsageError
-from cdcctl.warehouses.duckdb import as_of, database
+from cdcctl.warehouses.duckdb import arrow_results, as_of, database
 from cdcctl.warehouses.duckdb.memory import Memory
 
 _LINE_CHARACTERS = 1 << 18
 _WATCH_SECONDS = 0.1
+_Answer = Callable[[database.Connection], Iterator[str]]
 
 
 class QueryRoutes:
@@ -27,18 +32,27 @@ class QueryRoutes:
         self._folder = folder
 
     def routes(self) -> list[Route]:
-        return [Route(path, self._respond, methods=["POST"]) for path in ("/query", "/export")]
+        return [Route(path, self._respond, methods=["POST"]) for path in ("/query", "/arrow", "/export")]
 
     async def _respond(self, request: Request) -> Response:
-        sql, unwanted = (await request.body()).decode() if request.url.path == "/query" else None, threading.Event()
-        return _WhileWanted(self._lines(sql, request.query_params.get("as_of"), unwanted), unwanted)
+        sql, moment, unwanted = (await request.body()).decode(), request.query_params.get("as_of"), threading.Event()
+        answers: dict[str, _Answer] = {
+            "/query": partial(_rows, sql, moment),
+            "/arrow": partial(_arrow_parts, sql, moment),
+            "/export": partial(_exported, self._folder),
+        }
+        return _WhileWanted(self._lines(answers[request.url.path], unwanted), unwanted)
 
-    def _lines(self, sql: str | None, moment: str | None, unwanted: threading.Event) -> Iterator[str]:
+    def _lines(self, answer: _Answer, unwanted: threading.Event) -> Iterator[str]:
         with closing(self._connection.cursor()) as cursor, self._memory.query(cursor), self._watched(cursor, unwanted):
-            for line in _answer(cursor, self._memory, self._folder, sql, moment):
-                if unwanted.is_set():
-                    return
-                yield f"{line}\n"
+            try:
+                for line in answer(cursor):
+                    if unwanted.is_set():
+                        return
+                    yield f"{line}\n"
+            except CdcctlError as error:
+                told = database.out_of_memory() if self._memory.was_ended(cursor) else error
+                yield json.dumps({"error": told.message, "fix": told.fix, "usage": isinstance(told, UsageError)}) + "\n"
 
     @contextmanager
     def _watched(self, cursor: database.Connection, unwanted: threading.Event) -> Iterator[None]:
@@ -75,20 +89,24 @@ class _WhileWanted(StreamingResponse):
             tasks.cancel_scope.cancel()
 
 
-def _answer(
-    cursor: database.Connection, memory: Memory, folder: Path, sql: str | None, moment: str | None
-) -> Iterator[str]:
-    try:
-        if sql is None:
-            path, tables = database.export(cursor, folder)
-            yield json.dumps({"path": str(path), "tables": tables})
-            return
-        result = as_of.query(cursor, sql, moment)
-        yield json.dumps({"columns": result.columns, "numeric": result.numeric})
-        yield from (f'{{"rows": [{",".join(rows)}]}}' for rows in _in_lines(map(json.dumps, result.rows)))
-    except CdcctlError as error:
-        told = database.out_of_memory() if memory.was_ended(cursor) else error
-        yield json.dumps({"error": told.message, "fix": told.fix, "usage": isinstance(told, UsageError)})
+def _exported(folder: Path, cursor: database.Connection) -> Iterator[str]:
+    path, tables = database.export(cursor, folder)
+    yield json.dumps({"path": str(path), "tables": tables})
+
+
+def _rows(sql: str, moment: str | None, cursor: database.Connection) -> Iterator[str]:
+    result = database.query(cursor, sql, as_of.rewrite(moment))
+    yield json.dumps({"columns": result.columns, "numeric": result.numeric})
+    yield from (f'{{"rows": [{",".join(rows)}]}}' for rows in _in_lines(map(json.dumps, result.rows)))
+
+
+def _arrow_parts(sql: str, moment: str | None, cursor: database.Connection) -> Iterator[str]:
+    """In lines like any other answer, since Arrow's own stream has no way to tell of an error."""
+    for part in arrow_results.query(cursor, sql, as_of.rewrite(moment)):
+        stream = io.BytesIO()
+        with pa.ipc.new_stream(stream, part.schema) as writer:
+            writer.write_table(part)
+        yield f'{{"arrow": "{base64.b64encode(stream.getbuffer()).decode()}"}}'
 
 
 def _in_lines(rows: Iterable[str]) -> Iterator[list[str]]:

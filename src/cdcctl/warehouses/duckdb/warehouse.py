@@ -1,5 +1,6 @@
 """The DuckDB warehouse as commands see it: through the loader, or straight from the file while that is down."""
 
+import base64
 import itertools
 import json
 import shutil
@@ -24,10 +25,20 @@ from cdcctl.warehouses.duckdb import types
 from cdcctl.warehouses.loaded import LoadedWarehouse, Observe, SetAside, Writer
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from cdcctl.warehouses.duckdb.database import Connection
 
 T = TypeVar("T")
 _NUMBER = "('0x' || left({}, 15))::BIGINT"
+
+
+def _route(path: str, moment: str | None) -> str:
+    return path if moment is None else f"{path}?{urlencode({'as_of': moment})}"
+
+
+def _begun(parts: Iterator[T]) -> Iterator[T]:
+    return itertools.chain([next(parts)], parts)
 
 
 class DuckDB(LoadedWarehouse):
@@ -52,18 +63,34 @@ class DuckDB(LoadedWarehouse):
 
     def _query(self, sql: str, moment: str | None) -> Result:
         def through_loader() -> Result:
-            lines = self._post("/query" if moment is None else f"/query?{urlencode({'as_of': moment})}", sql)
+            lines = self._post(_route("/query", moment), sql)
             head = next(lines)
             return Result(
                 head["columns"], head["numeric"], itertools.chain.from_iterable(line["rows"] for line in lines)
             )
 
         def from_file() -> Result:
-            from cdcctl.warehouses.duckdb import as_of
+            from cdcctl.warehouses.duckdb import as_of, database
 
-            return as_of.query(self._open(), sql, moment)
+            return database.query(self._open(), sql, as_of.rewrite(moment))
 
         return self._either(through_loader, from_file)
+
+    def query_arrow(self, sql: str, moment: str | None) -> Iterator["pa.Table"]:
+        import pyarrow as pa
+
+        def through_loader() -> Iterator[pa.Table]:
+            for line in self._post(_route("/arrow", moment), sql):
+                yield pa.ipc.open_stream(base64.b64decode(line["arrow"])).read_all()
+
+        def from_file() -> Iterator[pa.Table]:
+            from cdcctl.warehouses.duckdb import arrow_results, as_of
+
+            # A notebook lives on, and an open file would lock the loader out.
+            with self._open() as connection:
+                yield from arrow_results.query(connection, sql, as_of.rewrite(moment))
+
+        return self._either(lambda: _begun(through_loader()), lambda: _begun(from_file()))
 
     def export(self, path: Path) -> int:
         def through_loader() -> tuple[Path, int]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cdcctl.errors import CdcctlError, UsageError
 from cdcctl.folder import mailbox
@@ -26,7 +26,11 @@ from cdcctl.warehouses.snowflake.access import Access, given_passphrase
 from cdcctl.warehouses.snowflake.account import NO_PROBES, Holder, column_name, history_name, view_name
 from cdcctl.warehouses.snowflake.landings import Landings
 from cdcctl.warehouses.snowflake.plugin import CONNECTOR_CLASS, SnowflakePlugin
-from cdcctl.warehouses.snowflake.sessions import StatementFailed
+from cdcctl.warehouses.snowflake.sessions import Session, StatementFailed
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from snowflake.connector.cursor import SnowflakeCursor
 
 # The reader's role is what keeps a query from writing. This only gives the better message.
 _READS = re.compile(r"(?is)(?:\s|\(|--[^\n]*+|//[^\n]*+|/\*.*?\*/)*+(select|with|show|desc|describe|explain)\b")
@@ -140,6 +144,27 @@ class Snowflake(Warehouse):
         return self.access.objects.tables
 
     def query(self, sql: str) -> Result:
+        return self._result(*self._read(sql, None))
+
+    def query_as_of(self, sql: str, moment: str) -> Result:
+        return self._result(*self._read(sql, moment))
+
+    def query_arrow(self, sql: str, moment: str | None) -> Iterator["pa.Table"]:
+        from cdcctl.warehouses.snowflake import arrow_results
+
+        session, cursor = self._read(sql, moment)
+        with session, session.explained():
+            yield from arrow_results.parts(cursor)
+
+    def query_digest(self, sql: str) -> Result:
+        """Past the policies on the views, which would make a right table look wrong."""
+        return self._result(*self._run(sql, "owner", "verify"))
+
+    def _read(self, sql: str, moment: str | None) -> tuple[Session, "SnowflakeCursor"]:
+        if moment is not None:
+            from cdcctl.warehouses.snowflake import as_of
+
+            sql = as_of.rewritten(self.access, sql, moment)
         if not _READS.match(sql) or any(_CHAINS.findall(sql)):
             raise CdcctlError(
                 "A query must be one statement that only reads, and on Snowflake it starts with SELECT, WITH or SHOW.",
@@ -147,26 +172,18 @@ class Snowflake(Warehouse):
             )
         return self._run(sql, "reader", "query")
 
-    def query_as_of(self, sql: str, moment: str) -> Result:
-        from cdcctl.warehouses.snowflake import as_of
-
-        return self.query(as_of.rewritten(self.access, sql, moment))
-
-    def query_digest(self, sql: str) -> Result:
-        """Past the policies on the views, which would make a right table look wrong."""
-        return self._run(sql, "owner", "verify")
-
-    def _run(self, sql: str, holder: Holder, purpose: str) -> Result:
+    def _run(self, sql: str, holder: Holder, purpose: str) -> tuple[Session, "SnowflakeCursor"]:
         # Only a session that begins after a commit is sure to see it.
         session = self.access.log_in(holder, purpose)
         try:
-            cursor = session.run(sql)
+            return session, session.run(sql)
         except StatementFailed as error:
             session.close()
             missing = "does not exist" in error.said
             fix = "`cdcctl table list` names the views; one appears when its first copy is whole."
             raise CdcctlError(f"The query failed. {error.said}", fix if missing else error.fix) from None
 
+    def _result(self, session: Session, cursor: "SnowflakeCursor") -> Result:
         def rows() -> Iterator[list[Any]]:
             with session, session.explained():
                 yield from ([_for_json(value) for value in row] for row in cursor)
@@ -178,7 +195,7 @@ class Snowflake(Warehouse):
         names = self.access.objects
         raise UsageError(
             "`export` copies a DuckDB warehouse, and this pipeline's is Snowflake.",
-            f"Save a table with `cdcctl query --csv`, or all of them with CREATE DATABASE ... CLONE {names.database}.",
+            f"Save a table with `cdcctl query --output`, or all with CREATE DATABASE ... CLONE {names.database}.",
         )
 
     def digest(self, table: TableSchema | Output) -> Digest:

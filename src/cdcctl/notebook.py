@@ -1,0 +1,36 @@
+"""Reads a pipeline's warehouse from Python, while the pipeline runs."""
+
+import os
+import warnings
+from pathlib import Path
+
+import pyarrow as pa
+
+from cdcctl import settings
+from cdcctl.errors import CdcctlError
+from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.monitoring import staleness
+
+__all__ = ["CdcctlError", "StaleTableWarning", "query"]
+
+
+class StaleTableWarning(UserWarning):
+    """The query reads a table that does not show the present."""
+
+
+def query(sql: str, *, as_of: str | None = None, home: str | os.PathLike[str] | None = None) -> pa.Table:
+    """Runs one statement that only reads, as `cdcctl query` does, or raises CdcctlError.
+
+    `as_of` is a timestamp, for tables that keep a history. `home` is the pipeline's `.cdcctl` folder, if it is not
+    the one that the command would find from here.
+    """
+    try:
+        pipeline = Pipeline.at(settings.load().home if home is None else Path(home).expanduser().resolve())
+        result = pa.concat_tables(pipeline.warehouse.query_arrow(sql, as_of))
+    except CdcctlError as error:
+        if error.fix:
+            error.add_note(error.fix)
+        raise
+    for warning in staleness.warnings(pipeline.home, sql) if as_of is None else ():
+        warnings.warn(warning, StaleTableWarning, stacklevel=2)
+    return result
