@@ -104,7 +104,8 @@ def test_in_flinks_sql_floats_that_come_and_go_leave_no_trace_and_a_compared_nan
     queries = {
         "totals": """SELECT colour, sum(ratio) AS total, avg(single) AS mean, sum(weight) AS weight,
                             sum(DISTINCT ratio) FILTER (WHERE id > 3) AS later FROM items GROUP BY colour""",
-        "spread": "SELECT stddev(ratio) AS spread, var_pop(ratio) AS varied, min(ratio) AS least_ratio FROM items",
+        # Of 0 and -0, Postgres's min is the one that it reads last. Adding 0 gives 0 for either.
+        "spread": "SELECT stddev(ratio) AS spread, var_pop(ratio) AS varied, min(ratio) + 0 AS least_ratio FROM items",
         "ratios": "SELECT ratio, count(*) AS n FROM items GROUP BY ratio",
         "tops": "SELECT id, ratio FROM items ORDER BY ratio DESC, id LIMIT 3",
         "carried": "SELECT i.id, i.ratio AS share FROM items AS i WHERE weight > 0",

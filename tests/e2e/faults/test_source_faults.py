@@ -124,6 +124,7 @@ def test_a_change_that_postgres_cannot_send_stops_its_table_only(trial, source):
     assert list(trial.cdcctl.wait().stopped) == ["public.huge"]
     source.sql("DROP TABLE huge")
     trial.ends_exact(new_copies=[1, 1])
+    trial.cdcctl.run("table", "purge", "huge", "--yes")
 
 
 def test_an_invalidated_slot(trial, source):
