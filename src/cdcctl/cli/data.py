@@ -15,7 +15,6 @@ from cdcctl.json_text import to_json
 
 if TYPE_CHECKING:
     from cdcctl.lifecycle.pipeline import Pipeline
-    from cdcctl.warehouses.base import Result
 
 app = typer.Typer()
 _RESULT_EXTENSIONS = (".parquet", ".csv", ".json")
@@ -32,10 +31,6 @@ def _file_to_write(file: Path, pipeline: "Pipeline", *, yes: bool) -> Path:
     return target
 
 
-def _rows(pipeline: "Pipeline", sql: str, as_of: str | None) -> "Result":
-    return pipeline.warehouse.query(sql) if as_of is None else pipeline.warehouse.query_as_of(sql, as_of)
-
-
 def _save_result(pipeline: "Pipeline", sql: str, as_of: str | None, target: Path, extension: str) -> int:
     from cdcctl.cli.screens import data
     from cdcctl.folder import files
@@ -46,7 +41,8 @@ def _save_result(pipeline: "Pipeline", sql: str, as_of: str | None, target: Path
 
             return parquet.write(pipeline.warehouse.query_arrow(sql, as_of), temporary)
         with temporary.open("w", encoding="utf-8", newline="") as file:
-            return (data.write_csv if extension == ".csv" else data.write_json)(_rows(pipeline, sql, as_of), file)
+            write = data.write_csv if extension == ".csv" else data.write_json
+            return write(pipeline.warehouse.query(sql, as_of), file)
 
 
 def _warn_of_stale_tables(pipeline: "Pipeline", sql: str, as_of: str | None) -> None:
@@ -91,7 +87,7 @@ def query(
         _warn_of_stale_tables(pipeline, text, as_of)
         emit({"path": target, "rows": rows}) if as_json else say(f"Wrote {counted(rows, 'row')} to {output}.")
         return
-    result = _rows(pipeline, text, as_of)
+    result = pipeline.warehouse.query(text, as_of)
     _warn_of_stale_tables(pipeline, text, as_of)
     if as_csv:
         data.write_csv(result, sys.stdout)

@@ -17,6 +17,7 @@ from pathlib import Path
 import pyrage
 
 from cdcctl.errors import UsageError
+from cdcctl.folder import files
 from cdcctl.folder.home import Home
 from cdcctl.lifecycle.pipeline import Pipeline
 from cdcctl.progress import Progress
@@ -59,8 +60,7 @@ def back_up(pipeline: Pipeline, target: Path, passphrase: str, progress: Progres
     """Returns the file's size."""
     home, key = pipeline.home, pyrage.x25519.Identity.generate()
     locked_key = pyrage.passphrase.encrypt(f"{key}\n".encode(), passphrase)
-    # Only its owner can read it, and it appears whole or not at all.
-    with home.exclusively("backup"), tempfile.NamedTemporaryFile(dir=target.parent, prefix=".writing-") as file:
+    with home.exclusively("backup"), files.replacing(target) as temporary, temporary.open("wb") as file:
         with _at_rest(pipeline, progress), progress.step("Writing the backup"), zipfile.ZipFile(file, "w") as archive:
             archive.writestr(_KEY, locked_key)
             for path in sorted(path for pattern in _KEPT for path in home.path.glob(pattern)):
@@ -69,8 +69,6 @@ def back_up(pipeline: Pipeline, target: Path, passphrase: str, progress: Progres
                     pyrage.encrypt_io(clear, member, [key.to_public()])
         file.flush()
         os.fsync(file.fileno())
-        Path(file.name).replace(target)
-        Path(file.name).touch()  # For its closing to remove.
     return target.stat().st_size
 
 

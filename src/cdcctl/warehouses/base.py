@@ -130,16 +130,12 @@ class Warehouse(ABC):
         return tables
 
     @abstractmethod
-    def query(self, sql: str) -> Result:
-        """Runs one statement, which must only read."""
-
-    @abstractmethod
-    def query_as_of(self, sql: str, moment: str) -> Result:
-        """The same, on the tables as their history has them at that time."""
+    def query(self, sql: str, moment: str | None = None) -> Result:
+        """Runs one statement, which must only read. With a moment, the tables are as their history has them then."""
 
     @abstractmethod
     def query_arrow(self, sql: str, moment: str | None) -> Iterator["pa.Table"]:
-        """Either of those, in one or more parts of one schema. What Parquet cannot hold exactly is text."""
+        """The same, in one or more parts of one schema. What Parquet cannot hold exactly is text."""
 
     def query_digest(self, sql: str) -> Result:
         """Like `query`, for a statement on what `digest` names."""

@@ -11,7 +11,7 @@ from cdcctl.warehouses.snowflake import purges
 
 def as_of(keeper, micros, sql="SELECT * FROM t"):
     moment = datetime.fromtimestamp(micros // 10**6, UTC).isoformat()
-    return Counter(map(tuple, keeper.warehouse.query_as_of(sql, moment).rows))
+    return Counter(map(tuple, keeper.warehouse.query(sql, moment).rows))
 
 
 @pytest.fixture

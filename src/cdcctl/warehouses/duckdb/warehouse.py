@@ -14,6 +14,7 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_f
 
 from cdcctl.clients.http import Refused
 from cdcctl.errors import CdcctlError, Unreachable, UsageError
+from cdcctl.folder import files
 from cdcctl.folder.jobs import Output
 from cdcctl.tables.names import JOBS_SCHEMA
 from cdcctl.tables.patterns import quote
@@ -55,13 +56,7 @@ class DuckDB(LoadedWarehouse):
 
         rewrite.purge_at_rest(self._home.warehouse, self._home.settings.loader_memory_mb, table_states)
 
-    def query(self, sql: str) -> Result:
-        return self._query(sql, None)
-
-    def query_as_of(self, sql: str, moment: str) -> Result:
-        return self._query(sql, moment)
-
-    def _query(self, sql: str, moment: str | None) -> Result:
+    def query(self, sql: str, moment: str | None = None) -> Result:
         def through_loader() -> Result:
             lines = self._post(_route("/query", moment), sql)
             head = next(lines)
@@ -105,13 +100,11 @@ class DuckDB(LoadedWarehouse):
 
         made, tables = self._either(through_loader, from_file)
         # Across disks a move is a copy, which must not leave half a file under the wanted name.
-        arriving = path.with_name(f".{made.name}")
         try:
-            shutil.move(made, arriving)
-            arriving.replace(path)
+            with files.replacing(path) as temporary:
+                shutil.move(made, temporary)
         finally:
             made.unlink(missing_ok=True)
-            arriving.unlink(missing_ok=True)
         return tables
 
     def _either(self, through_loader: Callable[[], T], from_file: Callable[[], T]) -> T:

@@ -143,10 +143,7 @@ class Snowflake(Warehouse):
     def tables_relation(self) -> str:
         return self.access.objects.tables
 
-    def query(self, sql: str) -> Result:
-        return self._result(*self._read(sql, None))
-
-    def query_as_of(self, sql: str, moment: str) -> Result:
+    def query(self, sql: str, moment: str | None = None) -> Result:
         return self._result(*self._read(sql, moment))
 
     def query_arrow(self, sql: str, moment: str | None) -> Iterator["pa.Table"]:
