@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench import data, ours, report, stock, works
+from bench import data, logical, ours, report, stock, works
 from bench.works import Samples, Size
 from tests.support.command import Cdcctl
 
@@ -49,7 +49,7 @@ def _idle(cdcctl: Cdcctl, size: Size, runs: int, work: str) -> Samples:
         yield from works.idle(cdcctl, size, work)
 
 
-def _contest(contestant: ours.Ours | stock.Stock, wanted: list[str], size: Size, runs: int) -> Samples:
+def _contest(contestant: works.Contestant, wanted: list[str], size: Size, runs: int) -> Samples:
     for work in (works.copy, works.drain, works.latency):
         for _ in range(runs if work.__name__ in wanted else 0):
             yield from work(contestant, size)
@@ -60,13 +60,23 @@ def _stock(wanted: list[str], size: Size, runs: int) -> Samples:
         yield from _contest(contestant, wanted, size, runs)
 
 
+def _into_postgres(wanted: list[str], size: Size, runs: int) -> Samples:
+    with data.database() as source, data.database() as target, ours.started(source, target.url()) as cdcctl:
+        yield from _contest(ours.OursInPostgres(source, cdcctl, target), wanted, size, runs)
+
+
+def _logical(wanted: list[str], size: Size, runs: int) -> Samples:
+    with data.database() as source, logical.started(source) as contestant:
+        yield from _contest(contestant, wanted, size, runs)
+
+
 def _dlt(wanted: list[str], size: Size, runs: int) -> Samples:
     with data.database() as source:
         for _ in range(runs if "copy" in wanted else 0):
             yield from works.copy_by_dlt(source, size)
 
 
-CONTESTANTS = {"cdcctl": _cdcctl, "stock": _stock, "dlt": _dlt}
+CONTESTANTS = {"cdcctl": _cdcctl, "into-postgres": _into_postgres, "logical": _logical, "stock": _stock, "dlt": _dlt}
 
 
 def _collected(samples: Samples) -> Iterator[dict[str, list[float]]]:

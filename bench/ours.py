@@ -8,17 +8,18 @@ from pathlib import Path
 import psutil
 
 from bench import data
+from bench.in_postgres import InPostgres
 from tests.support.command import Cdcctl, running
 from tests.support.postgres import Server
 
 
 class Ours:
-    name = "cdcctl"
-
     def __init__(self, source: Server, cdcctl: Cdcctl) -> None:
         self.source = source
         self.cdcctl = cdcctl
         self.pipeline = cdcctl.pipeline
+        self.kind = self.pipeline.warehouse().kind
+        self.name = "cdcctl" if self.kind == "duckdb" else f"cdcctl into {self.kind}"
 
     def copy(self, table: str) -> None:
         self.cdcctl.run("table", "add", table, "--yes")
@@ -35,14 +36,15 @@ class Ours:
         self.cdcctl.run("wait", "--strict")
 
     def newest(self, table: str) -> int:
-        ((top,),) = self.pipeline.warehouse.query(f"SELECT coalesce(max(id), 0) FROM {table}").rows
+        ((top,),) = self.pipeline.warehouse().query(f"SELECT coalesce(max(id), 0) FROM {table}").rows
         return int(top)
 
     def settle(self, _table: str) -> None:
         self.cdcctl.wait()
 
     def checksum(self, table: str) -> list[object]:
-        return list(*self.pipeline.warehouse.query(data.DUCKDB_CHECKSUM.format(table)).rows)
+        checksum = data.POSTGRES_CHECKSUM if self.kind == "postgres" else data.DUCKDB_CHECKSUM
+        return list(map(int, *self.pipeline.warehouse().query(checksum.format(table)).rows))
 
 
 def processes(cdcctl: Cdcctl) -> dict[str, list[psutil.Process]]:
@@ -56,12 +58,23 @@ def processes(cdcctl: Cdcctl) -> dict[str, list[psutil.Process]]:
 
 
 @contextmanager
-def started(source: Server | None) -> Iterator[Cdcctl]:
+def started(source: Server | None, warehouse: str = "duckdb") -> Iterator[Cdcctl]:
     """Without a source, the demo."""
-    arguments = []
+    arguments = ["--warehouse", warehouse]
     if source:
         source.sql("CREATE TABLE start (id int PRIMARY KEY)")
-        arguments = ["--source", source.url(), "--table", "start", "--yes"]
+        arguments += ["--source", source.url(), "--table", "start", "--yes"]
     with tempfile.TemporaryDirectory(prefix="cdcctl-bench-") as folder, running(Cdcctl(Path(folder)), *arguments) as up:
         up.wait()
         yield up
+
+
+class OursInPostgres(Ours):
+    """It is read as the other contestants in Postgres are: over one connection."""
+
+    def __init__(self, source: Server, cdcctl: Cdcctl, target: Server) -> None:
+        super().__init__(source, cdcctl)
+        self._target = InPostgres(source, target)
+
+    def newest(self, table: str) -> int:
+        return self._target.newest(table)

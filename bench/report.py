@@ -37,6 +37,8 @@ _TARGETS: list[tuple[str, str, str | None, Callable[[float], bool] | None, str]]
     ("Drain, to the limit", "drain cdcctl", "drain limit", lambda x: x >= 0.7, "0.7 or more"),
     ("Drain with history, to without", "history cdcctl", "drain cdcctl", None, ""),
     ("Drain, to stock", "drain cdcctl", "drain stock", lambda x: x >= 2, "2 or more"),
+    ("Drain into Postgres, to stock", "drain cdcctl into postgres", "drain stock", lambda x: x >= 5, "5 or more"),
+    ("Drain into Postgres, to logical replication", "drain cdcctl into postgres", "drain logical", None, ""),
     ("Median latency, to stock", "latency p50 cdcctl", "latency p50 stock", lambda x: x < 0.5, "under 0.5"),
     ("Median latency, ms", "latency p50 cdcctl", None, lambda x: x <= 150, "aim for 150"),
     ("p99 latency, ms", "latency p99 cdcctl", None, lambda x: x < 150, "under 150"),

@@ -3,14 +3,13 @@
 import shutil
 import subprocess
 import tempfile
-import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from bench import data
+from bench.in_postgres import InPostgres, until
 from cdcctl.clients.http import HttpService
-from cdcctl.errors import CdcctlError
 from cdcctl.progress import Progress
 from cdcctl.runtimes import programs
 from cdcctl.runtimes.downloads import Packages
@@ -18,30 +17,16 @@ from cdcctl.settings import Settings
 from tests.support.jdbc_sink import sink_plugin
 from tests.support.postgres import PASSWORD, Server, free_port
 
-_PATIENCE = 3600
 
-
-def _until(condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + _PATIENCE
-    while time.monotonic() < deadline:
-        with suppress(CdcctlError):
-            if condition():
-                return
-        time.sleep(0.1)
-    raise TimeoutError("The stock pipeline did not get there.")
-
-
-class Stock:
+class Stock(InPostgres):
     name = "stock"
 
     def __init__(self, source: Server, target: Server, connect: HttpService) -> None:
-        self.source = source
-        self._target = target
-        self._reader = target.connect()
+        super().__init__(source, target)
         self._connect = connect
 
     def copy(self, table: str) -> None:
-        self._target.sql(f"CREATE TABLE {table} ({data.COLUMNS})")
+        self.target.sql(f"CREATE TABLE {table} ({data.COLUMNS})")
         reading = {
             "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
             "database.hostname": "127.0.0.1",
@@ -56,7 +41,7 @@ class Stock:
         }
         writing = {
             "connector.class": "io.debezium.connector.jdbc.JdbcSinkConnector",
-            "connection.url": f"jdbc:postgresql://127.0.0.1:{self._target.port}/postgres",
+            "connection.url": f"jdbc:postgresql://127.0.0.1:{self.target.port}/postgres",
             "connection.username": "postgres",
             "connection.password": PASSWORD,
             "topics": f"{table}.public.{table}",
@@ -67,39 +52,25 @@ class Stock:
         }
         for name, config in ((table, reading), (f"{table}-sink", writing)):
             self._connect.request("PUT", f"/connectors/{name}/config", json=config)
-        self._catch_up(table)
+        self.catch_up(table)
 
     def drop(self, table: str) -> None:
         for name in (table, f"{table}-sink"):
             self._connect.request("DELETE", f"/connectors/{name}")
         drop = f"SELECT pg_drop_replication_slot('{table}') FROM pg_replication_slots WHERE slot_name = '{table}'"
-        _until(lambda: self.source.sql(f"{drop} AND NOT active"))
+        until(lambda: self.source.sql(f"{drop} AND NOT active"))
 
     def pause(self, table: str) -> None:
         # Stopped before it has streamed, it would take its snapshot again.
         top = data.newest(self.source, table)
         self.source.sql(f"UPDATE {table} SET note = 'streaming' WHERE id = {top}")
-        _until(lambda: self._reader.execute(f"SELECT FROM {table} WHERE note = 'streaming'").rowcount)
+        until(lambda: self.reader.execute(f"SELECT FROM {table} WHERE note = 'streaming'").rowcount)
         self._connect.request("PUT", f"/connectors/{table}/stop")
-        _until(lambda: not self.source.sql("SELECT 1 FROM pg_replication_slots WHERE active"))
+        until(lambda: not self.source.sql("SELECT 1 FROM pg_replication_slots WHERE active"))
 
     def drain(self, table: str) -> None:
         self._connect.request("PUT", f"/connectors/{table}/resume")
-        self._catch_up(table)
-
-    def _catch_up(self, table: str) -> None:
-        top = data.newest(self.source, table)
-        _until(lambda: self.newest(table) >= top)
-
-    def newest(self, table: str) -> int:
-        return int(self._reader.execute(f"SELECT coalesce(max(id), 0) FROM {table}").fetchall()[0][0])
-
-    def settle(self, table: str) -> None:
-        self._catch_up(table)
-        time.sleep(2)  # The newest row's transaction ends with updates and deletes.
-
-    def checksum(self, table: str) -> list[object]:
-        return list(self._target.sql(data.POSTGRES_CHECKSUM.format(table))[0])
+        self.catch_up(table)
 
 
 @contextmanager
@@ -141,5 +112,5 @@ def started(source: Server) -> Iterator[Stock]:
             process = stack.enter_context(subprocess.Popen([*java, "-XX:+UseG1GC", *main], cwd=folder))
             stack.callback(process.kill)
         client = HttpService("connect", f"http://127.0.0.1:{rest}", timeout=90)
-        _until(lambda: client.request("GET", "/health"))
+        until(lambda: client.request("GET", "/health"))
         yield Stock(source, target, client)

@@ -8,12 +8,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from bench import data, dlt_copy, limit, ours
+from bench.logical import Logical
 from bench.meter import Usage, metered
 from bench.ours import Ours
 from bench.stock import Stock
 from tests.support.command import Cdcctl, eventually
 from tests.support.postgres import Server
 
+Contestant = Ours | Stock | Logical
 Samples = Iterator[tuple[str, float]]
 _SEED_ROWS = 600
 _numbers = itertools.count()
@@ -33,12 +35,12 @@ def _table(source: Server, rows: int) -> str:
     return name
 
 
-def _require_exact(contestant: Ours | Stock, table: str) -> None:
+def _require_exact(contestant: Contestant, table: str) -> None:
     expected = list(contestant.source.sql(data.POSTGRES_CHECKSUM.format(table))[0])
     assert contestant.checksum(table) == expected, f"{contestant.name}'s copy of {table} is not exact"
 
 
-def _finish(contestant: Ours | Stock, table: str) -> None:
+def _finish(contestant: Contestant, table: str) -> None:
     contestant.settle(table)
     _require_exact(contestant, table)
     contestant.drop(table)
@@ -52,11 +54,11 @@ def _costs(work: str, usage: Usage, count: int) -> Samples:
         yield from ((f"{work} µs in {name}", seconds * 1e6 / count) for name, seconds in usage.cpu_seconds.items())
 
 
-def _services(contestant: Ours | Stock) -> dict:
-    return ours.processes(contestant.cdcctl) if isinstance(contestant, Ours) else {}
+def _services(contestant: Contestant) -> dict:
+    return ours.processes(contestant.cdcctl) if contestant.name == "cdcctl" else {}
 
 
-def drain(contestant: Ours | Stock, size: Size, work: str = "drain") -> Samples:
+def drain(contestant: Contestant, size: Size, work: str = "drain") -> Samples:
     table = _table(contestant.source, _SEED_ROWS)
     contestant.copy(table)
     contestant.pause(table)
@@ -70,7 +72,7 @@ def drain(contestant: Ours | Stock, size: Size, work: str = "drain") -> Samples:
     yield from _costs(work, usage, size.changes)
 
 
-def copy(contestant: Ours | Stock, size: Size, work: str = "copy") -> Samples:
+def copy(contestant: Contestant, size: Size, work: str = "copy") -> Samples:
     table = _table(contestant.source, size.rows)
     if isinstance(contestant, Ours):
         contestant.settle(table)
@@ -79,7 +81,7 @@ def copy(contestant: Ours | Stock, size: Size, work: str = "copy") -> Samples:
         contestant.copy(table)
     yield f"{work} {contestant.name}", size.rows / usage.seconds
     yield from _costs(work, usage, size.rows)
-    if isinstance(contestant, Ours):
+    if contestant.name == "cdcctl":
         with metered({}) as verifying:
             contestant.cdcctl.run("verify", table)
         yield f"{work} verify", size.rows / verifying.seconds
@@ -91,14 +93,14 @@ def _loader_alone(contestant: Ours, table: str, size: Size, work: str) -> Sample
     """The changes wait in Kafka while the loader is frozen, so that it then has the machine to itself."""
     runtime, topic = contestant.pipeline.runtime, contestant.cdcctl.table("public", table).topic
     runtime.stop(["watchdog", "keeper"])
-    serial = contestant.pipeline.warehouse.positions()[topic].serial + size.changes
+    serial = contestant.pipeline.warehouse().positions()[topic].serial + size.changes
     runtime.signal("loader", "STOP")
     data.write_backlog(contestant.source, table, size.changes)
     ((end,),) = contestant.source.sql("SELECT pg_current_wal_lsn()")
     eventually(lambda: contestant.source.sql(f"SELECT 1 FROM pg_stat_replication WHERE flush_lsn >= '{end}'"), 600)
     with metered({"loader": _services(contestant)["loader"]}) as usage:
         runtime.signal("loader", "CONT")
-        eventually(lambda: contestant.pipeline.warehouse.positions()[topic].serial >= serial, 600)
+        eventually(lambda: contestant.pipeline.warehouse().positions()[topic].serial >= serial, 600)
     runtime.start(["keeper", "watchdog"])
     yield f"{work} a CPU-second", size.changes / usage.cpu_seconds["loader"]
     yield f"{work} a second", size.changes / usage.seconds
@@ -113,7 +115,7 @@ def ten_times_the_rows(contestant: Ours, size: Size) -> Samples:
     return copy(contestant, Size(size.changes, 10 * size.rows, 0, 0), "10x copy")
 
 
-def _latencies(contestant: Ours | Stock, tables: Sequence[str], seconds: int) -> list[float]:
+def _latencies(contestant: Contestant, tables: Sequence[str], seconds: int) -> list[float]:
     """For each commit to the first table, the milliseconds until a query returned its row."""
     seen: list[tuple[int, float]] = []
     with data.steady_load(contestant.source, tables) as commits:
@@ -127,7 +129,7 @@ def _latencies(contestant: Ours | Stock, tables: Sequence[str], seconds: int) ->
     return [(seen[bisect.bisect_left(seen, (top,))][1] - at) * 1000 for top, at in commits[first + 1 : last + 1]]
 
 
-def latency(contestant: Ours | Stock, size: Size) -> Samples:
+def latency(contestant: Contestant, size: Size) -> Samples:
     table = _table(contestant.source, size.rows // 20 // 6 * 6)
     contestant.copy(table)
     cuts = statistics.quantiles(_latencies(contestant, [table], size.seconds), n=100)

@@ -4,7 +4,7 @@ from hypothesis import HealthCheck, settings
 from cdcctl.folder.home import Home
 from cdcctl.lifecycle.pipeline import Pipeline
 from cdcctl.runtimes import ports
-from tests.support import postgres
+from tests.support import postgres, stores
 from tests.support.command import Cdcctl
 
 settings.register_profile(
@@ -35,6 +35,12 @@ def server():
     with postgres.server() as started:
         started.sql("CREATE TABLE orders (id int PRIMARY KEY); INSERT INTO orders VALUES (1), (2)")
         yield started
+
+
+@pytest.fixture(params=stores.KINDS)
+def warehouse(request):
+    with stores.place_of(request.param, request) as place:
+        yield place
 
 
 def pytest_collection_modifyitems(items):

@@ -10,7 +10,14 @@ WITH RECURSIVE used (oid, made_of) AS (
 )
 SELECT t.oid,
        CASE WHEN t.typnamespace = 'pg_catalog'::regnamespace THEN t.typname::text END AS builtin,
+       t.typname::text AS name,
+       (SELECT nspname::text FROM pg_namespace n WHERE n.oid = t.typnamespace) AS schema_name,
+       (SELECT extname::text FROM pg_depend JOIN pg_extension e ON e.oid = refobjid
+        WHERE classid = 'pg_type'::regclass AND objid = t.oid AND deptype = 'e') AS extension,
        t.typbasetype AS base,
+       format_type(t.typbasetype, t.typtypmod) AS base_sql,
+       CASE t.typtype WHEN 'e' THEN ARRAY(SELECT enumlabel::text FROM pg_enum WHERE enumtypid = t.oid ORDER BY enumsortorder)
+       END AS ordered_labels,
        t.typtypmod AS modifier,
        CASE WHEN t.typinput = 'array_in'::regproc THEN t.typelem ELSE 0 END AS element,
        CASE WHEN t.typtype = 'b' AND t.typnamespace <> 'pg_catalog'::regnamespace

@@ -2,8 +2,11 @@
 
 WAREHOUSES = {
     "duckdb": "cdcctl.warehouses.duckdb.warehouse:DuckDB",
+    "postgres": "cdcctl.warehouses.postgres.warehouse:Postgres",
     "snowflake": "cdcctl.warehouses.snowflake.warehouse:Snowflake",
 }
+# The service that writes to each of those that cdcctl loads itself.
+LOADERS = {"duckdb": "loader", "postgres": "postgres-loader"}
 RUNTIMES = {
     "local": "cdcctl.runtimes.local.runtime:LocalRuntime",
     "compose": "cdcctl.runtimes.compose.runtime:ComposeRuntime",

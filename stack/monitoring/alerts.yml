@@ -3,12 +3,21 @@ groups:
   - name: cdcctl
     rules:
       - alert: CdcctlDataStale
-        expr: cdcctl_freshness_seconds > cdcctl_freshness_limit_seconds
+        expr: cdcctl_freshness_seconds > ignoring (warehouse) group_left cdcctl_freshness_limit_seconds
         labels: { severity: critical }
         annotations:
-          summary: The warehouse is {{ $value | humanizeDuration }} behind the source.
+          summary: The {{ $labels.warehouse }} warehouse is {{ $value | humanizeDuration }} behind the source.
           fix: Run `cdcctl status`, then `cdcctl doctor`.
           runbook_url: docs/runbook.md#the-data-is-stale-or-wait-times-out
+
+      - alert: CdcctlWarehouseDown
+        expr: cdcctl_warehouse_up == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: The {{ $labels.warehouse }} warehouse cannot be written.
+          fix: "`cdcctl status` gives the cause."
+          runbook_url: docs/runbook.md#a-warehouse-is-down-or-full
 
       - alert: CdcctlJobStale
         expr: cdcctl_job_freshness_seconds > ignoring (flink_job) group_left cdcctl_freshness_limit_seconds

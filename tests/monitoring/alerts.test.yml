@@ -7,7 +7,8 @@ tests:
       - { series: 'up{job="cdcctl-keeper", instance="keeper"}', values: 1x20 }
       - { series: 'up{job="another program"}', values: 0x20 }
       - { series: 'cdcctl_probe_success{probe="kafka"}', values: 1x20 }
-      - { series: cdcctl_freshness_seconds, values: 3x20 }
+      - { series: 'cdcctl_freshness_seconds{warehouse="duckdb"}', values: 3x20 }
+      - { series: 'cdcctl_warehouse_up{warehouse="duckdb"}', values: 1x8 0 1x10 }
       - { series: 'cdcctl_job_freshness_seconds{flink_job="j"}', values: 5x20 }
       - { series: cdcctl_freshness_limit_seconds, values: 60x20 }
       - { series: 'cdcctl_retained_wal_bytes{slot="small"}', values: 0+1000x20 }
@@ -32,8 +33,10 @@ tests:
     interval: 1m
     input_series:
       - { series: 'cdcctl_probe_success{probe="kafka"}', values: 1x10 }
-      - { series: cdcctl_freshness_seconds, values: 0+60x10 }
+      - { series: 'cdcctl_freshness_seconds{warehouse="duckdb"}', values: 0+60x10 }
       - { series: 'cdcctl_job_freshness_seconds{flink_job="j"}', values: 0+60x10 }
+      - { series: 'cdcctl_freshness_seconds{warehouse="postgres"}', values: 3x10 }
+      - { series: 'cdcctl_warehouse_up{warehouse="duckdb"}', values: 0x10 }
       - { series: cdcctl_freshness_limit_seconds, values: 60x10 }
       - { series: 'cdcctl_retained_wal_bytes{slot="s"}', values: 1000000000+100000000x10 }
       - { series: cdcctl_retained_wal_limit_bytes, values: 1000000000x10 }
@@ -53,16 +56,17 @@ tests:
       - alertname: CdcctlDataStale
         eval_time: 2m
         exp_alerts:
-          - exp_labels: { severity: critical }
+          - exp_labels: { severity: critical, warehouse: duckdb }
             exp_annotations:
-              summary: The warehouse is 2m 0s behind the source.
+              summary: The duckdb warehouse is 2m 0s behind the source.
               fix: Run `cdcctl status`, then `cdcctl doctor`.
               runbook_url: docs/runbook.md#the-data-is-stale-or-wait-times-out
     promql_expr_test:
       - expr: sum without (alertstate, severity) (ALERTS{alertstate="firing"})
         eval_time: 10m
         exp_samples:
-          - { labels: '{alertname="CdcctlDataStale"}', value: 1 }
+          - { labels: '{alertname="CdcctlDataStale", warehouse="duckdb"}', value: 1 }
+          - { labels: '{alertname="CdcctlWarehouseDown", warehouse="duckdb"}', value: 1 }
           - { labels: '{alertname="CdcctlJobStale", flink_job="j"}', value: 1 }
           - { labels: '{alertname="CdcctlWalGrowing", slot="s"}', value: 1 }
           - { labels: '{alertname="CdcctlTableStopped", table="public.t", state="stopped"}', value: 1 }

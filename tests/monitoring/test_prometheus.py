@@ -41,7 +41,7 @@ def promtool(*arguments, given=None):
 def families(pipeline):
     return list(
         metrics.families(
-            MetricsReader(pipeline.home, pipeline.runtime, pipeline.warehouse).read(), [], pipeline.home.settings
+            MetricsReader(pipeline.home, pipeline.runtime, pipeline.warehouses).read(), [], pipeline.home.settings
         )
     )
 
@@ -84,7 +84,7 @@ def test_what_cannot_be_read_has_no_series_while_freshness_grows(stopped):
     for unknown in ("latency_seconds", "changes", "consumer_lag_records", "retained_wal_bytes", "dead_letters"):
         assert values[f"cdcctl_{unknown}"] == {}
     assert [probe for (probe,), read in values["cdcctl_probe_success"].items() if read] == ["heartbeat"]
-    assert values["cdcctl_freshness_seconds"][()] >= 100
+    assert values["cdcctl_freshness_seconds"][("duckdb",)] >= 100
     assert values["cdcctl_table_state"][ODD_NAME, "stopped"] == 0
     assert values["cdcctl_verify_tables"][("different",)] == 1
     assert values["cdcctl_verify_timestamp_seconds"] == {}

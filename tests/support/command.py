@@ -66,11 +66,14 @@ class Cdcctl:
     def wait(self, timeout=180):
         return waiting.wait(self.pipeline.home, timeout)
 
-    def rows(self, sql):
-        return list(self.pipeline.warehouse.query(sql).rows)
+    def rows(self, sql, kind=None):
+        return list(self.pipeline.warehouse(kind).query(sql).rows)
 
-    def table(self, schema, name):
-        return next(t for t in self.pipeline.home.report.read().tables if (t.schema_name, t.name) == (schema, name))
+    def table(self, schema, name, kind=None):
+        """In that warehouse, or else as it stands in all."""
+        return next(
+            t for t in self.pipeline.home.report.read().of(kind).tables if (t.schema_name, t.name) == (schema, name)
+        )
 
     def pid(self, service):
         return self.pipeline.runtime.processes()[service].pid

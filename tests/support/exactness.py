@@ -1,11 +1,13 @@
 """Checks a copy without `verify`: Postgres reads each copied value back as its column's type."""
 
+import itertools
 import re
 from collections import Counter
 
 from psycopg import sql
 
 from cdcctl.tables.patterns import quote
+from tests.support import readers
 
 _COLUMNS = """
     SELECT attname, format_type(atttypid, -1), format_type(atttypid, atttypmod) FROM pg_attribute
@@ -39,18 +41,20 @@ def relation(cdcctl, schema, name):
     return quote(listed.target_schema, listed.target_name)
 
 
-def differences(cdcctl, source, schema, name):
+def differences(cdcctl, source, schema, name, kind=None):
     """The rows that only the source has, and those that only the copy has."""
-    listed = cdcctl.table(schema, name)
+    listed = cdcctl.table(schema, name, kind)
     assert listed.state == "live", listed
     columns = source.execute(_COLUMNS, [quote(schema, name)]).fetchall()
-    target = relation(cdcctl, schema, name)
     wanted = [listed.columns[column] for column, *_ in columns]
-    assert sorted(cdcctl.pipeline.warehouse.query(f"SELECT * FROM {target} LIMIT 0").columns) == sorted(wanted)
-
-    rows = cdcctl.rows(f"SELECT {', '.join(map(quote, wanted))} FROM {target}")
-    (kind,) = source.execute("SELECT relkind FROM pg_class WHERE oid = %s::regclass", [quote(schema, name)]).fetchone()
-    return _differences(source, rows, columns, f"{'' if kind == 'p' else 'ONLY'} {quote(schema, name)}")
+    found, stored = readers.read(cdcctl.pipeline.warehouse(kind), listed)
+    assert sorted(found) == sorted(wanted)
+    places = list(map(found.index, wanted))
+    rows = [[row[place] for place in places] for row in stored]
+    (relkind,) = source.execute(
+        "SELECT relkind FROM pg_class WHERE oid = %s::regclass", [quote(schema, name)]
+    ).fetchone()
+    return _differences(source, rows, columns, f"{'' if relkind == 'p' else 'ONLY'} {quote(schema, name)}")
 
 
 def _differences(source, rows, columns, origin):
@@ -71,20 +75,22 @@ def job_differences(cdcctl, source, job, query):
     types = source.execute("SELECT format_type(oid, -1) FROM unnest(%s::oid[]) oid", [[c.type_code for c in described]])
     columns = [(column.name, name, name) for column, (name,) in zip(described, types, strict=True)]
     output = cdcctl.pipeline.home.job_states.read().jobs[job].run.output
-    warehouse = cdcctl.pipeline.warehouse
+    warehouse = cdcctl.pipeline.warehouse()
     rows = list(warehouse.query_digest(f"SELECT * FROM {warehouse.digest(output).relation}").rows)
     return _differences(source, rows, columns, f"({query}\n) AS answer")
 
 
 def assert_exact(cdcctl, schema, *names):
-    """The named tables of a schema, or all that the source has in it."""
+    """The named tables of a schema, or all that the source has in it, in each warehouse."""
     with cdcctl.source() as source:
         everything = "SELECT relname FROM pg_class WHERE relnamespace = %s::regnamespace AND relkind IN ('r', 'p')"
         names = names or [name for (name,) in source.execute(f"{everything} AND NOT relispartition", [quote(schema)])]
         assert names
-        for name in names:
-            lacking, extra = differences(cdcctl, source, schema, name)
-            assert not lacking and not extra, f"{name} lacks {str(lacking)[:600]} and has extra {str(extra)[:600]}"
+        for kind, name in itertools.product(cdcctl.pipeline.home.settings.warehouse, names):
+            lacking, extra = differences(cdcctl, source, schema, name, kind)
+            assert not lacking and not extra, (
+                f"{kind}: {name} lacks {str(lacking)[:600]} and has extra {str(extra)[:600]}"
+            )
 
 
 def assert_demo_exact(cdcctl):

@@ -242,8 +242,9 @@ def assert_random_migrations_are_exact(cdcctl, source, schema, *, seed, tables, 
             for table in drawn:
                 name, told = table.table.split("."), ";\n".join(table.statements)
                 assert table.table not in stopped, f"{stopped[table.table]} After:\n{told}"
-                lacking, extra = differences(cdcctl, connection, *name)
-                assert not lacking and not extra, f"It lacks {lacking!s:.400} and has {extra!s:.400}, after:\n{told}"
+                for kind in cdcctl.pipeline.home.settings.warehouse:
+                    lacking, extra = differences(cdcctl, connection, *name, kind)
+                    assert not lacking and not extra, f"{kind} lacks {lacking!s:.400}, has {extra!s:.400}:\n{told}"
                 streamed += cdcctl.table(*name).copies == copies[table]
     print(f"{tables * rounds} migrations, of which {streamed} cost no copy")
     assert streamed > tables * rounds / 5

@@ -1,5 +1,8 @@
 """Awkward values of Postgres's built-in types, each of which its warehouse type can hold."""
 
+from cdcctl.tables.patterns import literal
+from tests.support.exactness import assert_exact
+
 SAMPLES = {
     "bool": ["t", "f"],
     "int2": ["-32768", "32767"],
@@ -60,3 +63,31 @@ SAMPLES = {
     "tstzrange": ["[2024-01-01 00:00+02,infinity)"],
     "nummultirange": ["{[1.5,2),(3,4]}"],
 }
+
+
+def assert_every_type_and_its_array_are_exact(own, source, schema):
+    """When copied, and when streamed. Returns the types, in the order of the columns."""
+    source.sql(f"""
+        CREATE EXTENSION IF NOT EXISTS hstore SCHEMA {schema}; CREATE EXTENSION IF NOT EXISTS citext SCHEMA {schema};
+        CREATE DOMAIN {schema}.price AS numeric(8, 2); CREATE DOMAIN {schema}.ints AS int[]""")
+    own_types = {"hstore": ['a=>1,"b c"=>NULL'], "citext": ["MiXed"], "price": ["1.5"], "ints": ["{1,2}"]}
+    samples = SAMPLES | {f"{schema}.{name}": values for name, values in own_types.items()}
+    columns = ", ".join(f"c{n} {type_}, a{n} {type_}[]" for n, type_ in enumerate(samples))
+
+    def cells(row, type_, values):
+        scalar = f"{literal(values[row % len(values)])}::{type_}"
+        return f"{scalar}, ARRAY[{scalar}, NULL::{type_}]"
+
+    rows = [f"({row}, {', '.join(cells(row, *sample) for sample in samples.items())})" for row in range(8)]
+    source.sql(f"""
+        CREATE TABLE {schema}.keyed (id int PRIMARY KEY, {columns});
+        INSERT INTO {schema}.keyed VALUES {", ".join(rows)};
+        INSERT INTO {schema}.keyed (id) VALUES (99);
+        CREATE TABLE {schema}.keyless AS TABLE {schema}.keyed; ALTER TABLE {schema}.keyless REPLICA IDENTITY FULL""")
+    own.wait()
+    assert_exact(own, schema)
+    source.sql(f"UPDATE {schema}.keyed SET id = id + 100; UPDATE {schema}.keyless SET id = id + 100")
+    own.wait()
+    assert_exact(own, schema)
+    own.run("verify", f"{schema}.*")
+    return list(samples)

@@ -1,18 +1,12 @@
 """A table's topic, made by hand, for tests of its readers."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 
 from cdcctl.tables import schema
 from cdcctl.tables.source_table import SourceColumn, SourcePart, SourceTable
 from cdcctl.tables.types import ColumnType
 from cdcctl.topics import envelope
-from cdcctl.topics.commits import CommitPosition
-from cdcctl.topics.counting import TrafficCounter
 from cdcctl.topics.markers import MARKER_HEADER, MARKER_PREFIX, Marker
-from cdcctl.warehouses.duckdb import database
-from cdcctl.warehouses.duckdb.batch_writer import BatchWriter
-from cdcctl.warehouses.loaded import RolledBack, Sources, TableSource
 
 TOPIC = "cdc.public.t"
 
@@ -52,7 +46,9 @@ def route_of(name):
 
 def schema_of(columns: dict[str, ColumnType], *, keyed, generation=1, name="t"):
     described = [
-        SourceColumn(number=number, name=name, type=type_, type_oid=0, type_modifier=-1, sql_type=type_.kind)
+        SourceColumn(
+            number=number, name=name, type=type_, type_oid=0, type_modifier=-1, sql_type=type_.compared_as or type_.kind
+        )
         for number, (name, type_) in enumerate(columns.items(), 1)
     ]
     oid, names, label = ord(name), {"schema_name": "public", "name": name}, f"public.{name}"
@@ -92,27 +88,3 @@ class Topic:
             envelope.prefix(self.table_schema.value_schema_id)
             + envelope.write(envelope.value_schema(self.table_schema), value)
         )
-
-
-class Warehouse:
-    def __init__(self, folder):
-        self.connection = database.open_file(folder, 256, read_only=False)
-        self.loading, self.set_aside = None, []
-        self.counting = TrafficCounter()
-
-    def load(self, messages, *, restart=True):
-        """As a loader that has just started, unless told otherwise."""
-        if restart or self.loading is None:
-            self.loading = BatchWriter(
-                self.connection.cursor(),
-                lambda found: self.set_aside.extend(m.offset() for m, _ in found),
-                self.counting.add,
-            )
-            self.loading.follow(Sources({TOPIC: TableSource(route_of("t"), "id")}))
-        with suppress(RolledBack):
-            self.loading.apply(TOPIC, messages, None, {})
-            self.loading.commit(CommitPosition(), {})
-        return self.loading.deliveries[TOPIC]
-
-    def rows(self):
-        return self.connection.execute("FROM public.t ORDER BY ALL").fetchall()

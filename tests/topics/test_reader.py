@@ -9,7 +9,7 @@ from cdcctl.tables.types import TEXT, ColumnType
 from cdcctl.topics.delivery import Delivery
 from cdcctl.warehouses.snowflake import landing_updates
 from cdcctl.warehouses.snowflake.landings import Landing
-from tests.support.topics import TOPIC, Topic, Warehouse, schema_of
+from tests.support.topics import TOPIC, Topic, schema_of
 
 SEQUENCES = json.loads((Path(__file__).parent / "sequences.json").read_text())
 each_sequence = pytest.mark.parametrize("sequence", SEQUENCES, ids=[sequence["name"] for sequence in SEQUENCES])
@@ -37,12 +37,12 @@ def messages_of(sequence):
 
 @each_sequence
 @pytest.mark.parametrize("restarted", [False, True], ids=["at once", "with a restart at each record"])
-def test_duckdb_shows_the_rows(sequence, restarted, tmp_path):
-    warehouse, messages = Warehouse(tmp_path), messages_of(sequence)
-    for batch in [[message] for message in messages] if restarted else [messages]:
+def test_each_loader_shows_the_rows(sequence, restarted, warehouse):
+    messages = messages_of(sequence)
+    for batch in [messages[: at + 1] for at in range(len(messages))] if restarted else [messages]:
         # A change of key is two records of one transaction, so no commit comes between them.
         delivery = warehouse.load(batch, restart="change of key" not in sequence["name"])
-    is_shown = warehouse.connection.execute("FROM duckdb_tables() WHERE table_name = 't'").fetchall()
+    is_shown = warehouse.sql("SELECT 1 FROM information_schema.tables WHERE table_name = 't'")
     assert (list(map(list, warehouse.rows())) if is_shown else []) == sequence["rows"]
     assert bool(delivery.fault) == sequence["fault"]
 

@@ -7,7 +7,7 @@ from cdcctl.clients import postgres
 from cdcctl.tables.patterns import literal
 from cdcctl.tables.types import TEXT, ColumnType
 from cdcctl.verify import source_digest
-from cdcctl.warehouses.duckdb import types
+from cdcctl.warehouses.duckdb_sql import types
 from tests.support.topics import schema_of
 
 DIGEST = source_digest.of_table(schema_of({"id": ColumnType(kind="int4"), "a": TEXT, "b": TEXT}, keyed=True))

@@ -31,23 +31,24 @@ class WarehouseSuite:
         shop.run("table", "purge", "notes", "ticks", "--yes")
 
     def test_tables_and_a_jobs_result_are_exact_after_load(self, shop):
-        assert shop.pipeline.home.settings.warehouse == self.kind
+        assert shop.pipeline.home.settings.warehouse[0] == self.kind
         with shop_load(shop.pipeline, 1):
             time.sleep(2)
         assert_demo_exact(shop)
         assert shop.json("verify")["equal"]
         assert shop.json("status")["healthy"]
         metrics = monitoring.scrape(shop)
-        assert 0 < metrics["cdcctl_changes_total{insert,public.orders}"] <= metrics["cdcctl_latency_seconds_count"]
+        inserts = metrics[f"cdcctl_changes_total{{insert,public.orders,{self.kind}}}"]
+        assert 0 < inserts <= metrics[f"cdcctl_latency_seconds_count{{{self.kind}}}"]
 
     def test_positions_reach_the_topics_last_records(self, shop):
         shop.wait()
-        before = shop.pipeline.warehouse.positions()["cdc.public.products"]
+        before = shop.pipeline.warehouse().positions()["cdc.public.products"]
         shop.sql("UPDATE products SET price = price + 1 WHERE product_id < 4")
         shop.wait()
-        after = shop.pipeline.warehouse.positions()["cdc.public.products"]
+        after = shop.pipeline.warehouse().positions()["cdc.public.products"]
         assert (after.generation, after.serial, after.fault) == (before.generation, before.serial + 3, None)
-        assert not shop.pipeline.warehouse.check()
+        assert not shop.pipeline.warehouse().check(shop.pipeline.warehouse().positions())
 
     def test_a_query_reads_and_cannot_write(self, shop):
         shop.wait()

@@ -6,10 +6,9 @@ import pytest
 
 from cdcctl.tables.types import ColumnType
 from cdcctl.topics.commits import CommitRecord, Standing
-from cdcctl.warehouses.backlog import Backlog
-from cdcctl.warehouses.duckdb.file_writer import FileWriter
-from cdcctl.warehouses.loaded import Sources, TableSource
-from cdcctl.warehouses.transactions import Transactions
+from cdcctl.warehouses.loading.backlog import Backlog
+from cdcctl.warehouses.loading.transactions import Transactions
+from cdcctl.warehouses.sources import Sources, TableSource
 from tests.support.topics import Topic, route_of, schema_of
 
 NAMES, COMMITS = "ab", "cdc-commits"
@@ -110,51 +109,52 @@ class Consumer:
         return [self.chosen.pop(0) for _ in range(min(len(self.chosen), self.draw.choice([0, 0, 3, 9])))]
 
 
-def load(source, folder, check):
-    """Calls `check` after each step, with another connection than the loader's."""
+def load(source, warehouse, check):
+    """Calls `check` after each step."""
     while True:
-        writer = FileWriter(folder, 256, 0, lambda _unreadable: None, lambda _topic, _changes: None)
-        writer.follow(Sources(TABLES, commits_topic_id="id"))
+        writer = warehouse.restart(Sources(TABLES, commits_topic_id="id"))
         starts = {topic: delivery.position for topic, delivery in writer.deliveries.items()}
-        starts[COMMITS] = writer.commit_position.restart[0]
+        starts[COMMITS] = writer.standings.saved_position.restart[0]
         backlog = Backlog(consumer := Consumer(source, starts), starts)
-        transactions, reader = Transactions(writer, backlog, COMMITS, TABLES, list), writer._connection.cursor()
+        transactions = Transactions(writer, backlog, COMMITS, TABLES, list)
         while source.draw.random() > 0.04:
             backlog.fetch(0)
             has_moved = transactions.step()
-            check(reader)
+            check()
             if not has_moved and not any(consumer.left):
-                return reader
-        writer.close()
-        writer._connection.close()
+                return
+
+
+def micros(column):
+    return f"(extract(epoch FROM {column}) * 1000000)::bigint"
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_tables_stand_at_one_commit_and_history_has_each(seed, tmp_path):
+def test_tables_stand_at_one_commit_and_history_has_each(seed, warehouse):
     source = Source(random.Random(seed))
     source.run(25, copies=seed > 0)
     seen = set()
 
-    def check(reader):
-        standing = reader.execute("SELECT table_name, state, epoch_us(committed_at) FROM _cdc.tables").fetchall()
-        for name, _, micros in standing:
-            if micros:
-                assert dict(reader.execute(f"FROM public.{name}").fetchall()) == source.held[micros][name]
-        live = {micros for _, state, micros in standing if state == "live"}
+    def check():
+        standing = warehouse.sql(f"SELECT table_name, state, {micros('committed_at')} FROM _cdc.tables")
+        for name, _, moment in standing:
+            if moment:
+                assert dict(warehouse.sql(f"SELECT * FROM public.{name}")) == source.held[moment][name]
+        live = {moment for _, state, moment in standing if state == "live"}
         assert len(live) <= 1
         seen.update(live)
 
-    reader = load(source, tmp_path, check)
+    load(source, warehouse, check)
     assert max(seen) == source.lsn
     for name in NAMES:
-        gaps = reader.execute(
-            "SELECT epoch_us(starts_after), epoch_us(ends_at) FROM _cdc.history_gaps WHERE table_name = ?", [name]
-        ).fetchall()
+        gaps = warehouse.sql(
+            f"SELECT {micros('starts_after')}, {micros('ends_at')} FROM _cdc.history_gaps WHERE table_name = '{name}'"
+        )
         assert len(gaps) <= source.generations[name]
-        versions = reader.execute(
-            f"SELECT id, value, epoch_us(_cdc_valid_from), epoch_us(_cdc_valid_to) FROM _cdc_history_public.{name}"
-        ).fetchall()
-        for micros, rows in source.held.items():
-            if not any((after or 0) < micros < until for after, until in gaps):
-                valid = [(key, value) for key, value, since, until in versions if since <= micros < (until or 1 << 60)]
+        versions = warehouse.sql(
+            f"SELECT id, value, {micros('_cdc_valid_from')}, {micros('_cdc_valid_to')} FROM _cdc_history_public.{name}"
+        )
+        for moment, rows in source.held.items():
+            if not any((after or 0) < moment < until for after, until in gaps):
+                valid = [(key, value) for key, value, since, until in versions if since <= moment < (until or 1 << 60)]
                 assert sorted(valid) == sorted(rows[name].items())

@@ -43,6 +43,19 @@ def freeze(service: Service, seed: Seed = 0, as_json: Json = False) -> None:
     _run(pipeline, [chaos.freeze(pipeline, service)], seed, as_json=as_json)
 
 
+@app.command(epilog=examples("chaos fill postgres"))
+def fill(
+    kind: Annotated[str, typer.Argument(metavar="KIND", help="A warehouse whose files are on this machine.")],
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Refuse a warehouse's writes for ten seconds, as a full disk does. The others must go on."""
+    from cdcctl.demo.drills import chaos
+
+    pipeline = options.pipeline()
+    _run(pipeline, [chaos.fill(pipeline, kind)], seed, as_json=as_json)
+
+
 @app.command()
 def cut_source(seed: Seed = 0, as_json: Json = False) -> None:
     """Cut the pipeline off from the source for ten seconds."""

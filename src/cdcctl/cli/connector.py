@@ -35,13 +35,13 @@ def show_connector(
 
     def wanted() -> dict[str, str]:
         pipeline = options.pipeline()
-        return connectors.wanted_config(pipeline.home, pipeline.runtime, pipeline.warehouse, name)
+        return connectors.wanted_config(pipeline.home, pipeline.runtime, pipeline.warehouses, name)
 
     if dry_run:
         state, config = {}, sink_preview(name) or wanted()
     else:
         pipeline = options.running()
-        found = connectors.find(pipeline.runtime, pipeline.warehouse, name)
+        found = connectors.find(pipeline.runtime, pipeline.warehouses, name)
         state, config = vars(found), pipeline.runtime.connect.config(found.name) or {}
     if as_json:
         return emit({"name": name, **state, "config": connectors.masked(config)})
@@ -63,7 +63,7 @@ def apply(
     from cdcctl.monitoring import connectors
 
     pipeline = options.running()
-    configs = connectors.to_apply(pipeline.home, pipeline.runtime, pipeline.warehouse, what)
+    configs = connectors.to_apply(pipeline.home, pipeline.runtime, pipeline.warehouses, what)
     if not dry_run:
         connectors.apply(pipeline.home, pipeline.runtime.connect, configs)
     if as_json:
@@ -84,5 +84,5 @@ def restart(name: Name = _SOURCE, as_json: Json = False) -> None:
     from cdcctl.monitoring import connectors
 
     pipeline = options.running()
-    pipeline.runtime.connect.restart(connectors.find(pipeline.runtime, pipeline.warehouse, name).name)
+    pipeline.runtime.connect.restart(connectors.find(pipeline.runtime, pipeline.warehouses, name).name)
     emit({"restarted": name}) if as_json else say(f"Restarted {name}.")

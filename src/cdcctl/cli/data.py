@@ -15,6 +15,7 @@ from cdcctl.json_text import to_json
 
 if TYPE_CHECKING:
     from cdcctl.lifecycle.pipeline import Pipeline
+    from cdcctl.warehouses.base import Warehouse
 
 app = typer.Typer()
 _RESULT_EXTENSIONS = (".parquet", ".csv", ".json")
@@ -31,7 +32,7 @@ def _file_to_write(file: Path, pipeline: "Pipeline", *, yes: bool) -> Path:
     return target
 
 
-def _save_result(pipeline: "Pipeline", sql: str, as_of: str | None, target: Path, extension: str) -> int:
+def _save_result(warehouse: "Warehouse", sql: str, as_of: str | None, target: Path, extension: str) -> int:
     from cdcctl.cli.screens import data
     from cdcctl.folder import files
 
@@ -39,16 +40,16 @@ def _save_result(pipeline: "Pipeline", sql: str, as_of: str | None, target: Path
         if extension == ".parquet":
             from cdcctl.cli.screens import parquet
 
-            return parquet.write(pipeline.warehouse.query_arrow(sql, as_of), temporary)
+            return parquet.write(warehouse.query_arrow(sql, as_of), temporary)
         with temporary.open("w", encoding="utf-8", newline="") as file:
             write = data.write_csv if extension == ".csv" else data.write_json
-            return write(pipeline.warehouse.query(sql, as_of), file)
+            return write(warehouse.query(sql, as_of), file)
 
 
-def _warn_of_stale_tables(pipeline: "Pipeline", sql: str, as_of: str | None) -> None:
+def _warn_of_stale_tables(pipeline: "Pipeline", kind: str, sql: str, as_of: str | None) -> None:
     from cdcctl.monitoring import staleness
 
-    for warning in staleness.warnings(pipeline.home, sql) if as_of is None else ():
+    for warning in staleness.warnings(pipeline.home, kind, sql, as_of):
         say(visible(f"Warning: {warning}"), style="yellow", stderr=True)
 
 
@@ -70,6 +71,7 @@ def query(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write a .parquet, .csv or .json file.")
     ] = None,
+    kind: options.Warehouse = None,
     yes: Yes = False,
 ) -> None:
     """Run a read-only query on the warehouse."""
@@ -81,14 +83,15 @@ def query(
     if output and output.suffix.lower() not in _RESULT_EXTENSIONS:
         raise UsageError(f"The name {output} gives no format that is known.", "End it in .parquet, .csv or .json.")
     pipeline, text = options.pipeline(), decode(sys.stdin.buffer.read(), "The query") if sql == "-" else sql
+    warehouse = pipeline.warehouse(kind)
     if output:
         target = _file_to_write(output, pipeline, yes=yes)
-        rows = _save_result(pipeline, text, as_of, target, output.suffix.lower())
-        _warn_of_stale_tables(pipeline, text, as_of)
+        rows = _save_result(warehouse, text, as_of, target, output.suffix.lower())
+        _warn_of_stale_tables(pipeline, warehouse.kind, text, as_of)
         emit({"path": target, "rows": rows}) if as_json else say(f"Wrote {counted(rows, 'row')} to {output}.")
         return
-    result = pipeline.warehouse.query(text, as_of)
-    _warn_of_stale_tables(pipeline, text, as_of)
+    result = warehouse.query(text, as_of)
+    _warn_of_stale_tables(pipeline, warehouse.kind, text, as_of)
     if as_csv:
         data.write_csv(result, sys.stdout)
     else:
@@ -98,6 +101,7 @@ def query(
 @app.command(epilog=examples("export copy.duckdb"))
 def export(
     file: Annotated[Path, typer.Argument(metavar="FILE.duckdb", help="The file to write.")],
+    kind: options.Warehouse = None,
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
@@ -109,7 +113,7 @@ def export(
         )
     pipeline = options.pipeline()
     target = _file_to_write(file, pipeline, yes=yes)
-    tables = pipeline.warehouse.export(target)
+    tables = pipeline.warehouse(kind).export(target)
     emit({"path": target, "tables": tables}) if as_json else say(f"Wrote {counted(tables, 'table')} to {file}.")
 
 
@@ -119,16 +123,18 @@ def verify(
         list[str] | None, typer.Argument(metavar="[TABLE]...", help="Patterns; without any, all.")
     ] = None,
     repair: Annotated[bool, typer.Option("--repair", help="Mend what differs, through the topic.")] = False,
+    kind: options.OnlyWarehouse = None,
     timeout: Timeout = 900,
     as_json: Json = False,
 ) -> None:
     """Compare source and warehouse row by row. Exits 4 if they differ."""
     from cdcctl.cli.screens import data, progress
-    from cdcctl.verify.verifier import Verifier
+    from cdcctl.verify import verifier
 
     pipeline = options.running()
     with progress.shown(log_steps=False) as shown:
-        verdicts = Verifier(pipeline.home, pipeline.warehouse, timeout, shown).run(tables or [], repair=repair)
+        warehouses = [pipeline.warehouse(kind)] if kind else pipeline.warehouses
+        verdicts = verifier.verify(pipeline.home, warehouses, tables or [], timeout, shown, repair=repair)
     passed = all(verdict.passed for verdict in verdicts)
     equal = passed and not any(verdict.is_skipped_job for verdict in verdicts)
     emit({"equal": equal, "tables": verdicts}) if as_json else data.show_verdicts(verdicts)

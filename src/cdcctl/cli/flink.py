@@ -36,7 +36,7 @@ def _submit(pipeline: "Pipeline", drafts: "list[Draft]", *, as_json: bool) -> No
     from cdcctl.jobs import job_control
 
     with progress.shown() as shown:
-        built = job_control.submit(pipeline.home, pipeline.runtime, pipeline.warehouse, drafts, shown)
+        built = job_control.submit(pipeline.home, pipeline.runtime, pipeline.warehouses, drafts, shown)
     listed = job_control.listed(pipeline.home, list(built))
     if as_json:
         emit({"jobs": [vars(job) | {"built": built[job.name]} for job in listed]})
@@ -103,7 +103,7 @@ def remove(names: Names, yes: Yes = False, as_json: Json = False) -> None:
     pipeline = options.running()
     names = _known(pipeline, names)
     options.confirm(f"Remove {', '.join(names)}, with the topics and tables made for them?", yes=yes)
-    job_control.remove(pipeline.home, pipeline.runtime, pipeline.warehouse, names)
+    job_control.remove(pipeline.home, pipeline.runtime, pipeline.warehouses, names)
     emit({"removed": names}) if as_json else say(f"Removed {', '.join(names)}.")
 
 

@@ -21,7 +21,12 @@ app = typer.Typer()
 @app.command(epilog=examples("up", "up --source postgresql://me@localhost/app --table 'sales.*'", "up --dry-run"))
 def up(
     runtime: Annotated[str | None, typer.Option(metavar="|".join(RUNTIMES), help="Where the services run.")] = None,
-    warehouse: Annotated[str | None, typer.Option(metavar="|".join(WAREHOUSES), help="Where the copy lives.")] = None,
+    warehouse: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="|".join([*WAREHOUSES, "URL"]), help="Where the copy lives. Repeatable: name all each time."
+        ),
+    ] = None,
     source: Source = None,
     tables: Tables = None,
     exclude: Exclude = None,
@@ -43,7 +48,13 @@ def up(
     from cdcctl.cli.screens import source as screens
     from cdcctl.lifecycle import plans, startup
 
-    flags = {"runtime": runtime, "warehouse": warehouse, "source": source, "tables": tables, "exclude": exclude}
+    flags = {
+        "runtime": runtime,
+        **settings.of_warehouse_flags(warehouse or []),
+        "source": source,
+        "tables": tables,
+        "exclude": exclude,
+    }
     plan = plans.make(settings.load(flags | {"publication": publication, "allow_unlimited_wal": allow_unlimited_wal}))
     plan.require_sound_source()
     if dry_run:
@@ -54,6 +65,7 @@ def up(
     if plan.first:
         screens.show_plan(plan, stderr=True)
     else:
+        screens.show_warehouses(plan, stderr=True)
         screens.show_cost(plan, stderr=True)
         screens.show_namesakes(plan, stderr=True)
     if plan.exposes:
@@ -112,6 +124,7 @@ def _show_started(pipeline: "Pipeline", *, as_json: bool) -> None:
         "status",
         "dashboard",
         "verify",
+        *(["warehouse url postgres"] if "postgres" in pipeline.home.settings.warehouse else []),
         *(["load --rate 2", "tail orders"] if pipeline.home.config.read().demo else []),
     ]
     return say(f"Next: {', '.join(f'`cdcctl {hint}`' for hint in hints)}.", stderr=True)

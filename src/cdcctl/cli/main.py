@@ -29,6 +29,7 @@ from cdcctl.cli import (
     snowflake,
     source,
     table,
+    warehouse,
     watching,
 )
 from cdcctl.cli.options import examples
@@ -45,7 +46,7 @@ app = typer.Typer(
 )
 for commands in (lifecycle.app, watching.app, data.app, demo.app, compose.app, clusters.app):
     app.add_typer(commands)
-for module in (table, source, kafka, connector, schema, dlq, flink, evolve, chaos, keys, snowflake):
+for module in (table, source, warehouse, kafka, connector, schema, dlq, flink, evolve, chaos, keys, snowflake):
     app.add_typer(module.app, name=module.__name__.rpartition(".")[2])
 
 

@@ -20,6 +20,12 @@ Tables = Annotated[list[str] | None, typer.Option("--table", metavar="PATTERN", 
 Exclude = Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="Not these tables. Repeatable.")]
 Publication = Annotated[str | None, typer.Option(metavar="NAME", help="A publication to use, or to make.")]
 Timeout = Annotated[float | None, typer.Option(metavar="SECONDS", min=0, help="Give up after this long.")]
+Warehouse = Annotated[
+    str | None, typer.Option("--warehouse", metavar="KIND", help="Which warehouse; without it, the first.")
+]
+OnlyWarehouse = Annotated[
+    str | None, typer.Option("--warehouse", metavar="KIND", help="Only this warehouse; without it, all.")
+]
 Seed = Annotated[int | None, typer.Option(metavar="N", help="Makes the run repeatable.")]
 
 UNHEALTHY = 4

@@ -32,9 +32,10 @@ def _preview(action: str, labels: list[str], *, as_json: bool) -> None:
 
 
 @app.command("list")
-def list_tables(as_json: Json = False) -> None:
+def list_tables(kind: options.Warehouse = None, as_json: Json = False) -> None:
     """Show each table's state, and the progress of its copy."""
-    _show(options.pipeline().home.report.read().tables, as_json=as_json)
+    pipeline = options.pipeline()
+    _show(pipeline.home.report.read().of(pipeline.warehouse(kind).kind).tables, as_json=as_json)
 
 
 @app.command(epilog=examples("table add 'billing.*'"))

@@ -40,17 +40,17 @@ def status(
     snapshot = snapshots.snapshot()
     if console().is_terminal and not as_json:
         with Live(
-            screens.screen(snapshot.status, snapshot.points), console=console(), screen=True, auto_refresh=False
+            screens.screen(snapshot.status, snapshot.trends), console=console(), screen=True, auto_refresh=False
         ) as live:
             while not stop.wait(1):
                 snapshot = snapshots.snapshot()
-                live.update(screens.screen(snapshot.status, snapshot.points), refresh=True)
+                live.update(screens.screen(snapshot.status, snapshot.trends), refresh=True)
         return
     while not stop.is_set():
         if as_json:
             print(to_json(screens.document(snapshot.status)), flush=True)
         else:
-            show(screens.screen(snapshot.status, snapshot.points))
+            show(screens.screen(snapshot.status, snapshot.trends))
         snapshot = snapshot if stop.wait(2) else snapshots.snapshot()
 
 
@@ -64,6 +64,7 @@ def dashboard(port: pages.Port = None, open_browser: pages.Open = True, as_json:
 def wait(
     timeout: Timeout = None,
     tables: Tables = None,
+    kind: options.OnlyWarehouse = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit 4 if a table is stopped.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -73,7 +74,7 @@ def wait(
 
     pipeline = options.running()
     with progress.shown(log_steps=False) as shown, shown.step("Waiting for the warehouse to catch up"):
-        result = waiting.wait(pipeline.home, timeout, tables)
+        result = waiting.wait(pipeline.home, timeout, tables, [pipeline.warehouse(kind).kind] if kind else [])
     live = [table.label for table in result.tables if table.state == "live"]
     if as_json:
         stopped = [{"table": label, "reason": reason} for label, reason in result.stopped.items()]
@@ -104,7 +105,7 @@ def doctor(
     if bundle and bundle.exists():
         options.confirm(f"Replace {bundle}?", yes=yes)
     with progress.shown(log_steps=False) as shown, shown.step("Examining the pipeline"):
-        checks = examine(pipeline.home, pipeline.runtime, pipeline.warehouse)
+        checks = examine(pipeline.home, pipeline.runtime, pipeline.warehouses)
     if bundle:
         bug_report.write(pipeline.home, pipeline.runtime, checks, bundle)
         say(f"Wrote {bundle}. It holds tables' names, but no secrets.", stderr=True)

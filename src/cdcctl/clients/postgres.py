@@ -1,4 +1,4 @@
-"""Connections to the source."""
+"""Connections to Postgres: the source, or a warehouse."""
 
 import ipaddress
 import os
@@ -7,7 +7,7 @@ import socket
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
@@ -17,6 +17,8 @@ from cdcctl.clients.postgres_url import split_password, to_url
 from cdcctl.errors import CdcctlError, Unreachable, UsageError
 
 Parameters = dict[str, str]
+Server = Literal["source", "warehouse"]
+_NAMED_IN = {"source": "--source", "warehouse": "the warehouse's URL"}
 
 # A value's text depends on these, and must be the same in the stream, in copies and in `verify`.
 SESSION = {
@@ -46,12 +48,14 @@ _LIVENESS = {"keepalives_idle": "5", "keepalives_interval": "2", "keepalives_cou
 POOLER_FIX = "Use the server's own host and port. Supabase: the direct connection. Neon: the host without -pooler."
 _CAUSES = {
     r"unsupported startup parameter": POOLER_FIX,
-    r"password authentication failed|no password supplied": "Check the password in --source, PGPASSWORD or ~/.pgpass.",
-    r'role ".*" (does not exist|is not permitted)': "Check the user name in --source.",
-    r'database ".*" does not exist': "Check the database's name in --source.",
-    r"pg_hba\.conf": "Let this machine and role in, in the source's pg_hba.conf.",
-    r"certificate|SSL|private key": "Check sslmode, sslrootcert, sslcert and sslkey in --source.",
-    r"resolve host|translate host": "Check the host's name in --source.",
+    r"password authentication failed|no password supplied": (
+        "Check the password in {named_in}, PGPASSWORD or ~/.pgpass."
+    ),
+    r'role ".*" (does not exist|is not permitted)': "Check the user name in {named_in}.",
+    r'database ".*" does not exist': "Check the database's name in {named_in}.",
+    r"pg_hba\.conf": "Let this machine and role in, in the {server}'s pg_hba.conf.",
+    r"certificate|SSL|private key": "Check sslmode, sslrootcert, sslcert and sslkey in {named_in}.",
+    r"resolve host|translate host": "Check the host's name in {named_in}.",
 }
 
 
@@ -71,7 +75,14 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
                 timer.cancel()
 
 
-def connect(parameters: Parameters, *, plain: bool = False, patience: float | None = None, **extra: str) -> Connection:
+def connect(
+    parameters: Parameters,
+    *,
+    plain: bool = False,
+    patience: float | None = None,
+    server: Server = "source",
+    **extra: str,
+) -> Connection:
     """An autocommit connection. A `plain` one keeps the server's settings, as an application's would."""
     options = {"connect_timeout": "10", "application_name": "cdcctl", "client_encoding": "UTF8", **_LIVENESS}
     if not plain:
@@ -80,10 +91,10 @@ def connect(parameters: Parameters, *, plain: bool = False, patience: float | No
         conninfo = make_conninfo("", **options | parameters | extra)
         connection = Connection.connect(conninfo, autocommit=True, prepare_threshold=None)
     except psycopg.Error as error:
-        raise explained(error, parameters) from error
+        raise explained(error, parameters, server) from error
     connection.patience = patience
     if not plain:
-        _set_session(connection)
+        _set_session(connection, server)
     return connection
 
 
@@ -108,7 +119,7 @@ class Reconnecting:
         self._open = None
 
 
-def _set_session(connection: Connection) -> None:
+def _set_session(connection: Connection, server: Server) -> None:
     # A pooler would hand these settings on to the application. It shows by dropping the option given at login.
     applied = connection.execute(
         "SELECT pg_catalog.set_config(key, value, false) FROM pg_catalog.json_each_text(%s) "
@@ -118,7 +129,7 @@ def _set_session(connection: Connection) -> None:
     )
     if not applied.rowcount:
         connection.close()
-        raise Unreachable("A pooler is between here and the source.", POOLER_FIX)
+        raise Unreachable(f"A pooler is between here and the {server}.", POOLER_FIX)
 
 
 def accepts_connections(parameters: Parameters, timeout: int) -> bool:
@@ -126,13 +137,15 @@ def accepts_connections(parameters: Parameters, timeout: int) -> bool:
     return psycopg.pq.PGconn.ping(conninfo.encode()) == psycopg.pq.Ping.OK
 
 
-def explained(error: psycopg.Error, parameters: Parameters) -> CdcctlError:
+def explained(error: psycopg.Error, parameters: Parameters, server: Server = "source") -> CdcctlError:
     cause = re.sub(r"^.*failed: (FATAL: +)?", "", first_line(error))
     fix = next((fix for sign, fix in _CAUSES.items() if re.search(sign, str(error))), None)
     where = ":".join(parameters[part] for part in ("host", "port") if part in parameters)
     return Unreachable(
-        f"Cannot connect to the source{' at ' + where if where else ''}: {cause}.",
-        fix or "Check that Postgres is running there, and that this machine can reach it.",
+        f"Cannot connect to the {server}{' at ' + where if where else ''}: {cause}.",
+        fix.format(server=server, named_in=_NAMED_IN[server])
+        if fix
+        else "Check that Postgres is running there, and that this machine can reach it.",
     )
 
 
@@ -140,29 +153,34 @@ def first_line(error: Exception) -> str:
     return (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
 
 
-def resolve(text: str) -> Parameters:
-    """Logs in as libpq would, with PG* variables and .pgpass, and returns all that it took."""
+def parse(text: str, server: Server) -> list[Parameters]:
+    """What the text may mean, likeliest first."""
     conninfo, passwords = split_password(text.strip())
     try:
         given = {name: str(value) for name, value in conninfo_to_dict(conninfo).items()}
     except psycopg.Error:
         # libpq's message quotes the text, which may hold the password.
         raise UsageError(
-            "The source is neither a Postgres URL nor libpq keywords, or it has an unknown option.",
+            f"The {server} is neither a Postgres URL nor libpq keywords, or it has an unknown option.",
             "Write it as postgresql://user:password@host:5432/database, or as 'host=... user=... dbname=...'.",
         ) from None
-    attempts = [given | {"password": password} for password in passwords] or [given]
+    return [given | {"password": password} for password in passwords] or [given]
+
+
+def resolve(text: str, server: Server = "source") -> Parameters:
+    """Logs in as libpq would, with PG* variables and .pgpass, and returns all that it took."""
+    attempts = parse(text, server)
     for attempt in attempts[:-1]:
         try:
-            return _resolved(attempt)
+            return _resolved(attempt, server)
         except Unreachable as error:
             if "password" not in error.message:
                 raise
-    return _resolved(attempts[-1])
+    return _resolved(attempts[-1], server)
 
 
-def _resolved(given: Parameters) -> Parameters:
-    with connect(given, plain=True) as connection:
+def _resolved(given: Parameters, server: Server) -> Parameters:
+    with connect(given, plain=True, server=server) as connection:
         info = connection.info
         used = {option.keyword.decode(): option.val.decode() for option in connection.pgconn.info if option.val}
         found = {"host": info.host, "port": str(info.port), "user": info.user, "dbname": info.dbname}
@@ -171,9 +189,9 @@ def _resolved(given: Parameters) -> Parameters:
     for name in ("sslrootcert", "sslcert", "sslkey"):
         if found.get(name, "system") != "system":
             found[name] = str(Path(found[name]).absolute())
-    if found["host"].startswith(("/", "@")):
+    if server == "source" and found["host"].startswith(("/", "@")):
         # Debezium cannot use a socket file, so the same server must answer on loopback.
-        return _resolved(found | {"host": "localhost"})
+        return _resolved(found | {"host": "localhost"}, server)
     return found
 
 

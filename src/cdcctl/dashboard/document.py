@@ -4,6 +4,7 @@ from dataclasses import fields
 from typing import Any
 
 from cdcctl.folder.report import JobReport, TableReport
+from cdcctl.monitoring.readings import WarehouseReadings
 from cdcctl.monitoring.snapshot import Snapshot
 from cdcctl.monitoring.status import Status
 from cdcctl.monitoring.trends import Point
@@ -11,6 +12,7 @@ from cdcctl.runtimes.health import ServiceStatus
 from cdcctl.runtimes.monitors import MONITORS
 from cdcctl.runtimes.services import FLINK
 from cdcctl.source import source_connector
+from cdcctl.warehouses.base import Warehouse
 
 Document = dict[str, Any]
 # What these say, the page says already, and sooner.
@@ -18,6 +20,7 @@ _ALERTS_OF_PROBLEMS = (
     "CdcctlTableStopped",
     "CdcctlJobFailed",
     "CdcctlServiceDown",
+    "CdcctlWarehouseDown",
     "CdcctlVerifyFailed",
     "CdcctlVerifyAborted",
     "CdcctlNewDeadLetters",
@@ -38,11 +41,27 @@ def _connectors_state(snapshot: Snapshot, *, source: bool) -> str:
     return next((state for state in states if state != "running"), "running" if states else "unknown")
 
 
+def _warehouse(snapshot: Snapshot, warehouse: Warehouse) -> Document:
+    status, now = snapshot.status, snapshot.trends[warehouse.kind][-1]
+    writer = _state(status, *warehouse.services) if warehouse.services else _connectors_state(snapshot, source=False)
+    is_failing = any((each.kind, each.state) == (warehouse.kind, "failing") for each in status.warehouses)
+    return {
+        "kind": warehouse.kind,
+        "name": warehouse.title,
+        "freshness": now.freshness,
+        "load": {
+            "name": warehouse.writer_title,
+            "state": "failing" if is_failing and writer == "running" else writer,
+            "rate": now.changes,
+            "lag": now.lag,
+        },
+    }
+
+
 def _flow(snapshot: Snapshot) -> Document:
-    status, readings, now = snapshot.status, snapshot.readings, snapshot.points[-1]
+    status, readings, now = snapshot.status, snapshot.readings, next(iter(snapshot.trends.values()))[-1]
     retained, jobs = readings.retained_wal_bytes, status.report.jobs
     source = _state(status, "postgres")
-    writers = snapshot.warehouse.additions.services
     job_ages = [age for job in jobs if (age := readings.age(job.settled_at)) is not None]
     troubled = [job.state for job in jobs if job.state not in ("running", "stopped")]
     flink = _state(status, *FLINK)
@@ -54,13 +73,7 @@ def _flow(snapshot: Snapshot) -> Document:
             "lag": max(retained.values(), default=None),
         },
         "kafka": {"state": _state(status, "kafka")},
-        "load": {
-            "name": snapshot.warehouse.writer_title,
-            "state": _state(status, *writers) if writers else _connectors_state(snapshot, source=False),
-            "rate": now.changes,
-            "lag": now.lag,
-        },
-        "warehouse": {"name": snapshot.warehouse.title, "freshness": now.freshness},
+        "warehouses": [_warehouse(snapshot, warehouse) for warehouse in snapshot.warehouses],
         "flink": {
             "state": next(iter(troubled), flink) if flink == "running" else flink,
             "rate": now.flink_records,
@@ -85,8 +98,8 @@ def _wrong(snapshot: Snapshot) -> list[Document]:
     return [{"level": level, "message": message, "fix": fix} for level, message, fix in found]
 
 
-def _table(snapshot: Snapshot, table: TableReport, lags: dict[str, int], verified: dict[str, str]) -> Document:
-    traffic = snapshot.readings.traffic
+def _table(snapshot: Snapshot, table: TableReport, own: WarehouseReadings, verified: dict[str, str]) -> Document:
+    traffic, lags = own.traffic, own.lags or {}
     counts = traffic[table.topic].operations if traffic and table.topic in traffic else {}
     return {
         "name": table.label,
@@ -115,10 +128,23 @@ def _page(service: ServiceStatus) -> str | None:
     return "flink/" if service.name == FLINK[0] else service.url if service.name in MONITORS else None
 
 
+def _details(snapshot: Snapshot, kind: str) -> Document:
+    """What the page shows of the warehouse that is chosen."""
+    own, points = snapshot.readings.warehouses[kind], snapshot.trends[kind]
+    report = (
+        snapshot.status.report.of(kind) if snapshot.status.running else own.report.but(jobs=snapshot.status.report.jobs)
+    )
+    verified = snapshot.readings.verified.of_listed(report)
+    tables = sorted(report.tables, key=lambda table: table.state in ("live", "dropped"))
+    return {
+        "trend": {field.name: [getattr(point, field.name) for point in points] for field in fields(Point)},
+        "tables": [_table(snapshot, table, own, verified) for table in tables],
+        "jobs": [_job(snapshot, job) for job in report.jobs],
+    }
+
+
 def document(snapshot: Snapshot) -> Document:
     status, readings = snapshot.status, snapshot.readings
-    lags, verified = readings.lags or {}, readings.verified.of_listed(status.report)
-    tables = sorted(status.report.tables, key=lambda table: table.state in ("live", "dropped"))
     return {
         "at": readings.at,
         "healthy": status.healthy,
@@ -126,9 +152,7 @@ def document(snapshot: Snapshot) -> Document:
         "wrong": _wrong(snapshot),
         "flow": _flow(snapshot),
         "free_bytes": readings.free_bytes,
-        "trend": {field.name: [getattr(point, field.name) for point in snapshot.points] for field in fields(Point)},
-        "tables": [_table(snapshot, table, lags, verified) for table in tables],
-        "jobs": [_job(snapshot, job) for job in status.report.jobs],
+        "warehouses": {kind: _details(snapshot, kind) for kind in readings.warehouses},
         "dead_letters": readings.dead_letters,
         "services": [{"name": each.name, "state": each.state, "page": _page(each)} for each in status.services],
     }

@@ -52,6 +52,8 @@ class Secrets(BaseModel):
     hashing: str = Field(default_factory=_token)
     api: str = Field(default_factory=_token)
     flink: FlinkCertificate = Field(default_factory=FlinkCertificate.generate, repr=False)
+    # libpq's parameters for the user's own Postgres warehouse.
+    postgres_warehouse: dict[str, str] = {}
     snowflake_passphrase: str | None = None
     # By setting, as they were given; and the logins that `up` made of them.
     cluster_passwords: dict[str, str] = {}

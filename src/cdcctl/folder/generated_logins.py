@@ -4,11 +4,24 @@ import base64
 from typing import Literal, get_args
 
 from cdcctl.folder.logins import KafkaLogin, Login
+from cdcctl.kinds import LOADERS
 from cdcctl.tables.schema import keyed_hash
 from cdcctl.value import Value
 
 ADMIN, READER = "cdcctl", "reader"
-Purpose = Literal["kafka", "kafka-reader", "registry", "registry-reader", "connect", "flink", "grafana"]
+Purpose = Literal[
+    "kafka",
+    "kafka-reader",
+    "registry",
+    "registry-reader",
+    "connect",
+    "flink",
+    "grafana",
+    "postgres-warehouse",
+    "warehouse-writer",
+    "warehouse-reader",
+    "warehouse-builder",
+]
 _FLINK_HOSTS = ("127.0.0.1", "localhost", "flink-jobmanager", "flink-gateway")
 # It guards nothing: the store is private to its owner, as the config that would hold a real one is.
 KEYSTORE_PASSWORD = "cdcctl-flink-keystore"
@@ -58,4 +71,4 @@ class Logins:
         connect = Login(user=ADMIN, password=self.password("connect"))
         daemon = Login(user=ADMIN, password=self._secret)
         engines = {"registry": self.registry(), "connect": connect, "flink-jobmanager": flink, "flink-gateway": flink}
-        return (engines | {"loader": daemon, "supervisor": daemon}).get(name)
+        return (engines | dict.fromkeys([*LOADERS.values(), "supervisor"], daemon)).get(name)

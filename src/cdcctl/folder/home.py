@@ -27,6 +27,10 @@ FORMAT = 2
 DEMO_DATABASE = "ecommerce"
 
 
+def port_name(service: str) -> str:
+    return service.replace("-", "_")
+
+
 class Home:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -79,11 +83,18 @@ class Home:
     @property
     def source_parameters(self) -> dict[str, str]:
         """libpq's, for the source."""
-        config, secrets = self.config.read(), self.secrets.read()
-        if not config.demo:
-            return secrets.source
-        address = {"host": "127.0.0.1", "port": str(config.ports["postgres"]), "dbname": DEMO_DATABASE}
-        return address | {"user": "postgres", "password": secrets.demo_password}
+        if not self.config.read().demo:
+            return self.secrets.read().source
+        return self.server_parameters("postgres") | {"dbname": DEMO_DATABASE}
+
+    def server_password(self, service: str) -> str:
+        """The superuser's, in a Postgres that cdcctl runs."""
+        secrets = self.secrets.read()
+        return secrets.demo_password if service == "postgres" else secrets.logins.password("postgres-warehouse")
+
+    def server_parameters(self, service: str) -> dict[str, str]:
+        address = {"host": "127.0.0.1", "port": str(self.config.read().ports[port_name(service)]), "dbname": "postgres"}
+        return address | {"user": "postgres", "password": self.server_password(service)}
 
     def runs(self, process: str) -> bool:
         return processes.find(self.path, process) is not None

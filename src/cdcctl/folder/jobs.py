@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from cdcctl.tables.schema import Column
 from cdcctl.tables.types import ColumnType
 from cdcctl.value import Value
 
@@ -37,6 +38,23 @@ class Output(Value):
     key: list[str]
     # While a rebuilt job catches up, the warehouse goes on showing its former result.
     staged: bool = False
+    # Once it has, the offset from which a warehouse shows the new one.
+    whole_at: int = 0
+
+    def is_shown_at(self, position: int) -> bool:
+        return not self.staged and position >= self.whole_at
+
+    def as_columns(self) -> list[Column]:
+        """As if it were a source's table."""
+        source_only = {"type_oid": 0, "type_modifier": -1, "collation": None, "expression": None, "missing": None}
+        return [
+            Column.model_validate(
+                dict.fromkeys(("name", "field", "target"), column.name)
+                | {"number": at, "type": column.type, "wire": column.type.wire, "sql_type": column.sql_type}
+                | {"treatment": "keep", **source_only}
+            )
+            for at, column in enumerate(self.columns)
+        ]
 
 
 class Design(Value):

@@ -19,6 +19,11 @@ class Problem(Value):
     fix: str = ""
 
 
+def warehouse_subject(kind: str) -> str:
+    """Of a problem that only this warehouse has."""
+    return f"warehouse {kind}"
+
+
 def allowing_command(table_label: str, column: str) -> str:
     return f"cdcctl table allow {shlex.quote(f'{table_label}.{exactly(column)}')}"
 
@@ -75,7 +80,21 @@ class JobReport(Value):
     settled_at: float | None = None
 
 
+class WarehouseReport(Value):
+    """The fields of the same names in Report, for one warehouse. Where it is the only one, the lists are left out."""
+
+    title: str
+    # How much later than in the fastest kind a change can usually be read.
+    delay_seconds: float = 0
+    heartbeat_round: int = 0
+    heartbeat_at: float | None = None
+    tables: list[TableReport] | None = None
+    jobs: list[JobReport] | None = None
+
+
 class Report(Value):
+    """Heartbeats, tables and jobs are as they stand in the warehouse that is furthest behind."""
+
     keeper_pid: int = 0
     # For each waiting command: the first round that began after it did.
     waiters: dict[str, int] = {}
@@ -86,13 +105,28 @@ class Report(Value):
     # The newest round whose barrier has gone the whole way, and when that began.
     heartbeat_round: int = 0
     heartbeat_at: float | None = None
-    warehouse_delay_seconds: float = 0
     retained_wal_bytes: int | None = None
     tables: list[TableReport] = []
     # The tables, listed or not, whose old values are being purged: the parts of each one's name.
     purging: list[tuple[str, str]] = []
     jobs: list[JobReport] = []
     problems: list[Problem] = []
+    # By kind.
+    warehouses: dict[str, WarehouseReport] = {}
+
+    def of(self, kind: str) -> "Report":
+        """As if the pipeline had only this warehouse."""
+        if (own := self.warehouses.get(kind)) is None:
+            return self
+        others = {warehouse_subject(other) for other in self.warehouses if other != kind}
+        return self.but(
+            heartbeat_round=own.heartbeat_round,
+            heartbeat_at=own.heartbeat_at,
+            tables=self.tables if own.tables is None else own.tables,
+            jobs=self.jobs if own.jobs is None else own.jobs,
+            problems=[problem for problem in self.problems if problem.subject not in others],
+            warehouses={kind: own},
+        )
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """`wait`: returns once all that was committed before the call is in the warehouse."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from cdcctl.errors import Unhealthy, UsageError
@@ -28,27 +28,37 @@ class CaughtUp:
         return tables | jobs
 
 
-def wait(home: Home, timeout: float | None, patterns: list[str] | None = None) -> CaughtUp:
-    started = time.monotonic()
+def wait(home: Home, timeout: float | None, patterns: list[str] | None = None, kinds: Sequence[str] = ()) -> CaughtUp:
+    """For the warehouses of these kinds, or else for all."""
+    started, chosen = time.monotonic(), patterns or ["*"]
     with mailbox.waiting(home) as waiter:
         while True:
             home.require_running()
             if home.config.read().paused:
                 raise Unhealthy("The pipeline is paused, so it cannot catch up.", "Run `cdcctl resume`.")
-            report = home.report.read()
-            chosen = patterns or ["*"]
-            tables = [table for table in report.tables if any_matches(chosen, table.schema_name, table.name)]
-            jobs = [job for job in report.jobs if any_matches(chosen, JOBS_SCHEMA, job.name)]
-            since = report.waiters.get(waiter)
-            behind = _behind(tables, jobs, since)
+            whole = home.report.read()
+            report = whole.of(kinds[0]) if len(kinds) == 1 else whole
+            since, behind = report.waiters.get(waiter), []
+            for kind in kinds or whole.warehouses:
+                where = (
+                    f" in {whole.warehouses[kind].title}"
+                    if kind in whole.warehouses and len(whole.warehouses) > 1
+                    else ""
+                )
+                behind += [what + where for what in _behind(*_chosen(whole.of(kind), chosen), since)]
             behind += [f"the purge of {exactly(*name)}" for name in report.purging if any_matches(chosen, *name)]
             described = since is not None and report.described_round >= since
             if described and not behind and len(report.jobs) == len(home.config.read().jobs):
                 _require_matches(patterns or [], report)
-                return CaughtUp(time.monotonic() - started, tables, jobs)
+                return CaughtUp(time.monotonic() - started, *_chosen(report, chosen))
             if timeout is not None and time.monotonic() - started > timeout:
                 raise disk.shortage(home) or _timed_out(timeout, behind, report)
             time.sleep(0.02)
+
+
+def _chosen(report: Report, patterns: list[str]) -> tuple[list[TableReport], list[JobReport]]:
+    tables = [table for table in report.tables if any_matches(patterns, table.schema_name, table.name)]
+    return tables, [job for job in report.jobs if any_matches(patterns, JOBS_SCHEMA, job.name)]
 
 
 def _behind(tables: list[TableReport], jobs: list[JobReport], since: int | None) -> list[str]:

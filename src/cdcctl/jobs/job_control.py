@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cdcctl import settings
-from cdcctl.errors import CdcctlError, Unhealthy, UsageError
+from cdcctl.errors import CdcctlError, Unhealthy, Unreachable, UsageError
 from cdcctl.folder import mailbox, waiting
 from cdcctl.folder.home import Home
 from cdcctl.folder.jobs import Design, Dialect, Job, JobSlot, JobState
@@ -107,7 +107,7 @@ def explain(home: Home, runtime: Runtime, job: Job, progress: Progress) -> Expla
 
 
 def submit(
-    home: Home, runtime: Runtime, warehouse: Warehouse, drafts: Sequence[Draft], progress: Progress
+    home: Home, runtime: Runtime, warehouses: Sequence[Warehouse], drafts: Sequence[Draft], progress: Progress
 ) -> dict[str, bool]:
     """Checks them all before it starts any. Returns, by name, whether each job was built anew."""
     with home.exclusively("flink submit"), flink_services.running(home, runtime, progress):
@@ -124,14 +124,14 @@ def submit(
         _require_separate_topics(jobs)
         for job, each in zip(jobs, drafts, strict=True):
             if job.name in former and type(job_builder.parsed(job)) is not type(job_builder.parsed(former[job.name])):
-                _remove(home, warehouse, [job.name])
+                _remove(home, warehouses, [job.name])
             job_values.store_secrets(home, job.name, each.secrets)
         names = [job.name for job in jobs]
         with progress.step(f"Starting {', '.join(names)}"):
             _ask(home, jobs)
             failed = {name: state for name, state in _await(home, names).items() if state.status == "failed"}
         if failed:
-            _remove(home, warehouse, [name for name in failed if name not in former])
+            _remove(home, warehouses, [name for name in failed if name not in former])
             raise _failure(failed)
         runs = _run_ids(home)
     return {name: runs[name] != former_runs.get(name) for name in names}
@@ -237,21 +237,30 @@ def rebuild(home: Home, name: str) -> None:
     _await(home, [name])
 
 
-def remove(home: Home, runtime: Runtime, warehouse: Warehouse, names: Sequence[str]) -> None:
+def remove(home: Home, runtime: Runtime, warehouses: Sequence[Warehouse], names: Sequence[str]) -> None:
     with home.exclusively("flink remove"):
-        _remove(home, warehouse, names)
+        _remove(home, warehouses, names)
         flink_services.stop_if_unused(home, runtime)
 
 
-def _remove(home: Home, warehouse: Warehouse, names: Sequence[str]) -> None:
+def _remove(home: Home, warehouses: Sequence[Warehouse], names: Sequence[str]) -> None:
     topics = {topic for job in listed(home, names) for topic in job.topics}
     with home.editing() as config:
         config.jobs = {name: job for name, job in config.jobs.items() if name not in names}
     for name in names:
         job_values.store_secrets(home, name, {})
 
+    def has_dropped(warehouse: Warehouse) -> bool:
+        try:
+            left = [delivery for topic, delivery in warehouse.positions().items() if topic in topics]
+        except Unreachable:
+            return True  # It drops them when it is back.
+        for cause, _, fix in (delivery.blocked.partition(" Fix: ") for delivery in left if delivery.blocked):
+            raise Unhealthy(f"The job is removed, but its table is still in {warehouse.title}. {cause}", fix)
+        return not left
+
     def gone() -> bool:
         known = {*home.job_states.read().jobs, *(job.name for job in home.report.read().jobs)}
-        return known.isdisjoint(names) and topics.isdisjoint(warehouse.positions())
+        return known.isdisjoint(names) and all(map(has_dropped, warehouses))
 
     _until(home, gone, f"removed {', '.join(names)}")

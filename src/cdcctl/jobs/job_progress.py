@@ -1,7 +1,7 @@
 """Tells how current each job's result is, for `wait`."""
 
 from collections import defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from cdcctl.folder.home import Home
 from cdcctl.folder.jobs import JobRun
 from cdcctl.folder.report import Moment, Settled
 from cdcctl.jobs.failure_watch import FailureWatch
+from cdcctl.jobs.result_arrivals import ResultArrivals
 from cdcctl.warehouses.base import Warehouse
 
 _MOST_TARGETS = 100
@@ -31,10 +32,10 @@ class _Target:
 
 
 class JobProgress:
-    def __init__(self, home: Home, kafka: Kafka, warehouse: Warehouse) -> None:
+    def __init__(self, home: Home, kafka: Kafka, warehouses: Sequence[Warehouse]) -> None:
         self._home = home
         self._kafka = kafka
-        self._warehouse = warehouse
+        self.arrivals = [ResultArrivals(warehouse) for warehouse in warehouses]
         self._pool = ThreadPoolExecutor(8)
         # Oldest first.
         self._targets: dict[str, deque[_Target]] = defaultdict(deque)
@@ -43,15 +44,19 @@ class JobProgress:
         # By run: its tables' offsets, and an offset in the commit records that lets all those rows through.
         self._commits: dict[str, tuple[dict[str, int], int]] = {}
         self._watches: dict[str, FailureWatch] = {}
-        self.settled: dict[str, Moment] = {}
         # As of when each job was last current.
         self.failures: dict[str, str | None] = {}
 
     def forget(self, name: str) -> None:
-        self.settled.pop(name, None)
+        for arrivals in self.arrivals:
+            arrivals.forget(name)
         self._targets.pop(name, None)
         self._watches.pop(name, None)
         self.failures.pop(name, None)
+
+    def has_ended(self, name: str, moment: Moment) -> None:
+        for arrivals in self.arrivals:
+            arrivals.settled[name] = moment
 
     def behind(self) -> set[str]:
         return {name for name, targets in self._targets.items() if targets}
@@ -63,18 +68,19 @@ class JobProgress:
         self._commits = {run.id: self._commits[run.id] for run in runs.values() if run.id in self._commits}
         self._read = {run.id: self._read.get(run.id, {}) for run in runs.values()}
         list(self._pool.map(self._note_what_is_read, runs.values(), [self._targets[name] for name in runs]))
-        deliveries = self._warehouse.positions() if runs else {}
         for name, run in runs.items():
-            delivery = deliveries.get(run.output.topic) if run.output else None
-            position = delivery.position if run.output and delivery and delivery.topic_id == run.output.topic_id else -1
             targets = self._targets[name]
-            while targets and targets[0].output_end is not None and position >= targets[0].output_end:
-                if not self._settle(name, run, targets[0], described, is_staged=bool(delivery and delivery.staged)):
-                    break
+            while (
+                targets
+                and (end := targets[0].output_end) is not None
+                and self._settle(name, run, targets[0], end, described)
+            ):
                 targets.popleft()
+        for arrivals in self.arrivals:
+            arrivals.check(runs)
 
-    def _settle(self, name: str, run: JobRun, target: _Target, described: int, *, is_staged: bool) -> bool:
-        """For a target whose output has arrived. False while there is more to wait for."""
+    def _settle(self, name: str, run: JobRun, target: _Target, output_end: int, described: int) -> bool:
+        """For a target whose output is written. False while there is more to wait for."""
         failure = None
         if run.failures_topic:
             watch = self._watches.setdefault(name, FailureWatch(self._kafka, run.failures_topic))
@@ -83,10 +89,11 @@ class JobProgress:
             if watch.is_in_doubt(target.moment.round):
                 return True
             failure = watch.failure
-        if run.output and is_staged and failure is None:
-            run.output = run.output.but(staged=False)
-            return False
-        self.settled[name], self.failures[name] = target.moment, failure
+        if run.output and run.output.staged and failure is None:
+            run.output = run.output.but(staged=False, whole_at=output_end)
+        self.failures[name] = failure
+        for arrivals in self.arrivals:
+            arrivals.expect(name, target.moment, output_end)
         return True
 
     def _target(self, run: JobRun, tables: Mapping[int, Settled], described: int) -> _Target | None:

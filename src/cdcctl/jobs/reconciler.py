@@ -4,7 +4,7 @@ import logging
 import secrets
 import shutil
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -42,19 +42,19 @@ _PASSING = (Unreachable, Unhealthy, Refused, psycopg.Error)
 
 
 class JobReconciler:
-    def __init__(self, home: Home, runtime: Runtime, warehouse: Warehouse) -> None:
+    def __init__(self, home: Home, runtime: Runtime, warehouses: Sequence[Warehouse]) -> None:
         self._home = home
         self._runtime = runtime
-        self._warehouse = warehouse
         self._stored = home.job_states.load()
-        self._progress = JobProgress(home, runtime.kafka, warehouse)
+        self._progress = JobProgress(home, runtime.kafka, warehouses)
         self._slots: list[JobSlot] = []
         self._slots_at = 0.0
         self._source = postgres.Reconnecting(lambda: home.source_parameters, _SOURCE_SECONDS)
         self._views: str | None = None
         self._views_round = -1
         self._watched_at: dict[str, float] = {}
-        self.reports: list[JobReport] = []
+        # For each warehouse.
+        self.reports: list[list[JobReport]] = [[] for _ in warehouses]
         self.behind: set[str] = set()
 
     def run(self, tables: Mapping[int, Settled], described: int) -> None:
@@ -73,7 +73,7 @@ class JobReconciler:
                     running[name] = state.run
                 elif state.status in ("stopped", "failed"):
                     # Nothing is to come; but only a look that began after a round can say so of that round.
-                    self._progress.settled[name] = Moment(described)
+                    self._progress.has_ended(name, Moment(described))
             for name in states.keys() - jobs.keys():
                 self._discard(states[name], active.get(name))
                 self._progress.forget(name)
@@ -84,13 +84,16 @@ class JobReconciler:
         finally:
             self.behind = self._progress.behind()
             self._save()
-            self.reports = [self._report(name, states.get(name, JobState())) for name in jobs]
+            reports = [
+                [self._report(name, states.get(name, JobState()), each.settled.get(name, Moment())) for name in jobs]
+                for each in self._progress.arrivals
+            ]
+            self.reports = self.reports if reports == self.reports else reports
 
     def _save(self) -> None:
         self._home.job_states.save(self._stored)
 
-    def _report(self, name: str, state: JobState) -> JobReport:
-        settled = self._progress.settled.get(name, Moment())
+    def _report(self, name: str, state: JobState, settled: Moment) -> JobReport:
         return JobReport(
             name=name,
             state=state.shown[0],

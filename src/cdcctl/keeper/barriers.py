@@ -1,9 +1,8 @@
-"""Follows barriers from the source to the warehouse: the proof that a table is current."""
+"""Follows barriers from the source through the connector, whose replies say where each topic then ended."""
 
 import secrets
 import time
-from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from confluent_kafka import Consumer
@@ -11,15 +10,12 @@ from pydantic import ValidationError
 
 from cdcctl.clients.kafka import Kafka, fault_of
 from cdcctl.folder.home import Home
-from cdcctl.folder.report import Moment, Problem, Settled
+from cdcctl.folder.report import Moment
 from cdcctl.tables.state import PipelineState, TableState
-from cdcctl.tables.state_machine import CopyArrived, Current, Failed, Outdated
+from cdcctl.tables.state_machine import Failed, Outdated
 from cdcctl.topics.commands import Command, Phase, Progress, Reply
-from cdcctl.topics.delivery import Delivery
-from cdcctl.warehouses.base import Warehouse
 
-_MOST_BARRIERS = 16
-_SUSPICIOUS_SECONDS = 2
+MOST_BARRIERS = 16
 _PATIENT_FETCHES = {"fetch.wait.max.ms": 2000}
 
 
@@ -33,40 +29,47 @@ class Barrier:
     sent_at: float = field(default_factory=time.monotonic)
     reply: Reply | None = None
     replied_at: float = 0
-    ends: dict[str, int] | None = None
+
+    def current(self, pipeline_state: PipelineState) -> list[TableState]:
+        """The tables that have been told nothing new since."""
+        return [
+            table_state
+            for table_state in pipeline_state.followed
+            if table_state.table_schema
+            and not table_state.life.copy_reason
+            and self.versions.get(table_state.route.id) == table_state.table_schema.version
+        ]
+
+    def progress(self, table_state: TableState) -> Progress:
+        assert self.reply is not None
+        return self.reply.tables[table_state.route.id]
 
 
-def _halted(table_state: TableState, why: str | None, remedy: str = "mend that in the source") -> str:
+def halted(table_state: TableState, why: str | None, remedy: str = "mend that in the source") -> str:
     return f"It stopped: {why}. Fix: {remedy}, then `cdcctl table resync {table_state.route.label}`."
 
 
 class BarrierTracker:
-    def __init__(self, home: Home, kafka: Kafka, warehouse: Warehouse, pipeline_state: PipelineState) -> None:
+    def __init__(
+        self, home: Home, kafka: Kafka, pipeline_state: PipelineState, answered: Callable[[Barrier], None]
+    ) -> None:
         self._home = home
         self._kafka = kafka
-        self._warehouse = warehouse
+        self._answered = answered
         self._pipeline_state = pipeline_state
         self._consumer: Consumer | None = None
         self._topic_id = ""
         self._unanswered: list[Barrier] = []
-        self._undelivered: deque[Barrier] = deque()
         self._answered_round = 0
         self._blocked: dict[int, float] = {}
         # Whether the last two barriers found every table at the same place.
         self.quiet = False
-        self.settled: dict[int, Settled] = {}
-        self.heartbeat = Moment()
         self.progress: Mapping[int, Progress] = {}
-        self.deliveries: Mapping[str, Delivery] = {}
 
     @property
     def owed_for(self) -> float | None:
         """Seconds since the newest barrier was sent, if it has no reply yet."""
         return time.monotonic() - self._unanswered[-1].sent_at if self._unanswered else None
-
-    @property
-    def undelivered(self) -> bool:
-        return bool(self._undelivered)
 
     def barrier(self, moment: Moment, pending: Mapping[int, str], *, complete: bool) -> Command:
         topic = self._home.topics.barriers
@@ -89,7 +92,7 @@ class BarrierTracker:
             complete,
         )
         # In a long backlog the first ones matter, since they tell of the copies, and the last.
-        self._unanswered = [*self._unanswered[:_MOST_BARRIERS], barrier]
+        self._unanswered = [*self._unanswered[:MOST_BARRIERS], barrier]
         return Command(type="barrier", token=barrier.token)
 
     def read_replies(self, timeout: float) -> bool:
@@ -116,21 +119,9 @@ class BarrierTracker:
     def _take(self, barrier: Barrier, reply: Reply) -> None:
         self.quiet, self._answered_round = reply.tables == self.progress, barrier.moment.round
         barrier.reply, barrier.replied_at, self.progress = reply, time.monotonic(), reply.tables
-        if len(self._undelivered) >= _MOST_BARRIERS:
-            self._undelivered.pop()
-        self._undelivered.append(barrier)
-        for table_state in self._current(barrier):
+        for table_state in barrier.current(self._pipeline_state):
             self._judge(table_state, reply.tables.get(table_state.route.id), barrier)
-
-    def _current(self, barrier: Barrier) -> list[TableState]:
-        """The tables that have been told nothing new since the barrier."""
-        return [
-            table_state
-            for table_state in self._pipeline_state.followed
-            if table_state.table_schema
-            and not table_state.life.copy_reason
-            and barrier.versions.get(table_state.route.id) == table_state.table_schema.version
-        ]
+        self._answered(barrier)
 
     def _judge(self, table_state: TableState, progress: Progress | None, barrier: Barrier) -> None:
         table = table_state.route.id
@@ -141,7 +132,7 @@ class BarrierTracker:
         elif progress.phase in (Phase.OUTDATED, Phase.INTERRUPTED):
             table_state.tell(Outdated(progress.reason or "its copy was cut short"))
         elif progress.phase == Phase.FAILED:
-            table_state.tell(Failed(_halted(table_state, progress.reason)))
+            table_state.tell(Failed(halted(table_state, progress.reason)))
         elif progress.phase != Phase.BLOCKED:
             self._blocked.pop(table, None)
         elif table not in self._blocked:
@@ -168,57 +159,3 @@ class BarrierTracker:
         """Whether the connector wrote the table no more, at a barrier of that round or a later one."""
         progress = self.progress.get(table_state.route.id)
         return self._answered_round >= since and (progress is None or progress.phase.ended)
-
-    def check_deliveries(self) -> list[Problem]:
-        self.deliveries, problems = self._warehouse.positions(), []
-        for barrier in list(self._undelivered):
-            behind = [table_state for table_state in self._current(barrier) if not self._arrived(table_state, barrier)]
-            if not behind:
-                self._undelivered.remove(barrier)
-                if barrier.complete and barrier.moment.round > self.heartbeat.round:
-                    self.heartbeat = barrier.moment
-            elif barrier is self._undelivered[0] and time.monotonic() - barrier.replied_at > _SUSPICIOUS_SECONDS:
-                self._look_for_holes(barrier, behind)
-                problems = self._warehouse.check()
-        return problems
-
-    def _arrived(self, table_state: TableState, barrier: Barrier) -> bool:
-        assert barrier.reply is not None
-        progress, delivery = barrier.reply.tables[table_state.route.id], self.deliveries.get(table_state.route.topic)
-        if progress.phase.ended or progress.serial == 0:
-            return True
-        if delivery is None or delivery.topic_id != table_state.topic_id:
-            return False
-        if delivery.halt and delivery.generation == progress.generation:
-            table_state.tell(Failed(_halted(table_state, delivery.halt, "remove the cause")))
-            return False
-        if delivery.fault and delivery.generation == progress.generation:
-            table_state.tell(Outdated(delivery.fault, fault=True))
-            return False
-        if (delivery.generation, delivery.serial) < (progress.generation, progress.serial):
-            # A warehouse does not show the last records of a table that is held up.
-            is_shown = delivery.generation == progress.generation and not delivery.staged
-            return progress.phase != Phase.LIVE and is_shown
-        if progress.phase in (Phase.LIVE, Phase.HELD):
-            table_state.tell(CopyArrived(progress.generation))
-        if (
-            progress.phase == Phase.LIVE
-            and barrier.moment.round > self.settled.get(table_state.route.id, Settled()).moment.round
-        ):
-            table_state.tell(Current())
-            self.settled[table_state.route.id] = Settled(barrier.moment, delivery.past_last_record)
-        return True
-
-    def _look_for_holes(self, barrier: Barrier, behind: list[TableState]) -> None:
-        """A reader that has read to the topic's end, and still lacks records, will never get them."""
-        assert barrier.reply is not None
-        if barrier.ends is None:
-            barrier.ends = self._kafka.ends([table_state.route.topic for table_state in behind])
-        for table_state in behind:
-            delivery = self.deliveries.get(table_state.route.topic)
-            end = barrier.ends.get(table_state.route.topic)
-            if delivery is None or end is None or delivery.topic_id != table_state.topic_id or delivery.position < end:
-                continue
-            progress = barrier.reply.tables[table_state.route.id]
-            if (delivery.generation, delivery.serial + delivery.unshown) < (progress.generation, progress.serial):
-                table_state.tell(Outdated("its topic lacks records that the warehouse needs", fault=True))

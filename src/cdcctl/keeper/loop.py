@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from cdcctl.errors import CdcctlError
 from cdcctl.folder import mailbox
 from cdcctl.folder.home import Home
-from cdcctl.folder.report import Duty, Problem, Report
+from cdcctl.folder.report import Duty, Problem, Report, WarehouseReport, warehouse_subject
 from cdcctl.jobs.job_checkpoints import JobCheckpoints
 from cdcctl.jobs.reconciler import JobReconciler
-from cdcctl.keeper import trimming
+from cdcctl.keeper import table_reports, trimming
 from cdcctl.keeper.healer import ServiceHealer
 from cdcctl.keeper.rounds import Rounds
 from cdcctl.monitoring import keeper_duties
@@ -31,13 +31,13 @@ _STUCK_SECONDS = 300
 
 class Keeper:
     def __init__(
-        self, home: Home, runtime: Runtime, warehouse: Warehouse, former_warehouses: Sequence[Warehouse]
+        self, home: Home, runtime: Runtime, warehouses: Sequence[Warehouse], former_warehouses: Sequence[Warehouse]
     ) -> None:
         self._home = home
         self._runtime = runtime
-        self._warehouse = warehouse
-        self._rounds = Rounds(home, runtime, warehouse, former_warehouses)
-        self._jobs = JobReconciler(home, runtime, warehouse)
+        self._warehouses = warehouses
+        self._rounds = Rounds(home, runtime, warehouses, former_warehouses)
+        self._jobs = JobReconciler(home, runtime, warehouses)
         self._checkpoints = JobCheckpoints(home, runtime.kafka, runtime.flink)
         self._healer = ServiceHealer(home, runtime)
         self._identities = replica_identities.IdentityWatch(home)
@@ -48,10 +48,11 @@ class Keeper:
         self._turned_at = time.monotonic()
         self._round_at = 0.0
         self._published = Report()
+        self._published_jobs = self._jobs.reports
 
     def run(self, stopping: threading.Event) -> None:
         duties: dict[str, Duty] = {
-            **keeper_duties.duties(self._home, self._runtime, self._warehouse, lambda: self._healer.services),
+            **keeper_duties.duties(self._home, self._runtime, self._warehouses, lambda: self._healer.services),
             "services": (self._healer.run, self._healing_pause),
             "identities": (self._identities.run, lambda: replica_identities.SECONDS),
             "jobs": (self._keep_jobs, self._jobs_pause),
@@ -59,7 +60,8 @@ class Keeper:
             "trimming": (self._trim, self._trimming_pause),
             "beat": (self._beat, lambda: 1),
         }
-        duties |= self._warehouse.apply(is_awaited=lambda: bool(self._rounds.waiters))
+        for warehouse in self._warehouses:
+            duties |= warehouse.apply(is_awaited=lambda: bool(self._rounds.waiters))
         self._publish()
         for name, (duty, pause) in duties.items():
             threading.Thread(target=self._repeat, args=(name, duty, pause), daemon=True).start()
@@ -95,7 +97,7 @@ class Keeper:
             self._home.beat.touch()
 
     def _keep_jobs(self) -> None:
-        self._jobs.run(dict(self._rounds.barriers.settled), self._rounds.described_round)
+        self._jobs.run(self._rounds.settled_topics(), self._rounds.described_round)
 
     def _checkpoint_jobs(self) -> None:
         self._checkpoints.run(self._jobs.behind)
@@ -108,12 +110,12 @@ class Keeper:
     def _jobs_pause(self) -> float:
         if self._rounds.waiters:
             return 0.1
-        changing = self._jobs.behind or any(job.state in ("starting", "restarting") for job in self._jobs.reports)
+        changing = self._jobs.behind or any(job.state in ("starting", "restarting") for job in self._published.jobs)
         return _RESTFUL_SECONDS if self._restful and not changing else _ROUND_SECONDS
 
     def _trim(self) -> None:
         try:
-            trimming.trim_topics(self._home, self._runtime.kafka, self._warehouse)
+            trimming.trim_topics(self._home, self._runtime.kafka, self._warehouses)
         except CdcctlError as error:
             raise CdcctlError(f"The topics could not be trimmed. {error.message}", error.fix) from error
 
@@ -123,12 +125,12 @@ class Keeper:
 
     def _read_replies(self) -> None:
         rounds, barriers = self._rounds, self._rounds.barriers
-        if barriers.read_replies(0.02 if barriers.undelivered and rounds.waiters else 0.1):
+        if barriers.read_replies(0.02 if rounds.waiters and any(each.undelivered for each in rounds.arrivals) else 0.1):
             rounds.capture.replied()
 
     def _turn(self) -> None:
         self._turned_at = time.monotonic()
-        rounds, barriers, published = self._rounds, self._rounds.barriers, self._published
+        rounds, published = self._rounds, self._published
         ran = self._round_is_due()
         if ran:
             self._attempt("source", rounds.run)
@@ -138,10 +140,15 @@ class Keeper:
             with self._hurry:
                 self._hurry.notify_all()
         self._attempt("barriers", self._read_replies)
-        checking = barriers.undelivered
-        if checking:
-            self._attempt("warehouse", barriers.check_deliveries)
-        if ran or checking or (self._jobs.reports, self._all_problems()) != (published.jobs, published.problems):
+        checking = [arrivals for arrivals in rounds.arrivals if arrivals.undelivered]
+        for arrivals in checking:
+            self._attempt(warehouse_subject(arrivals.warehouse.kind), arrivals.check)
+        if (
+            ran
+            or checking
+            or self._jobs.reports is not self._published_jobs
+            or self._all_problems() != published.problems
+        ):
             self._publish()
 
     def _all_problems(self) -> list[Problem]:
@@ -176,22 +183,37 @@ class Keeper:
 
     def _publish(self) -> None:
         rounds, slot = self._rounds, self._rounds.capture.slot
+        self._published_jobs, tables = self._jobs.reports, rounds.tables()
+        is_alone = len(self._warehouses) == 1
+        warehouses = {
+            each.warehouse.kind: WarehouseReport(
+                title=each.warehouse.title,
+                delay_seconds=each.warehouse.delay_seconds,
+                heartbeat_round=each.heartbeat.round,
+                heartbeat_at=each.heartbeat.at,
+                tables=None if is_alone else own_tables,
+                jobs=None if is_alone else jobs,
+            )
+            for each, own_tables, jobs in zip(rounds.arrivals, tables, self._published_jobs, strict=True)
+        }
+        heartbeat = min((each.heartbeat for each in rounds.arrivals), key=lambda moment: moment.round)
+        by_title = {each.title: own for each, own in zip(self._warehouses, tables, strict=True)}
         report = Report(
             keeper_pid=os.getpid(),
             waiters=rounds.waiters,
             described_round=rounds.described_round,
             streaming_round=rounds.streaming_round,
-            heartbeat_round=rounds.barriers.heartbeat.round,
-            heartbeat_at=rounds.barriers.heartbeat.at,
-            warehouse_delay_seconds=self._warehouse.delay_seconds,
+            heartbeat_round=heartbeat.round,
+            heartbeat_at=heartbeat.at,
             retained_wal_bytes=slot.retained_bytes if slot else None,
-            tables=self._warehouse.with_own_names(rounds.tables()),
+            tables=tables[0] if is_alone else table_reports.together(by_title),
             purging=[
                 (table_state.route.schema_name, table_state.route.name)
                 for table_state in rounds.pipeline_state.tables
                 if table_state.purging
             ],
-            jobs=self._jobs.reports,
+            jobs=[min(each, key=lambda job: job.settled_round) for each in zip(*self._published_jobs, strict=True)],
+            warehouses=warehouses,
             problems=self._all_problems(),
         )
         if report != self._published:

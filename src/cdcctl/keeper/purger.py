@@ -29,14 +29,14 @@ class Purger:
         self,
         home: Home,
         runtime: Runtime,
-        warehouse: Warehouse,
+        warehouses: Sequence[Warehouse],
         pipeline_state: PipelineState,
         barriers: BarrierTracker,
         former: Sequence[Warehouse],
     ) -> None:
         self._home = home
         self._runtime = runtime
-        self._warehouse = warehouse
+        self._warehouses = warehouses
         self._pipeline_state = pipeline_state
         self._barriers = barriers
         self._former = former
@@ -67,7 +67,8 @@ class Purger:
             if not any(state.run or state.topics for name, state in states.items() if name in purge.jobs):
                 purge.stage = "warehouse"
         elif purge.stage == "warehouse":
-            if purge.id in self._warehouse.purged() and self._is_purged_at_rest(table_state, purge):
+            is_done = all(purge.id in warehouse.purged() for warehouse in self._warehouses)
+            if is_done and self._is_purged_at_rest(table_state, purge):
                 purge.stage, purge.keys = "dead letters", []
         elif purge.stage == "dead letters":
             dead_letters.erase(self._home, self._runtime.kafka, [topic, *purge.job_topics])

@@ -9,17 +9,18 @@ from cdcctl.clients import postgres
 from cdcctl.errors import Unhealthy
 from cdcctl.folder import disk, mailbox
 from cdcctl.folder.home import Home
-from cdcctl.folder.report import Moment, PurgeReport, Settled, TableReport
-from cdcctl.keeper.barriers import BarrierTracker
+from cdcctl.folder.report import Moment, Settled, TableReport
+from cdcctl.keeper import refills, table_reports
+from cdcctl.keeper.arrivals import Arrivals
+from cdcctl.keeper.barriers import Barrier, BarrierTracker
 from cdcctl.keeper.purger import Purger
 from cdcctl.keeper.reconciler import Outcome, TableReconciler
 from cdcctl.runtimes.base import Runtime
 from cdcctl.source import publications, replication
 from cdcctl.source.capture import Capture
-from cdcctl.tables.names import history_schema
-from cdcctl.tables.state import Repair, TableState
+from cdcctl.tables.state import Repair
 from cdcctl.tables.state_machine import DrillEnded, Outdated, ResyncAsked
-from cdcctl.topics.commands import Command, Phase
+from cdcctl.topics.commands import Command
 from cdcctl.warehouses.base import Warehouse
 
 _RESEND_SECONDS = 10
@@ -28,22 +29,32 @@ _ANSWER_SECONDS = 20
 
 class Rounds:
     def __init__(
-        self, home: Home, runtime: Runtime, warehouse: Warehouse, former_warehouses: Sequence[Warehouse]
+        self, home: Home, runtime: Runtime, warehouses: Sequence[Warehouse], former_warehouses: Sequence[Warehouse]
     ) -> None:
         self._home = home
         self._runtime = runtime
-        self._warehouse = warehouse
         self._source = postgres.Reconnecting(lambda: home.source_parameters, _ANSWER_SECONDS)
         self._pending: dict[int, str] = {}
         self.pipeline_state = home.pipeline_state.load()
         self.capture = Capture(home, runtime, self.pipeline_state)
         self.reconciler = TableReconciler(home, runtime.kafka, runtime.registry, self.pipeline_state)
-        self.barriers = BarrierTracker(home, runtime.kafka, warehouse, self.pipeline_state)
-        self._purger = Purger(home, runtime, warehouse, self.pipeline_state, self.barriers, former_warehouses)
+        self.pipeline_state.use_warehouses([warehouse.place for warehouse in warehouses])
+        self.arrivals = [Arrivals(warehouse, runtime.kafka, self.pipeline_state) for warehouse in warehouses]
+        self.barriers = BarrierTracker(home, runtime.kafka, self.pipeline_state, self._expect)
+        self._purger = Purger(home, runtime, warehouses, self.pipeline_state, self.barriers, former_warehouses)
         self.number = 0
         self.described_round = 0
         self.streaming_round = 0
         self.waiters: dict[str, int] = {}
+
+    def _expect(self, barrier: Barrier) -> None:
+        for arrivals in self.arrivals:
+            arrivals.expect(barrier)
+
+    def settled_topics(self) -> dict[int, Settled]:
+        """By table, how current its topic is known to be: as current as the warehouse that is furthest."""
+        found = [pair for each in self.arrivals for pair in (*each.settled.items(), *each.passed_over.items())]
+        return dict(sorted(found, key=lambda pair: pair[1].moment.round))
 
     def run(self) -> None:
         self.number += 1
@@ -77,6 +88,7 @@ class Rounds:
             publications.replace_publication(connection, config.publication, self.pipeline_state)
         publication = self.capture.ensure_publication(connection)
         snapshot = postgres.value(connection, "SELECT pg_current_snapshot()::text")
+        refills.run(connection, self.pipeline_state, self.arrivals, self._home.settings.heal_max_gb)
         outcome, followed = self.reconciler.discover(connection)
         if (full := disk.shortage(self._home)) or config.paused:
             self.capture.stop_connector()
@@ -187,53 +199,22 @@ class Rounds:
             if table_schemas.get(repair.table)
         ]
 
-    def tables(self) -> list[TableReport]:
-        listed = (table_state for table_state in self.pipeline_state.tables if table_state.status != "removed")
-        return sorted(map(self._table, listed), key=lambda table: (table.schema_name, table.name))
-
-    def _table(self, table_state: TableState) -> TableReport:
-        route, table_schema = table_state.route, table_state.table_schema
-        progress, delivery = self.barriers.progress.get(route.id), self.barriers.deliveries.get(route.topic)
-        progress = progress if progress and table_schema and progress.generation == table_schema.generation else None
-        rebuilding = bool(delivery and table_schema and delivery.generation < table_schema.generation)
-        live = (
-            table_state.life.whole
-            and not rebuilding
-            and not table_state.life.stop_reason
-            and not (progress and progress.phase == Phase.COPYING)
-        )
-        followed = table_state.status == "followed"
-        settled = self.barriers.settled.get(route.id, Settled()).moment if live else Moment()
-        size = self.reconciler.sizes.get(route.id)
-        in_step = progress and delivery and delivery.generation == progress.generation
-        return TableReport(
-            **route.model_dump(exclude={"id"}),
-            label=route.label,
-            state="stopped"
-            if table_state.status == "stopped"
-            else "dropped"
-            if not followed
-            else "live"
-            if live
-            else "copying",
-            reason=table_state.life.reason
-            if not followed
-            else self._pending.get(route.id) or table_state.life.copy_reason,
-            copies=table_state.life.copies,
-            columns={column.name: column.target for column in table_schema.copied} if table_schema else {},
-            widened=delivery.widened if delivery else [],
-            history=(history_schema(route.target_schema), route.target_name)
-            if table_schema and table_schema.key and self._home.selection.keeps_history(route.schema_name, route.name)
-            else None,
-            held_back=self.reconciler.hidden_columns.held_back(table_state),
-            purge=PurgeReport(
-                columns=table_state.purge.columns, finished_at=None if table_state.purging else table_state.purge.at
+    def tables(self) -> list[list[TableReport]]:
+        """For each warehouse."""
+        listed = [table_state for table_state in self.pipeline_state.tables if table_state.status != "removed"]
+        listed.sort(key=lambda table_state: (table_state.route.schema_name, table_state.route.name))
+        selection, found = self._home.selection, [list[TableReport]() for _ in self.arrivals]
+        for table_state in listed:
+            route, progress = table_state.route, self.barriers.progress.get(table_state.route.id)
+            progress = progress if progress and progress.generation == table_state.life.generation else None
+            table = table_reports.in_topic(
+                table_state,
+                progress,
+                self.reconciler.sizes.get(route.id),
+                self._pending.get(route.id),
+                self.reconciler.hidden_columns.held_back(table_state),
+                keeps_history=selection.keeps_history(route.schema_name, route.name),
             )
-            if table_state.purge and table_state.purge.columns and not table_state.purge.whole
-            else None,
-            rows_copied=progress.rows_copied if progress and not live else None,
-            rows_estimated=size.rows if size and not live else None,
-            lag=max(0, progress.serial - delivery.serial) if progress and delivery and in_step else None,
-            settled_round=settled.round,
-            settled_at=settled.at,
-        )
+            for tables, arrivals in zip(found, self.arrivals, strict=True):
+                tables.append(table_reports.in_warehouse(table, table_state, progress, arrivals))
+        return [each.warehouse.with_own_names(tables) for each, tables in zip(self.arrivals, found, strict=True)]

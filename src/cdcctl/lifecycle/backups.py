@@ -19,6 +19,7 @@ import pyrage
 from cdcctl.errors import UsageError
 from cdcctl.folder import files
 from cdcctl.folder.home import Home
+from cdcctl.kinds import LOADERS
 from cdcctl.lifecycle.pipeline import Pipeline
 from cdcctl.progress import Progress
 from cdcctl.runtimes import sequencing
@@ -26,7 +27,7 @@ from cdcctl.runtimes import sequencing
 _KEPT = ("*.json", "keys/*", "warehouse/cdcctl.duckdb", "warehouse/cdcctl.duckdb.wal")
 _KEY, _ENCRYPTED = "key.age", ".age"
 _DAMAGE = (zipfile.BadZipFile, zlib.error, pyrage.DecryptError, KeyError, ValueError, TypeError)
-_WRITERS = (("watchdog", "keeper"), ("loader",))
+_WRITERS = (("watchdog", "keeper"), tuple(LOADERS.values()))
 
 
 @contextmanager

@@ -9,11 +9,12 @@ from pathlib import Path
 
 from cdcctl import __version__, assets
 from cdcctl.errors import UsageError
+from cdcctl.folder.config import Secrets
 from cdcctl.folder.files import write
 from cdcctl.folder.home import Home
 from cdcctl.folder.logins import KafkaLogin
 from cdcctl.lifecycle import plans
-from cdcctl.lifecycle.pipeline import Pipeline, runtime_class, warehouse_class
+from cdcctl.lifecycle.pipeline import Pipeline, additions, runtime_class
 from cdcctl.progress import Progress
 from cdcctl.runtimes import service_secrets
 from cdcctl.runtimes.external import acls, connect_checks
@@ -37,7 +38,7 @@ def write_bundle(given: Settings, folder: Path, progress: Progress) -> list[str]
     settings = validated(remembered | {name: getattr(given, name) for name in given.model_fields_set})
     named = given.source and (given.kafka_servers or given.kafka_properties)
     pipeline = _pipeline(given, home) if named or remembered.get("runtime") == "external" else None
-    local = runtime_class("local")(home, settings, warehouse_class(settings.warehouse).additions)
+    local = runtime_class("local")(home, settings, additions(settings, Secrets()))
     local.fetch(["connect", "flink-gateway"], progress)
     with progress.step(f"Writing {folder}"):
         folder.mkdir(parents=True, exist_ok=True)
@@ -69,7 +70,7 @@ def _pipeline(given: Settings, home: Home) -> Pipeline:
 
 
 def _copy_plugins(package: Callable[[str], Path], settings: Settings, target: Path) -> None:
-    for name in ("connect-plugin", *warehouse_class(settings.warehouse).additions.connect_plugins):
+    for name in ("connect-plugin", *additions(settings, Secrets()).connect_plugins):
         shutil.copytree(package(name), target, ignore=_hidden, dirs_exist_ok=True)
 
 
@@ -99,7 +100,7 @@ def texts(settings: Settings, kafka: KafkaLogin | None, home: Home) -> dict[str,
     values = {
         "settings": settings,
         "version": __version__,
-        "connect_properties": warehouse_class(settings.warehouse).additions.connect_properties,
+        "connect_properties": additions(settings, Secrets()).connect_properties,
         "kafka": kafka,
         "client": _worker_client(settings, kafka) if kafka else {},
         "pipeline_acls": acls.arguments(acls.of_pipeline(prefix, settings.connect_group)),

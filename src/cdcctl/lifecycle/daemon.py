@@ -1,4 +1,4 @@
-"""How a daemon starts: `python -m cdcctl.lifecycle.daemon keeper|loader HOME`."""
+"""How a daemon starts: `python -m cdcctl.lifecycle.daemon SERVICE HOME`."""
 
 import logging
 import os
@@ -9,22 +9,24 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from cdcctl.kinds import LOADERS
 from cdcctl.lifecycle.pipeline import Pipeline
-from cdcctl.warehouses.loaded import LoadedWarehouse
+from cdcctl.warehouses.loading.warehouse import LoadedWarehouse
 
 
 def _run_keeper(pipeline: Pipeline, stopping: threading.Event) -> None:
     from cdcctl.keeper.loop import Keeper
 
-    Keeper(pipeline.home, pipeline.runtime, pipeline.warehouse, pipeline.former_warehouses).run(stopping)
+    Keeper(pipeline.home, pipeline.runtime, pipeline.warehouses, pipeline.former_warehouses).run(stopping)
     os._exit(0)  # Its threads may be anywhere, and all that they do is safe to cut short.
 
 
-def _run_loader(pipeline: Pipeline, stopping: threading.Event) -> None:
-    from cdcctl.warehouses.loader import Loader
+def _run_loader(pipeline: Pipeline, service: str, stopping: threading.Event) -> None:
+    from cdcctl.warehouses.loading.loader import Loader
 
-    assert isinstance(pipeline.warehouse, LoadedWarehouse)
-    Loader(pipeline.home, pipeline.runtime.kafka, pipeline.warehouse).run(stopping)
+    warehouse = pipeline.warehouse(next(kind for kind, loader in LOADERS.items() if loader == service))
+    assert isinstance(warehouse, LoadedWarehouse)
+    Loader(pipeline.home, pipeline.runtime.kafka, warehouse).run(stopping)
 
 
 def main(name: str, folder: Path) -> None:
@@ -39,7 +41,7 @@ def main(name: str, folder: Path) -> None:
     except Timeout:
         raise SystemExit(f"A {name} already runs for {folder}, so this one is fenced off.") from None
     pipeline.runtime.stop_when_fenced()
-    {"keeper": _run_keeper, "loader": _run_loader}[name](pipeline, stopping)
+    _run_keeper(pipeline, stopping) if name == "keeper" else _run_loader(pipeline, name, stopping)
 
 
 if __name__ == "__main__":

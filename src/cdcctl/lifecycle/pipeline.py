@@ -4,11 +4,15 @@ import pkgutil
 from functools import cached_property
 from pathlib import Path
 
+from cdcctl.errors import UsageError
+from cdcctl.folder.config import Secrets
 from cdcctl.folder.home import Home
 from cdcctl.kinds import RUNTIMES, WAREHOUSES
 from cdcctl.runtimes.base import Runtime
 from cdcctl.runtimes.compose import compose_engine
+from cdcctl.runtimes.services import Additions
 from cdcctl.runtimes.workload import Workload
+from cdcctl.settings import Settings
 from cdcctl.warehouses.base import Warehouse
 
 
@@ -20,6 +24,10 @@ def warehouse_class(kind: str) -> type[Warehouse]:
 def runtime_class(kind: str | None) -> type[Runtime]:
     found: type[Runtime] = pkgutil.resolve_name(RUNTIMES[kind or "local"])
     return found
+
+
+def additions(settings: Settings, secrets: Secrets) -> Additions:
+    return Additions.together(warehouse_class(kind).additions(secrets) for kind in settings.warehouse)
 
 
 def default_runtime() -> str:
@@ -37,33 +45,49 @@ class Pipeline:
     @cached_property
     def runtime(self) -> Runtime:
         settings = self.home.settings
-        return runtime_class(settings.runtime)(self.home, settings, warehouse_class(settings.warehouse).additions)
+        return runtime_class(settings.runtime)(self.home, settings, additions(settings, self.home.secrets.read()))
 
     @cached_property
-    def warehouse(self) -> Warehouse:
-        return warehouse_class(self.home.settings.warehouse)(self.home, self.runtime)
+    def warehouses(self) -> list[Warehouse]:
+        return [warehouse_class(kind)(self.home, self.runtime) for kind in self.home.settings.warehouse]
+
+    def warehouse(self, kind: str | None = None) -> Warehouse:
+        """Without a kind, the first."""
+        kinds = self.home.settings.warehouse
+        if kind is not None and kind.lower() not in kinds:
+            add = " ".join(f"--warehouse {each}" for each in (*kinds, kind.lower()))
+            raise UsageError(
+                f"This pipeline has no warehouse {kind}. It has {', '.join(kinds)}.",
+                f"To add it, run `cdcctl up {add}`." if kind.lower() in WAREHOUSES else "Name one of those.",
+            )
+        return self.warehouses[kinds.index(kind.lower()) if kind else 0]
 
     @cached_property
     def former_warehouses(self) -> list[Warehouse]:
         """The other kinds, which the pipeline may have used before."""
-        others = (kind for kind in WAREHOUSES if kind != self.home.settings.warehouse)
+        others = (kind for kind in WAREHOUSES if kind not in self.home.settings.warehouse)
         return [warehouse_class(kind)(self.home, self.runtime) for kind in others]
 
     @property
     def workload(self) -> Workload:
         from cdcctl.source import source_connector
 
-        home, runtime, warehouse = self.home, self.runtime, self.warehouse
+        home, runtime, warehouses = self.home, self.runtime, self.warehouses
+
+        def secret_files() -> dict[str, bytes]:
+            of_sinks = {name: content for each in warehouses for name, content in each.secret_files().items()}
+            return source_connector.secret_files(home, runtime) | of_sinks
+
         return Workload(
             source_connector=source_connector.NAME,
             source_class=source_connector.CONNECTOR_CLASS,
             source_config=lambda files: source_connector.config(home, runtime, "", files),
-            sinks=list(warehouse.sinks().values()),
-            sink_classes=warehouse.sink_classes,
-            secret_files=lambda: source_connector.secret_files(home, runtime) | warehouse.secret_files(),
+            sinks=[name for each in warehouses for name in each.sinks().values()],
+            sink_classes={name: title for each in warehouses for name, title in each.sink_classes.items()},
+            secret_files=secret_files,
         )
 
-    def rebuilt(self) -> tuple[Runtime, Warehouse]:
+    def rebuilt(self) -> tuple[Runtime, list[Warehouse]]:
         """For a command that outlasts an `up`."""
         anew = Pipeline.at(self.home.path)
-        return anew.runtime, anew.warehouse
+        return anew.runtime, anew.warehouses

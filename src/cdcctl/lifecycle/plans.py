@@ -25,7 +25,13 @@ from cdcctl.tables.selection import Selection, Treatment
 from cdcctl.warehouses.base import Estimate
 
 _FIXED = ("runtime", "topic_prefix", "publication")
-_NEVER_REMEMBERED = {"home", "source", *PASSWORDS, *(name for name in Settings.model_fields if "passphrase" in name)}
+_NEVER_REMEMBERED = {
+    "home",
+    "source",
+    "postgres_warehouse_url",
+    *PASSWORDS,
+    *(name for name in Settings.model_fields if "passphrase" in name),
+}
 _HIDING = ("exclude_columns", "hash_columns")
 _ASKS_ABOVE_BYTES = 10**9
 _BASE_DISK_BYTES = 500 * 10**6
@@ -61,6 +67,9 @@ class Plan:
     exposes: dict[str, Treatment] = field(default_factory=dict)
     # Columns that stay visible, though a column of the same name is hidden from now on.
     namesakes: list[str] = field(default_factory=list)
+    # The warehouses that it would begin to fill, and those that it would leave as they are.
+    adds: list[str] = field(default_factory=list)
+    leaves: list[str] = field(default_factory=list)
 
     @property
     def source_bytes(self) -> int:
@@ -77,7 +86,8 @@ class Plan:
 
     @property
     def estimate(self) -> Estimate | None:
-        return warehouse_class(self.settings.warehouse).estimate(self.settings)
+        estimates = (warehouse_class(kind).estimate(self.settings) for kind in self.settings.warehouse)
+        return next(filter(None, estimates), None)
 
     def pipeline(self) -> Pipeline:
         return Pipeline(self.home.as_planned(self.config, self.secrets))
@@ -125,10 +135,13 @@ def make(given: Settings, home: Home | None = None) -> Plan:
         config.overrides = []
     secrets = home.secrets.load() if home.exists() else Secrets()
     runtime_class(settings.runtime).resolve_logins(secrets, settings, given, has_source=bool(given.source) or not first)
-    warehouse_class(settings.warehouse).keep_secrets(secrets, given)
+    for kind in settings.warehouse:
+        warehouse_class(kind).keep_secrets(secrets, given)
     source = _source(home, config, given)
     secrets.source = source or secrets.source
     plan = Plan(home, config, settings, first, secrets, frozenset(given.model_fields_set), source)
+    plan.adds.extend(kind for kind in settings.warehouse if first or kind not in former.warehouse)
+    plan.leaves.extend(kind for kind in former.warehouse if not first and kind not in settings.warehouse)
     config.demo = source is None
     config.publication = config.publication or settings.publication or f"cdcctl_{config.id}"
     if source is None:

@@ -34,7 +34,7 @@ def to_destroy(home: Home) -> list[str]:
     if not runtime.is_run_from_here(trusting_folder=True):
         return [f"{found[0]}, and nothing else, since the pipeline is run from another folder"]
     found += runtime.belongings()
-    for warehouse in (pipeline.warehouse, *pipeline.former_warehouses):
+    for warehouse in (*pipeline.warehouses, *pipeline.former_warehouses):
         found += warehouse.destroy(dry_run=True)
     if config.demo:
         found.append("the demo's database")
@@ -65,7 +65,7 @@ def destroy(home: Home, progress: Progress, *, force: bool) -> list[str]:
             with suppress(Unreachable) if force else nullcontext():
                 pipeline.runtime.remove_data()
             left += _clean_clusters(pipeline.runtime.remove_topics, pipeline, force=force)
-            for warehouse in (pipeline.warehouse, *pipeline.former_warehouses):
+            for warehouse in (*pipeline.warehouses, *pipeline.former_warehouses):
                 warehouse.destroy(dry_run=False)
             home.remove()
         else:

@@ -9,11 +9,13 @@ from cdcctl.folder import disk, mailbox
 from cdcctl.folder.config import GENERATED_SECRETS, Config, Secrets
 from cdcctl.folder.home import Home
 from cdcctl.folder.report import Report
+from cdcctl.kinds import LOADERS
 from cdcctl.lifecycle import demo_database, ownership, plans, shutdown
 from cdcctl.lifecycle.pipeline import Pipeline
 from cdcctl.progress import Progress
 from cdcctl.runtimes import monitors, sequencing
 from cdcctl.runtimes.sequencing import DAEMONS
+from cdcctl.runtimes.services import WAREHOUSE_SERVER
 from cdcctl.settings import validated
 from cdcctl.source import source_connector
 from cdcctl.source.connecting import connect_to_source
@@ -29,7 +31,8 @@ def up(plan: plans.Plan, progress: Progress, *, take_over: bool = False) -> Pipe
     home.create()
     with home.exclusively("up"):
         former = home.config.load()
-        pipeline = _take_up(plan, former, progress, take_over=take_over)
+        ready = _ask_first(plan, former, progress, take_over=take_over)
+        pipeline = _remember(plan)
         with _undone_on_failure(pipeline, former, progress):
             pipeline.runtime.claim(take_over=take_over, given=plan.given)
             # The claim may have brought the former holder's settings.
@@ -37,20 +40,28 @@ def up(plan: plans.Plan, progress: Progress, *, take_over: bool = False) -> Pipe
             _start_services(pipeline, progress)
             _ready_source(pipeline, former, progress)
             _ready_warehouse(pipeline, progress)
-            _start_keeper(pipeline, progress)
+            _start_keeper(pipeline, ready, progress)
             _await_jobs(pipeline, progress)
     return pipeline
 
 
-def _take_up(plan: plans.Plan, former: Config, progress: Progress, *, take_over: bool) -> Pipeline:
-    """Writes the plan to the folder, once all that could refuse it without harm has been asked."""
+def _ask_first(plan: plans.Plan, former: Config, progress: Progress, *, take_over: bool) -> list[str]:
+    """Asks all that could refuse the plan without harm. Returns the kinds of the warehouses that answer."""
     if plan.first and former.demo is not None:
         raise CdcctlError("Another `cdcctl up` has just made a pipeline in this folder.", "Run this one again.")
     planned = plan.pipeline()
     if not plan.first:
         ownership.claim(planned, take_over=take_over)
-    planned.warehouse.prepare(progress)
-    return _remember(plan)
+    ready, known = [], plan.home.pipeline_state.read().unfilled
+    for warehouse in planned.warehouses:
+        try:
+            warehouse.prepare(progress)
+            ready.append(warehouse.kind)
+        except Unreachable as error:
+            if len(planned.warehouses) == 1 or warehouse.place not in known:
+                raise
+            progress.say(f"The other warehouses go on without {warehouse.title}. {error.message}")
+    return ready
 
 
 def _remember(plan: plans.Plan) -> Pipeline:
@@ -96,6 +107,7 @@ def _start_services(pipeline: Pipeline, progress: Progress) -> None:
     runtime = pipeline.runtime
     runtime.find_monitors(progress)
     sequencing.prepare(runtime, [*runtime.services, "watchdog"], progress, lambda: shutdown.stop_own_jobs(pipeline))
+    runtime.stop([name for name in (*LOADERS.values(), WAREHOUSE_SERVER) if name not in runtime.services])
     source_connector.write_secrets(pipeline.home, pipeline.runtime)
     runtime.start([name for name in runtime.services if name not in DAEMONS])
 
@@ -121,7 +133,7 @@ def _ready_warehouse(pipeline: Pipeline, progress: Progress) -> None:
         warehouse.leave()
 
 
-def _start_keeper(pipeline: Pipeline, progress: Progress) -> None:
+def _start_keeper(pipeline: Pipeline, warehouses: list[str], progress: Progress) -> None:
     """Returns once the connector streams. Copies and backlogs go on in the background."""
     pipeline.runtime.start(DAEMONS)
     sequencing.await_services(pipeline.home, pipeline.runtime, ["keeper"], progress)
@@ -131,7 +143,7 @@ def _start_keeper(pipeline: Pipeline, progress: Progress) -> None:
             lambda report: (
                 waiter in report.waiters
                 and report.streaming_round >= report.waiters[waiter]
-                and pipeline.warehouse.is_applying()
+                and all(pipeline.warehouse(kind).is_applying() for kind in warehouses)
             ),
         )
 

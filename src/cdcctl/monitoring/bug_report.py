@@ -23,7 +23,8 @@ _LOG_LINES = 5000
 def _secrets(home: Home) -> list[str]:
     stored = home.secrets.read().model_dump()
     source = stored.pop("source")
-    found = [*stored.values(), source.get("password"), source.get("sslpassword")]
+    logins = (source, stored["postgres_warehouse"])
+    found = [*stored.values(), *(login.get(name) for login in logins for name in ("password", "sslpassword"))]
     found += home.secrets.read().logins.passwords()
     found += stored["cluster_passwords"].values()
     return [form for secret in found if secret and isinstance(secret, str) for form in (secret, quote(secret, safe=""))]

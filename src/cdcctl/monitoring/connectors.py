@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from cdcctl.clients.connect import Connect, ConnectorStatus
@@ -26,33 +27,36 @@ def masked(config: dict[str, str]) -> dict[str, str]:
     }
 
 
-def wanted_configs(home: Home, runtime: Runtime, warehouse: Warehouse) -> dict[str, dict[str, str]]:
+def wanted_configs(home: Home, runtime: Runtime, warehouses: Sequence[Warehouse]) -> dict[str, dict[str, str]]:
     """What cdcctl would register, by connector."""
     source = source_connector.config(home, runtime, home.pipeline_state.read().epoch or "")
-    return {source_connector.NAME: source, **warehouse.sink_configs()}
+    sinks = {name: config for warehouse in warehouses for name, config in warehouse.sink_configs().items()}
+    return {source_connector.NAME: source, **sinks}
 
 
-def wanted_config(home: Home, runtime: Runtime, warehouse: Warehouse, name: str) -> dict[str, str]:
-    wanted = wanted_configs(home, runtime, warehouse)
+def wanted_config(home: Home, runtime: Runtime, warehouses: Sequence[Warehouse], name: str) -> dict[str, str]:
+    wanted = wanted_configs(home, runtime, warehouses)
     if name not in wanted:
         raise UsageError(f"cdcctl registers no connector {name}.", f"It registers {', '.join(wanted)}.")
     return wanted[name]
 
 
-def _real_name(warehouse: Warehouse, name: str) -> str:
-    return warehouse.sinks().get(name, name)
+def _real_name(warehouses: Sequence[Warehouse], name: str) -> str:
+    return next((warehouse.sinks()[name] for warehouse in warehouses if name in warehouse.sinks()), name)
 
 
-def find(runtime: Runtime, warehouse: Warehouse, name: str) -> ConnectorStatus:
-    statuses, name = runtime.connect.statuses(), _real_name(warehouse, name.removeprefix(runtime.scope))
+def find(runtime: Runtime, warehouses: Sequence[Warehouse], name: str) -> ConnectorStatus:
+    statuses, name = runtime.connect.statuses(), _real_name(warehouses, name.removeprefix(runtime.scope))
     if name not in statuses:
         raise UsageError(f"There is no connector {name}.", f"There are: {', '.join(statuses) or 'none yet'}.")
     return statuses[name]
 
 
-def to_apply(home: Home, runtime: Runtime, warehouse: Warehouse, what: str | None) -> dict[str, dict[str, str]]:
+def to_apply(
+    home: Home, runtime: Runtime, warehouses: Sequence[Warehouse], what: str | None
+) -> dict[str, dict[str, str]]:
     """cdcctl's own connectors, one of them by name, or the one that a JSON file describes."""
-    own, what = wanted_configs(home, runtime, warehouse), what and _real_name(warehouse, what)
+    own, what = wanted_configs(home, runtime, warehouses), what and _real_name(warehouses, what)
     if what is None or what in own:
         return {name: config for name, config in own.items() if what in (None, name)}
     path = Path(what)
@@ -75,10 +79,10 @@ def apply(home: Home, connect: Connect, configs: dict[str, dict[str, str]]) -> N
             remembered.connectors = sorted({*remembered.connectors, name})
 
 
-def drift(home: Home, runtime: Runtime, warehouse: Warehouse) -> dict[str, list[str]]:
+def drift(home: Home, runtime: Runtime, warehouses: Sequence[Warehouse]) -> dict[str, list[str]]:
     """By connector, the keys that are not as cdcctl set them."""
     found: dict[str, list[str]] = {}
-    for name, wanted in wanted_configs(home, runtime, warehouse).items():
+    for name, wanted in wanted_configs(home, runtime, warehouses).items():
         if (actual := runtime.connect.config(name)) is not None:
             keys = sorted(
                 key for key in (wanted.keys() | actual.keys()) - {"name"} if wanted.get(key) != actual.get(key)

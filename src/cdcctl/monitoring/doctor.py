@@ -1,7 +1,7 @@
 """`doctor`: checks what states do not show. Each finding names its fix."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import psycopg
 
@@ -26,11 +26,11 @@ _LOW_DISK_BYTES = 2 * 10**9
 _RESTARTS, _RESTART_WINDOW_SECONDS = 3, 600
 
 
-def examine(home: Home, runtime: Runtime, warehouse: Warehouse) -> list[Check]:
+def examine(home: Home, runtime: Runtime, warehouses: Sequence[Warehouse]) -> list[Check]:
     status = StatusReader(home, runtime).status()
     checks = [Check(problem.subject, "problem", problem.message, problem.fix) for problem in status.problems]
     checks += [Check(warning.subject, "warning", warning.message, warning.fix) for warning in status.warnings]
-    for name, (findings_of, well) in _examinations(home, runtime, warehouse).items():
+    for name, (findings_of, well) in _examinations(home, runtime, warehouses).items():
         if not home.is_running() and name != "disk":
             continue
         try:
@@ -116,18 +116,20 @@ def _publication(home: Home) -> Iterator[Finding]:
             )
 
 
-def _topics(home: Home, kafka: Kafka, warehouse: Warehouse) -> Iterator[Finding]:
+def _topics(home: Home, kafka: Kafka, warehouses: Sequence[Warehouse]) -> Iterator[Finding]:
     followed = [table_state for table_state in home.pipeline_state.read().followed if table_state.table_schema]
-    topics, deliveries = (
-        kafka.topics([table_state.route.topic for table_state in followed]),
-        warehouse.positions(),
-    )
+    topics = kafka.topics([table_state.route.topic for table_state in followed])
+    readers = {warehouse.title: warehouse.positions() for warehouse in warehouses}
     for table_state in followed:
         name, resync = table_state.route.topic, f"Run `cdcctl table resync {table_state.route.label}`"
-        if name not in topics or name not in deliveries or deliveries[name].topic_id != topics[name].id:
+        if astray := [
+            title
+            for title, deliveries in readers.items()
+            if name not in topics or name not in deliveries or deliveries[name].topic_id != topics[name].id
+        ]:
             yield (
                 "problem",
-                f"The warehouse is not reading the topic {name} that {table_state.route.label} goes to.",
+                f"{astray[0]} is not reading the topic {name} that {table_state.route.label} goes to.",
                 f"{resync}.",
             )
         elif topics[name].partitions > 1:
@@ -138,8 +140,8 @@ def _topics(home: Home, kafka: Kafka, warehouse: Warehouse) -> Iterator[Finding]
             )
 
 
-def _connectors(home: Home, runtime: Runtime, warehouse: Warehouse) -> Iterator[Finding]:
-    for name, keys in connectors.drift(home, runtime, warehouse).items():
+def _connectors(home: Home, runtime: Runtime, warehouses: Sequence[Warehouse]) -> Iterator[Finding]:
+    for name, keys in connectors.drift(home, runtime, warehouses).items():
         yield (
             "problem",
             f"The connector {name} was changed by hand: {', '.join(keys)}.",
@@ -177,7 +179,9 @@ def _disk(home: Home) -> Iterator[Finding]:
         yield "warning", f"{free // 10**6} MB of disk is left.", "Make room, or lower CDCCTL_RETENTION_DAYS."
 
 
-def _examinations(home: Home, runtime: Runtime, warehouse: Warehouse) -> dict[str, tuple[Iterator[Finding], str]]:
+def _examinations(
+    home: Home, runtime: Runtime, warehouses: Sequence[Warehouse]
+) -> dict[str, tuple[Iterator[Finding], str]]:
     """Each runs when its findings are taken. With it goes what to say if there are none."""
     return {
         "heartbeat": (
@@ -186,8 +190,8 @@ def _examinations(home: Home, runtime: Runtime, warehouse: Warehouse) -> dict[st
         ),
         "slot": (_slot(home), "It advances."),
         "publication": (_publication(home), "Each published table has been copied."),
-        "topics": (_topics(home, runtime.kafka, warehouse), "Each has one partition, and is being read."),
-        "connectors": (_connectors(home, runtime, warehouse), "Their config is cdcctl's, and their topics exist."),
+        "topics": (_topics(home, runtime.kafka, warehouses), "Each has one partition, and is being read."),
+        "connectors": (_connectors(home, runtime, warehouses), "Their config is cdcctl's, and their topics exist."),
         "jobs": (_jobs(home, runtime.flink), "None keeps restarting."),
         "dead letters": (_dead_letters(home, runtime.kafka), "There are none."),
         "disk": (_disk(home), "There is room."),

@@ -3,7 +3,7 @@
 import ipaddress
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 from prometheus_client import CollectorRegistry, Metric, start_http_server
@@ -31,13 +31,12 @@ class _Exporter(Collector):
     """Measures when it is scraped, so that no figure is older than its scrape."""
 
     def __init__(
-        self, home: Home, runtime: Runtime, warehouse: Warehouse, services: Callable[[], list[ServiceStatus]]
+        self, home: Home, runtime: Runtime, warehouses: Sequence[Warehouse], services: Callable[[], list[ServiceStatus]]
     ) -> None:
         self._home = home
         self._runtime = runtime
-        self._warehouse = warehouse
         self._services = services
-        self._metrics_reader = MetricsReader(home, runtime, warehouse)
+        self._metrics_reader = MetricsReader(home, runtime, warehouses)
         self._trend = Trend(home)
         self._trend.catch_up()
         self._lock = threading.Lock()
@@ -77,12 +76,12 @@ class _Exporter(Collector):
 
 
 def duties(
-    home: Home, runtime: Runtime, warehouse: Warehouse, services: Callable[[], list[ServiceStatus]]
+    home: Home, runtime: Runtime, warehouses: Sequence[Warehouse], services: Callable[[], list[ServiceStatus]]
 ) -> dict[str, Duty]:
     settings, alerts = home.settings, None
-    found: dict[str, Duty] = {"metrics": (_Exporter(home, runtime, warehouse, services).run, lambda: SCRAPE_SECONDS)}
+    found: dict[str, Duty] = {"metrics": (_Exporter(home, runtime, warehouses, services).run, lambda: SCRAPE_SECONDS)}
     if settings.verify_hours:
-        found["verify"] = VerifySchedule(home, warehouse).run, lambda: SCRAPE_SECONDS
+        found["verify"] = VerifySchedule(home, warehouses).run, lambda: SCRAPE_SECONDS
     if settings.alert_webhook_url:
         status_reader = StatusReader(home, runtime)
 

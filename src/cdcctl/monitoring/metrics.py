@@ -13,7 +13,7 @@ from cdcctl.monitoring.readings import Readings
 from cdcctl.runtimes.health import ServiceStatus
 from cdcctl.settings import Settings
 from cdcctl.topics import envelope
-from cdcctl.topics.traffic import LATENCY_BOUNDS
+from cdcctl.topics.traffic import LATENCY_BOUNDS, Traffic
 from cdcctl.verify import verify_record
 
 # The labels' values, and then the series's own.
@@ -45,7 +45,7 @@ def _states(
 
 
 def families(readings: Readings, services: list[ServiceStatus], settings: Settings) -> Iterator[Metric]:
-    yield from _data(readings)
+    yield from _warehouses(readings)
     yield from _tables(readings)
     yield from _connectors(readings)
     yield from _jobs(readings)
@@ -60,32 +60,43 @@ def families(readings: Readings, services: list[ServiceStatus], settings: Settin
     yield _single("disk_free_limit_bytes", "The setting for the alert on disk.", settings.alert_disk_gb * 1e9)
 
 
-def _data(readings: Readings) -> Iterator[Metric]:
-    latency = HistogramMetricFamily("cdcctl_latency_seconds", "From a change's commit to its commit in the warehouse.")
-    if readings.traffic is not None:
-        applied = trends.total(list(readings.traffic.values()))
+def _warehouses(readings: Readings) -> Iterator[Metric]:
+    label, each = "warehouse", readings.warehouses.items()
+    latency = HistogramMetricFamily(
+        "cdcctl_latency_seconds", "From a change's commit to its commit in the warehouse.", labels=[label]
+    )
+    for kind, applied in (
+        (kind, trends.total(list(own.traffic.values()))) for kind, own in each if own.traffic is not None
+    ):
         buckets = list(zip([*map(str, LATENCY_BOUNDS), "+Inf"], applied.latency_counts, strict=True))
-        latency.add_metric([], buckets, applied.latency_seconds)
+        latency.add_metric([kind], buckets, applied.latency_seconds)
     yield latency
-    yield _single("freshness_seconds", "All that was committed before is in the live tables.", readings.freshness)
-    lags = (([topic], lag) for topic, lag in (readings.lags or {}).items())
-    yield _family("consumer_lag_records", "Records of the topic that the warehouse has yet to get.", ["topic"], lags)
+    ages = (([kind], own.freshness) for kind, own in each)
+    yield _family("freshness_seconds", "All that was committed before is in the live tables.", [label], ages)
+    lags = (([topic, kind], lag) for kind, own in each for topic, lag in (own.lags or {}).items())
+    yield _family(
+        "consumer_lag_records", "Records of the topic that the warehouse has yet to get.", ["topic", label], lags
+    )
+    changes = (
+        ([table.label, operation, kind], own.traffic.get(table.topic, Traffic()).operations.get(operation, 0))
+        for kind, own in each
+        if own.traffic is not None
+        for table in own.report.tables
+        for operation in envelope.OPERATIONS.values()
+    )
+    yield _family("changes_total", "Changes applied to the warehouse.", ["table", "operation", label], changes)
+    of_tables = (([t.label, kind], readings.age(t.settled_at)) for kind, own in each for t in own.report.tables)
+    yield _family("table_freshness_seconds", "The freshness of one live table.", ["table", label], of_tables)
+    up = (([kind], own.traffic is not None) for kind, own in each)
+    yield _family("warehouse_up", "1 if the warehouse can be written.", [label], up)
 
 
 def _tables(readings: Readings) -> Iterator[Metric]:
-    tables, traffic = readings.report.tables, readings.traffic
+    tables = readings.report.tables
     yield _states("table", ["table"], _TABLE_STATES, (([table.label], table.state) for table in tables))
     failing = sum(problem.subject == FAILING_WRITES for problem in readings.report.problems)
     yield _single("unwritable_tables", "Tables that the application cannot update while they are published.", failing)
-    changes = (
-        ([table.label, kind], traffic[table.topic].operations.get(kind, 0) if table.topic in traffic else 0)
-        for table in tables
-        if traffic is not None
-        for kind in envelope.OPERATIONS.values()
-    )
-    yield _family("changes_total", "Changes applied to the warehouse.", ["table", "operation"], changes)
     for name, meaning, values in (
-        ("freshness_seconds", "The freshness of one live table.", [readings.age(t.settled_at) for t in tables]),
         ("copies_total", "Times that the table was read in full.", [t.copies for t in tables]),
         ("copied_rows", "Rows read so far by the copy under way.", [t.rows_copied for t in tables]),
         ("estimated_rows", "Rows that the copy under way is expected to read.", [t.rows_estimated for t in tables]),
@@ -129,11 +140,11 @@ def _checks(readings: Readings) -> Iterator[Metric]:
     yield _single("verify_aborted", "1 if the keeper's last verify could not finish.", verified.failure is not None)
     probes = {
         "source": readings.retained_wal_bytes or None,
-        "heartbeat": readings.freshness,
+        "heartbeat": readings.report.heartbeat_at,
         "kafka": readings.ends,
         "connect": readings.connectors,
         "flink": readings.flink,
-        "warehouse": readings.loaded,
+        "warehouse": next((own.traffic for own in readings.warehouses.values() if own.traffic is not None), None),
         "dead-letters": letters,
     }
     read = (([probe], value is not None) for probe, value in probes.items())

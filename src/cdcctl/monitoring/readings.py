@@ -3,10 +3,11 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from functools import partial
+from typing import Any, Generic, Self, TypeVar
 
 from cdcctl.clients.connect import ConnectorStatus
 from cdcctl.clients.flink_metrics import FlinkMetrics, JobCounts
@@ -50,6 +51,27 @@ class Loaded:
 
 
 @dataclass(frozen=True)
+class WarehouseReadings:
+    # As if the pipeline had only this warehouse.
+    report: Report
+    # All that was committed longer ago than this is in the live tables. Heartbeats keep it true in a lull.
+    freshness: float | None
+    # By topic: what has been applied, and the records that the warehouse has yet to get.
+    traffic: dict[str, Traffic] | None
+    lags: dict[str, int] | None
+
+    @classmethod
+    def of(cls, at: float, report: Report, loaded: Loaded | None, ends: dict[str, int] | None) -> Self:
+        settled = [table.settled_at for table in report.tables if table.settled_at]
+        freshness = max(0, at - min([report.heartbeat_at, *settled])) if report.heartbeat_at else None
+        if loaded is None or ends is None:
+            return cls(report, freshness, loaded.traffic if loaded else None, None)
+        positions = {topic: delivery.position for topic, delivery in loaded.deliveries.items()}
+        lags = {topic: max(0, end - positions[topic]) for topic, end in ends.items() if topic in positions}
+        return cls(report, freshness, loaded.traffic, lags)
+
+
+@dataclass(frozen=True)
 class Readings:
     at: float
     report: Report
@@ -57,7 +79,8 @@ class Readings:
     free_bytes: int
     # By slot.
     retained_wal_bytes: dict[str, int]
-    loaded: Loaded | None
+    # By kind.
+    warehouses: dict[str, WarehouseReadings]
     # By topic.
     ends: dict[str, int] | None
     connectors: list[ConnectorStatus] | None
@@ -66,28 +89,6 @@ class Readings:
 
     def age(self, moment: float | None) -> float | None:
         return None if moment is None else max(0, self.at - moment)
-
-    @property
-    def freshness(self) -> float | None:
-        """All that was committed longer ago than this is in the live tables. Heartbeats keep it true in a lull."""
-        if self.report.heartbeat_at is None:
-            return None
-        settled = (table.settled_at for table in self.report.tables if table.settled_at)
-        return self.age(min([self.report.heartbeat_at, *settled]))
-
-    @property
-    def traffic(self) -> dict[str, Traffic] | None:
-        return self.loaded.traffic if self.loaded else None
-
-    @property
-    def lags(self) -> dict[str, int] | None:
-        """By topic, the records that the warehouse has yet to get."""
-        if self.ends is None or self.loaded is None:
-            return None
-        deliveries = self.loaded.deliveries
-        return {
-            topic: max(0, end - deliveries[topic].position) for topic, end in self.ends.items() if topic in deliveries
-        }
 
 
 class _Probe(Generic[T]):
@@ -119,14 +120,17 @@ class _Probe(Generic[T]):
         return None if thread.is_alive() else self._value
 
 
+def _read_loaded(warehouse: Warehouse) -> Loaded:
+    return Loaded(warehouse.positions(), warehouse.traffic())
+
+
 class MetricsReader:
-    def __init__(self, home: Home, runtime: Runtime, warehouse: Warehouse) -> None:
+    def __init__(self, home: Home, runtime: Runtime, warehouses: Sequence[Warehouse]) -> None:
         self._home = home
         self._runtime = runtime
-        self._warehouse = warehouse
         self._flink_metrics = FlinkMetrics(runtime.flink)
         self._letters_at: tuple[object, DeadLetters] | None = None
-        self._loaded = _Probe(lambda: Loaded(warehouse.positions(), warehouse.traffic()))
+        self._loaded = {warehouse.kind: _Probe(partial(_read_loaded, warehouse)) for warehouse in warehouses}
         self._ends = _Probe(self._read_ends)
         self._connectors = _Probe(lambda: list(runtime.connect.statuses().values()))
         self._flink = _Probe(self._read_flink)
@@ -135,17 +139,22 @@ class MetricsReader:
     def read(self) -> Readings:
         running = self._home.is_running()
         at, report = time.time(), self._home.report.read()
-        for probe in (self._loaded, self._ends, self._connectors, self._flink, self._letters) if running else ():
+        probes: list[_Probe[Any]] = [*self._loaded.values(), self._ends, self._connectors, self._flink, self._letters]
+        for probe in probes if running else ():
             probe.start()
         deadline = time.monotonic() + _PATIENCE_SECONDS
+        ends = self._ends.result(deadline) if running else None
         return Readings(
             at=at,
             report=report,
             verified=verify_record.read(self._home),
             free_bytes=disk.free_bytes(self._home),
             retained_wal_bytes=self._retained(report) if running else {},
-            loaded=self._loaded.result(deadline) if running else None,
-            ends=self._ends.result(deadline) if running else None,
+            warehouses={
+                kind: WarehouseReadings.of(at, report.of(kind), probe.result(deadline) if running else None, ends)
+                for kind, probe in self._loaded.items()
+            },
+            ends=ends,
             connectors=self._connectors.result(deadline) if running else None,
             flink=self._flink.result(deadline) if running else None,
             dead_letters=self._letters.result(deadline) if running else None,

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from cdcctl.clients.prometheus import Alert, Prometheus
 from cdcctl.errors import CdcctlError
-from cdcctl.monitoring import trends
 from cdcctl.monitoring.readings import MetricsReader, Readings
 from cdcctl.monitoring.status import Status, StatusReader
+from cdcctl.monitoring.trends import Point, Trend
 from cdcctl.runtimes.base import Runtime
 from cdcctl.warehouses.base import Warehouse
 
@@ -18,28 +18,28 @@ from cdcctl.warehouses.base import Warehouse
 class Snapshot:
     status: Status
     readings: Readings
-    # Oldest first; the last is of `readings`.
-    points: list[trends.Point]
+    # By kind of warehouse, oldest first; the last is of `readings`.
+    trends: dict[str, list[Point]]
     # None where Prometheus cannot be asked.
     alerts: list[Alert] | None
-    warehouse: type[Warehouse]
+    warehouses: list[Warehouse]
 
 
 class SnapshotReader:
     """It measures for itself, so that it still tells the truth when the keeper or Prometheus is what broke."""
 
-    def __init__(self, build: Callable[[], tuple[Runtime, Warehouse]]) -> None:
+    def __init__(self, build: Callable[[], tuple[Runtime, list[Warehouse]]]) -> None:
         """`build` gives the pipeline's parts, as its folder now describes them."""
         self._build = build
         self._attach()
-        self._trend = trends.Trend(self._home)
+        self._trend = Trend(self._home)
 
     def _attach(self) -> None:
-        self._runtime, self._warehouse = runtime, warehouse = self._build()
+        self._runtime, self._warehouses = runtime, warehouses = self._build()
         self._home, self._config = runtime.home, runtime.home.config.read()
         self._status_reader, self._metrics_reader = (
             StatusReader(runtime.home, runtime),
-            MetricsReader(runtime.home, runtime, warehouse),
+            MetricsReader(runtime.home, runtime, warehouses),
         )
         self._prometheus = Prometheus(runtime.url("prometheus") or "")
 
@@ -52,8 +52,8 @@ class SnapshotReader:
             status, alerts = pool.submit(self._status_reader.status), pool.submit(self._alerts)
             readings = self._metrics_reader.read()
         self._trend.add(readings)
-        points = trends.points(self._trend.samples)
-        return Snapshot(status.result(), readings, points, alerts.result(), type(self._warehouse))
+        trends = {kind: self._trend.points(kind) for kind in readings.warehouses}
+        return Snapshot(status.result(), readings, trends, alerts.result(), self._warehouses)
 
     def _alerts(self) -> list[Alert] | None:
         if "prometheus" in self._runtime.services and self._home.is_running():

@@ -6,10 +6,10 @@ import time
 from cdcctl.folder.home import Home
 
 
-def warnings(home: Home, sql: str) -> list[str]:
+def warnings(home: Home, kind: str, sql: str, as_of: str | None) -> list[str]:
     """It goes by the words of the text, so it works for every warehouse, and may name a table too many."""
     found, is_running = [], home.is_running()
-    for table in home.report.read().tables:
+    for table in home.report.read().of(kind).tables if as_of is None else ():
         name = re.escape(table.target_name.replace('"', '""'))
         schemas = re.findall(rf'(?:(\w+)"?\s*\.\s*"?|(?<![\w$])){name}(?![\w$])', sql, re.IGNORECASE)
         if not any(table.target_schema.lower().endswith(schema.lower()) for schema in schemas):

@@ -9,7 +9,7 @@ from cdcctl.clients.postgres_url import to_url
 from cdcctl.errors import CdcctlError
 from cdcctl.folder import disk
 from cdcctl.folder.home import Home
-from cdcctl.folder.report import Problem, Report
+from cdcctl.folder.report import Problem, Report, warehouse_subject
 from cdcctl.runtimes import monitors
 from cdcctl.runtimes.base import Runtime
 from cdcctl.runtimes.health import Health, ServiceStatus
@@ -19,12 +19,24 @@ HEARTBEAT_SECONDS = 20
 
 
 @dataclass(frozen=True)
+class WarehouseStatus:
+    kind: str
+    title: str
+    # running, behind, failing or stopped.
+    state: str
+    heartbeat_age: float | None
+    # Changes that are in the topics and not yet here, as the keeper last counted them.
+    lag: int | None
+
+
+@dataclass(frozen=True)
 class Status:
     running: bool
     paused: bool
     source: str
     services: list[ServiceStatus]
     connectors: list[ConnectorStatus]
+    warehouses: list[WarehouseStatus]
     report: Report
     # How long ago the newest heartbeat that has reached the warehouse left the source.
     heartbeat_age: float | None
@@ -46,6 +58,34 @@ def _not_running(services: list[ServiceStatus], known: list[Problem]) -> list[Pr
     ]
 
 
+def _warehouse(kind: str, report: Report, *, running: bool) -> WarehouseStatus:
+    own = report.warehouses[kind]
+    if not running:
+        return WarehouseStatus(kind, own.title, "stopped", None, None)
+    age = time.time() - own.heartbeat_at if own.heartbeat_at else None
+    if any(problem.subject == warehouse_subject(kind) for problem in report.problems):
+        return WarehouseStatus(kind, own.title, "failing", age, None)
+    is_behind = age is None or age > HEARTBEAT_SECONDS + own.delay_seconds
+    lags = [table.lag for table in report.tables if table.lag is not None]
+    return WarehouseStatus(kind, own.title, "behind" if is_behind else "running", age, sum(lags) if lags else None)
+
+
+def _without_heartbeat(warehouses: list[WarehouseStatus]) -> list[Problem]:
+    def problem(subject: str, name: str, age: float | None) -> Problem:
+        since = "yet" if age is None else f"for {age:.0f} s"
+        fix = "It may be working off a backlog. If this lasts, run `cdcctl doctor`."
+        return Problem(subject=subject, message=f"No heartbeat has reached {name} {since}.", fix=fix)
+
+    behind = [warehouse for warehouse in warehouses if warehouse.state == "behind"]
+    if len(warehouses) > 1:
+        return [problem(warehouse_subject(each.kind), each.title, each.heartbeat_age) for each in behind]
+    return (
+        [problem("heartbeat", "the warehouse", behind[0].heartbeat_age if behind else None)]
+        if behind or not warehouses
+        else []
+    )
+
+
 class StatusReader:
     def __init__(self, home: Home, runtime: Runtime) -> None:
         self._home = home
@@ -60,8 +100,9 @@ class StatusReader:
             with suppress(CdcctlError):
                 connectors = list(self._runtime.connect.statuses().values())
         age = time.time() - report.heartbeat_at if report.heartbeat_at and running else None
+        warehouses = [_warehouse(kind, report.of(kind), running=running) for kind in report.warehouses]
         problems = (
-            self._problems(services, connectors, report, age)
+            self._problems(services, connectors, warehouses, report)
             if running
             else [Problem(subject="pipeline", message="The pipeline is stopped.", fix="Start it with `cdcctl up`.")]
         )
@@ -72,7 +113,16 @@ class StatusReader:
         source = to_url(self._home.source_parameters, with_password=False) if self._home.config.read().ports else ""
         warnings = self._warnings(services, report) if running else []
         return Status(
-            running, self._home.config.read().paused, source, services, connectors, report, age, problems, warnings
+            running,
+            self._home.config.read().paused,
+            source,
+            services,
+            connectors,
+            warehouses,
+            report,
+            age,
+            problems,
+            warnings,
         )
 
     def _warnings(self, services: list[ServiceStatus], report: Report) -> list[Problem]:
@@ -93,7 +143,11 @@ class StatusReader:
         return warnings
 
     def _problems(
-        self, services: list[ServiceStatus], connectors: list[ConnectorStatus], report: Report, age: float | None
+        self,
+        services: list[ServiceStatus],
+        connectors: list[ConnectorStatus],
+        warehouses: list[WarehouseStatus],
+        report: Report,
     ) -> list[Problem]:
         problems = [p for p in report.problems if " is full, " not in p.message and p.subject not in monitors.SUBJECTS]
         # Several of the keeper's duties may have met the same dead service.
@@ -108,12 +162,8 @@ class StatusReader:
             if not connector.running and not problems:
                 message = f"The connector {connector.name} is not running. {connector.cause or ''}".strip()
                 problems.append(Problem(subject=connector.name, message=message, fix="See `cdcctl connector list`."))
-        if not problems and (age is None or age > HEARTBEAT_SECONDS + report.warehouse_delay_seconds):
-            since = "yet" if age is None else f"for {age:.0f} s"
-            fix = "It may be working off a backlog. If this lasts, run `cdcctl doctor`."
-            problems.append(
-                Problem(subject="heartbeat", message=f"No heartbeat has reached the warehouse {since}.", fix=fix)
-            )
+        if all(problem.subject in map(warehouse_subject, report.warehouses) for problem in problems):
+            problems += _without_heartbeat(warehouses)
         for table in (table for table in report.tables if table.state == "stopped"):
             cause, _, fix = (table.reason or "").partition(" Fix: ")
             problems.append(Problem(subject=table.label, message=f"{table.label} is stopped. {cause}", fix=fix))

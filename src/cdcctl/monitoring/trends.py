@@ -1,10 +1,11 @@
 """The last quarter of an hour, for charts. The keeper notes it down, so that a chart is full when it opens."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 from cdcctl.folder.files import Document
 from cdcctl.folder.home import Home
-from cdcctl.monitoring.readings import Readings
+from cdcctl.monitoring.readings import Readings, WarehouseReadings
 from cdcctl.topics.traffic import LATENCY_BOUNDS, Traffic
 from cdcctl.value import Value
 
@@ -27,7 +28,8 @@ class Sample(Value):
 
 
 class Samples(Value):
-    samples: list[Sample] = []
+    # By kind of warehouse.
+    by_warehouse: dict[str, list[Sample]] = {}
 
 
 @dataclass(frozen=True)
@@ -53,12 +55,12 @@ def total(traffic: list[Traffic]) -> Traffic:
     )
 
 
-def _sample(readings: Readings) -> Sample:
-    ends, lags, traffic = readings.ends, readings.lags, readings.traffic
+def _sample(readings: Readings, warehouse: WarehouseReadings) -> Sample:
+    ends, lags, traffic = readings.ends, warehouse.lags, warehouse.traffic
     read = [job.records_read for job in (readings.flink or {}).values()]
     return Sample(
         at=readings.at,
-        freshness=readings.freshness,
+        freshness=warehouse.freshness,
         lag=None if lags is None else sum(lags.values()),
         topic_records=None if ends is None else sum(ends.get(table.topic, 0) for table in readings.report.tables),
         flink_records=sum(filter(None, read)) if read and None not in read else None,
@@ -118,16 +120,21 @@ def points(samples: list[Sample]) -> list[Point]:
 class Trend:
     def __init__(self, home: Home) -> None:
         self._document = Document(home.run / "trend.json", Samples, durable=False)
-        self.samples: list[Sample] = []
+        self._samples: dict[str, list[Sample]] = defaultdict(list)
 
     def catch_up(self) -> None:
         """Takes what the keeper has noted since the last sample here."""
-        newest = self.samples[-1].at if self.samples else 0
-        self.samples += [sample for sample in self._document.read().samples if sample.at > newest]
+        for kind, noted in self._document.read().by_warehouse.items():
+            newest = max((sample.at for sample in self._samples[kind]), default=0)
+            self._samples[kind] += [sample for sample in noted if sample.at > newest]
 
     def add(self, readings: Readings) -> None:
-        kept = [sample for sample in self.samples if 0 < readings.at - sample.at <= SPAN_SECONDS]
-        self.samples = [*kept, _sample(readings)]
+        for kind, warehouse in readings.warehouses.items():
+            kept = [sample for sample in self._samples[kind] if 0 < readings.at - sample.at <= SPAN_SECONDS]
+            self._samples[kind] = [*kept, _sample(readings, warehouse)]
+
+    def points(self, kind: str) -> list[Point]:
+        return points(self._samples[kind])
 
     def save(self) -> None:
-        self._document.save(Samples(samples=self.samples))
+        self._document.save(Samples(by_warehouse=self._samples))

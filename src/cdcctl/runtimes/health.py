@@ -9,7 +9,7 @@ from cdcctl.clients.http import HttpService
 from cdcctl.errors import CdcctlError
 from cdcctl.folder.home import Home
 from cdcctl.runtimes.base import Runtime
-from cdcctl.runtimes.services import KINDS
+from cdcctl.runtimes.services import KINDS, SERVERS
 from cdcctl.runtimes.supervisor import Process
 
 _PROBE_SECONDS = 3
@@ -46,10 +46,10 @@ class Health:
 
     def _answers(self, name: str, process: Process) -> bool:
         try:
-            if name == "postgres":
+            if name in SERVERS:
                 from cdcctl.clients import postgres
 
-                return postgres.accepts_connections(self._home.source_parameters, _PROBE_SECONDS)
+                return postgres.accepts_connections(self._home.server_parameters(name), _PROBE_SECONDS)
             if name == "kafka":
                 return self._runtime.kafka.answers(_PROBE_SECONDS)
             if name == "keeper":

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from cdcctl.progress import Progress
 from cdcctl.runtimes import programs
-from cdcctl.runtimes.services import Site
+from cdcctl.runtimes.services import SERVERS, Site
 
 # Postgres refuses to run as root, and no other user may enter the pipeline's folder.
-ROOTS_DEMOS = Path("/var/lib/cdcctl")
+ROOTS_SERVERS = Path("/var/lib/cdcctl")
 
 
 class HostSite(Site):
@@ -23,8 +23,8 @@ class HostSite(Site):
         return str(self.home.conf(service))
 
     def data(self, name: str) -> str:
-        if name == "postgres" and os.geteuid() == 0 and not self.home.data(name).exists():
-            return str(ROOTS_DEMOS / self.home.config.read().id / name)
+        if name in SERVERS and os.geteuid() == 0 and not self.home.data(name).exists():
+            return str(ROOTS_SERVERS / self.home.config.read().id / name)
         return str(self.home.data(name))
 
     def package(self, name: str) -> str:
@@ -37,9 +37,11 @@ class HostSite(Site):
             return str(programs.prometheus(self.settings, self.progress))
         if name == "grafana":
             return str(programs.grafana(self.settings))
-        stamp = Path(self.data("postgres")) / "PG_VERSION"
-        major = int(stamp.read_text()) if stamp.exists() else None
-        return str(programs.postgres_bin(self.settings, self.progress, major) / name)
+        return str(self.server_programs(name) / "postgres")
+
+    def server_programs(self, service: str) -> Path:
+        stamp = Path(self.data(service)) / "PG_VERSION"
+        return programs.postgres_bin(self.settings, self.progress, int(stamp.read_text()) if stamp.exists() else None)
 
     def grafana_home(self) -> str:
         return str(programs.grafana_home(Path(self.program("grafana"))))

@@ -10,12 +10,15 @@ from filelock import FileLock
 
 from cdcctl.errors import CdcctlError
 from cdcctl.folder.files import write
+from cdcctl.folder.home import port_name
+from cdcctl.kinds import LOADERS
 from cdcctl.runtimes.downloads import cache_folder
 from cdcctl.settings import PREFIX, Settings
 
 USUAL = {
     "supervisor": 9001,
     "postgres": 5432,
+    "postgres_warehouse": 5433,
     "kafka": 9092,
     "kafka_controller": 9093,
     "registry": 8081,
@@ -24,7 +27,7 @@ USUAL = {
     "flink": 8082,
     "flink_rpc": 6123,
     "flink_gateway": 8084,
-    "loader": 8085,
+    **{port_name(service): port for port, service in enumerate(LOADERS.values(), 8085)},
     "kafka_metrics": 9404,
     "connect_metrics": 9405,
     "metrics": 9406,

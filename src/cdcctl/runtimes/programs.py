@@ -81,7 +81,7 @@ def _postgres_version(folder: Path) -> int:
 def postgres_bin(settings: Settings, progress: Progress, major: int | None) -> Path:
     """The folder of Postgres's programs. Data that one major version made opens in no other."""
     suits: Callable[[int], bool] = (lambda found: found == major) if major else (lambda found: found >= OLDEST_POSTGRES)
-    wanted = f"Postgres {major}, which made the demo's data" if major else f"Postgres {OLDEST_POSTGRES} or newer"
+    wanted = f"Postgres {major}, which made the pipeline's data" if major else f"Postgres {OLDEST_POSTGRES} or newer"
     if settings.postgres_bin:
         if not suits(_postgres_version(settings.postgres_bin)):
             raise UsageError(

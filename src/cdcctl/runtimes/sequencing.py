@@ -9,6 +9,7 @@ import psutil
 from cdcctl.errors import CdcctlError, Unhealthy
 from cdcctl.folder import disk
 from cdcctl.folder.home import Home
+from cdcctl.kinds import LOADERS
 from cdcctl.progress import Progress
 from cdcctl.runtimes.base import Runtime
 from cdcctl.runtimes.health import Health, crash_cause
@@ -19,7 +20,7 @@ _START_SECONDS = 300
 _MOST_CRASHES = 3
 _UNPACKED_PER_FETCHED_BYTE = 2.2
 # The keeper would restart the others, and each later group is needed by those before it to stop cleanly.
-_ORDER = (("watchdog", "keeper"), ("connect", "loader", "registry", *FLINK))
+_ORDER = (("watchdog", "keeper"), ("connect", *LOADERS.values(), "registry", *FLINK))
 
 
 def prepare(runtime: Runtime, names: Collection[str], progress: Progress, stop_jobs: Callable[[], None]) -> None:
@@ -30,7 +31,7 @@ def prepare(runtime: Runtime, names: Collection[str], progress: Progress, stop_j
     _require_memory(runtime.host_memory_mb([name for name in names if name not in running]))
     runtime.choose_ports(names)
     changed = [name for name in runtime.prepare(names, progress) if name in running]
-    if is_stranded := runtime.supervisor.has_lost_its_launcher():
+    if is_stranded := runtime.supervisor.is_outdated():
         changed = [name for name in running if name in changed or runtime.home.runs(name)]
     if changed or is_stranded:
         with progress.step(f"Restarting {', '.join(changed) or 'the supervisor'}"):

@@ -4,26 +4,31 @@ import base64
 import hashlib
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from cdcctl import __version__, assets
 from cdcctl.folder.generated_logins import KEYSTORE_PASSWORD, Logins
-from cdcctl.folder.home import Home
+from cdcctl.folder.home import Home, port_name
 from cdcctl.folder.logins import FLINK_SHADING, KafkaLogin
+from cdcctl.kinds import LOADERS
 from cdcctl.runtimes import jvm, monitors
 from cdcctl.runtimes.downloads import jar_name
 from cdcctl.runtimes.plugins import Plugin
 from cdcctl.settings import Settings
 from cdcctl.settings.limits import MAX_RECORD_BYTES
+from cdcctl.tables.schema import keyed_hash
 from cdcctl.templates import java_properties, render
 
 FLINK = ("flink-jobmanager", "flink-taskmanager", "flink-gateway")
 JOB_SLOTS = 32
 MAX_TRANSACTION_MS = 14 * 24 * 3600 * 1000
 # A service cannot work while the one that it depends on is down.
-DEPENDS_ON = {"connect": "kafka", "registry": "kafka", "loader": "kafka", "flink-taskmanager": "flink-jobmanager"}
+DEPENDS_ON = dict.fromkeys(["connect", "registry", *LOADERS.values()], "kafka") | {"flink-taskmanager": FLINK[0]}
+WAREHOUSE_SERVER = "postgres-warehouse"
+# The Postgres servers that cdcctl may run, with what each holds.
+SERVERS = {"postgres": "the demo's database", WAREHOUSE_SERVER: "the warehouse's database"}
 ENVIRONMENT = {"MALLOC_ARENA_MAX": "2"}
 INITDB_OPTIONS = ("-A", "scram-sha-256", "-E", "UTF8", "--locale=C")
 _FLINK_OPENS = [
@@ -50,6 +55,16 @@ class Additions:
     connect_plugins: Mapping[str, Plugin] = field(default_factory=dict)
     connect_properties: Mapping[str, str] = field(default_factory=dict)
     connect_environment: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def together(cls, several: Iterable["Additions"]) -> "Additions":
+        each = list(several)
+        return cls(
+            tuple(service for one in each for service in one.services),
+            {name: plugin for one in each for name, plugin in one.connect_plugins.items()},
+            {name: text for one in each for name, text in one.connect_properties.items()},
+            {name: text for one in each for name, text in one.connect_environment.items()},
+        )
 
 
 class Site(ABC):
@@ -161,19 +176,14 @@ def _file(name: str, site: Site, **values: object) -> str:
     return render(f"stack/templates/{name}", kafka_client=kafka.for_java() | kafka.java_secrets(), **shared, **values)
 
 
-def _postgres(site: Site) -> Launch:
-    settings = {
-        "listen_addresses": site.bind,
-        "port": site.ports["postgres"],
-        "unix_socket_directories": "",
-        "wal_level": "logical",
-        "max_slot_wal_keep_size": "8GB",
-        "max_replication_slots": 32,
-        "max_wal_senders": 32,
-        "timezone": "UTC",
-    }
-    options = [part for name, value in settings.items() for part in ("-c", f"{name}={value}")]
-    return Launch([site.program("postgres"), "-D", site.data("postgres"), *options], environment={"LC_ALL": "C"})
+def _server(service: str, **own: object) -> Kind:
+    def launch(site: Site) -> Launch:
+        address = {"listen_addresses": site.bind, "port": site.ports[port_name(service)], "unix_socket_directories": ""}
+        settings = {**address, **own, "timezone": "UTC"}
+        options = [part for name, value in settings.items() for part in ("-c", f"{name}={value}")]
+        return Launch([site.program(service), "-D", site.data(service), *options], environment={"LC_ALL": "C"})
+
+    return Kind(launch, 100, (port_name(service),), scheme="postgresql", stop_signal="INT")
 
 
 def _kafka_class_path(site: Site) -> str:
@@ -308,7 +318,9 @@ def _tunnel(_site: Site) -> Launch:
 def _daemon(name: str) -> Callable[[Site], Launch]:
     def launch(site: Site) -> Launch:
         # The port and settings are named only so that a change of them restarts the daemon.
-        version = {"version": f"{__version__} {site.ports} {site.home.config.read().settings}"}
+        secrets = site.home.secrets.read()
+        login = keyed_hash(secrets.signing, str(secrets.postgres_warehouse))
+        version = {"version": f"{__version__} {site.ports} {site.home.config.read().settings} {login}"}
         command = [sys.executable, "-P", "-m", "cdcctl.lifecycle.daemon", name, str(site.home.path)]
         # Polars would take longer to hand a small batch to its threads than to work on it.
         return Launch(command, version, {"POLARS_MAX_THREADS": "1"})
@@ -325,7 +337,18 @@ _FLINK_PACKAGES = ("flink", "flink-plugin", "flink-login-plugin", "flink-connect
 
 # In the order in which they start.
 KINDS = {
-    "postgres": Kind(_postgres, 100, ("postgres",), scheme="postgresql", stop_signal="INT"),
+    "postgres": _server(
+        "postgres", wal_level="logical", max_slot_wal_keep_size="8GB", max_replication_slots=32, max_wal_senders=32
+    ),
+    # Neither a used file of WAL nor the log may keep a value that has been purged.
+    WAREHOUSE_SERVER: _server(
+        WAREHOUSE_SERVER,
+        shared_buffers="256MB",
+        max_wal_size="2GB",
+        wal_recycle="off",
+        log_error_verbosity="terse",
+        log_min_error_statement="panic",
+    ),
     "kafka": Kind(
         _kafka,
         450,
@@ -364,7 +387,7 @@ KINDS = {
         scheme="https",
         health_path="/v3/info",
     ),
-    "loader": Kind(_daemon("loader"), 250, ("loader",), health_path="/health"),
+    **{name: Kind(_daemon(name), 250, (port_name(name),), health_path="/health") for name in LOADERS.values()},
     "prometheus": Kind(_prometheus, 70, ("prometheus",), health_path="/-/ready"),
     "grafana": Kind(_grafana, 150, ("grafana",), health_path="/api/health"),
     "relay": Kind(_relay, 40),

@@ -90,12 +90,12 @@ class Supervisor:
         )
         patiently(self._call, "getState")
 
-    def has_lost_its_launcher(self) -> bool:
-        """Whether it starts services through a file that an upgrade has removed."""
+    def is_outdated(self) -> bool:
+        """Whether it lacks services that an upgrade has added, or starts them through a file that is gone."""
         with suppress(psutil.Error):
             if process := processes.find(self._home.path, "supervisor"):
                 python, _, script = shlex.split(process.environ()["LAUNCH"])
-                return not (Path(python).exists() and Path(script).exists())
+                return not (Path(python).exists() and Path(script).exists() and self.processes().keys() >= KINDS.keys())
         return False
 
     def define(self, name: str, launch: Launch, user: tuple[int, int] | None = None) -> bool:

@@ -3,7 +3,7 @@
 import difflib
 import io
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +59,15 @@ def load(flags: Mapping[str, Any] | None = None) -> Settings:
     given: dict[str, Any] = _own(_read_dotenv(Path(".env")), "in .env") | _own(os.environ, "in the environment")
     given |= {name: value for name, value in (flags or {}).items() if value not in (None, [], False)}
     return validated(given)
+
+
+def of_warehouse_flags(flags: Sequence[str]) -> dict[str, Any]:
+    """Each names a kind, or is the address of a Postgres."""
+    urls = [flag for flag in flags if "://" in flag or "=" in flag]
+    if len(set(urls)) > 1:
+        raise UsageError("A pipeline has at most one warehouse of each kind.", "Give one Postgres URL.")
+    kinds = ["postgres" if flag in urls else flag for flag in flags]
+    return {"warehouse": kinds, "postgres_warehouse_url": next(iter(urls), None)}
 
 
 def validated(values: Mapping[str, Any]) -> Settings:

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import BaseModel, Field, SecretStr
 
 from cdcctl.kinds import RUNTIMES, WAREHOUSES
-from cdcctl.settings.types import Folder, Image, Patterns, Port, SnowflakeName, one_of
+from cdcctl.settings.types import Folder, Image, Patterns, Port, SnowflakeName, one_of, some_of
 
 DEMO_POSTGRES = "18.6"
 
@@ -17,7 +17,18 @@ class CoreSettings(BaseModel):
     runtime: Annotated[str, one_of(RUNTIMES)] | None = Field(
         None, description="Where the services run: local, compose or external; unset, compose where Docker answers."
     )
-    warehouse: Annotated[str, one_of(WAREHOUSES)] = Field("duckdb", description="Where the copy lives.")
+    warehouse: Annotated[Patterns, some_of(WAREHOUSES)] = Field(
+        ["duckdb"],
+        description=f"Where the copy lives: one or more of {', '.join(WAREHOUSES)}. Commands read the first.",
+    )
+    postgres_warehouse_url: SecretStr | None = Field(
+        None, description="Your own Postgres to keep the tables in, as a URL or libpq keywords; unset, cdcctl runs one."
+    )
+    schema_prefix: str = Field(
+        "",
+        pattern=r"^([a-z][a-z0-9_]{0,23})?$",
+        description="Starts each schema's name in a Postgres warehouse, so that pipelines can share one.",
+    )
 
     source: SecretStr | None = Field(None, description="The source's URL or libpq keywords; unset, the demo shop.")
     tables: Patterns = Field([], description="Patterns of the tables to follow; unset, all of them.")
@@ -75,13 +86,18 @@ class CoreSettings(BaseModel):
     snowflake_connector_jar: Folder | None = Field(None, description="A jar of that connector, in place of fetching.")
 
     java_home: Folder | None = Field(None, description="A JDK, 21 or newer; unset, one is found or fetched.")
-    postgres_bin: Folder | None = Field(None, description="Postgres's programs, for the demo; unset, found or fetched.")
+    postgres_bin: Folder | None = Field(
+        None, description="Postgres's programs, for cdcctl's own servers; unset, found or fetched."
+    )
     java_image: Image = Field("eclipse-temurin:25.0.4_7-jre-noble", description="Under Compose, the Java base image.")
-    postgres_image: Image = Field(f"postgres:{DEMO_POSTGRES}-trixie", description="Under Compose, the demo's image.")
+    postgres_image: Image = Field(f"postgres:{DEMO_POSTGRES}-trixie", description="Under Compose, Postgres's image.")
     maven_url: str | None = Field(None, pattern=r"^(https?)://", description="A mirror of Maven Central.")
     conda_channel: str = Field("conda-forge", description="conda-forge, or the URL of a mirror of it.")
 
     postgres_port: Port | None = Field(None, description="The demo database's port; unset, 5432 or a free one.")
+    postgres_warehouse_port: Port | None = Field(
+        None, description="The port of cdcctl's own Postgres warehouse; unset, 5433 or a free one."
+    )
     kafka_port: Port | None = Field(None, description="Kafka's port; unset, 9092 or a free one.")
     registry_port: Port | None = Field(None, description="The schema registry's port; unset, 8081 or a free one.")
     connect_port: Port | None = Field(None, description="Kafka Connect's port; unset, 8083 or a free one.")

@@ -30,3 +30,13 @@ def one_of(names: Collection[str]) -> AfterValidator:
         return text.lower()
 
     return AfterValidator(checked)
+
+
+def some_of(names: Collection[str]) -> AfterValidator:
+    def checked(texts: list[str]) -> list[str]:
+        chosen = list(dict.fromkeys(part.strip().lower() for text in texts for part in text.split(",")))
+        if not chosen or not set(chosen) <= set(names):
+            raise PydanticCustomError("choice", "It is one or more of {names}", {"names": ", ".join(names)})
+        return chosen
+
+    return AfterValidator(checked)

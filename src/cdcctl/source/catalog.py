@@ -13,7 +13,7 @@ from psycopg.rows import class_row
 from cdcctl import assets
 from cdcctl.clients.postgres import Connection, value
 from cdcctl.tables.source_table import SourcePart, SourceTable
-from cdcctl.tables.types import TEXT, ColumnType, column_type
+from cdcctl.tables.types import TEXT, BaseType, ColumnType, column_type
 
 Name = tuple[str, str]
 
@@ -38,7 +38,12 @@ _ROWS_LOOKED_AT = 1000
 class _Type:
     oid: int
     builtin: str | None
+    name: str
+    schema_name: str
+    extension: str | None
     base: int
+    base_sql: str
+    ordered_labels: list[str] | None
     modifier: int
     element: int
     operator_schema: str | None
@@ -158,6 +163,8 @@ class Catalog:
         for column in table["columns"]:
             parts = list(self._made_of(column["type_oid"]))
             column["type"], column["labels"] = self._column_type(column["type_oid"], column["type_modifier"])
+            if not parts[0].builtin:
+                column["base_type"] = self._base_type(parts[0], column["sql_type"])
             column["spellings"] = {key: text for part in parts for key, text in (part.spellings or {}).items()}
             column["versions"] = {key: text for part in parts for key, text in (part.versions or {}).items()}
             column["operator_schemas"] = sorted({part.operator_schema for part in parts if part.operator_schema})
@@ -171,6 +178,23 @@ class Catalog:
         yield self._types[oid]
         for part in self._types[oid].made_of:
             yield from self._made_of(part)
+
+    def _base_type(self, found: _Type, sql: str, array: bool = False) -> BaseType | None:
+        if found.base:
+            return self._base_type(self._types[found.base], found.base_sql, array)
+        if found.element:
+            # No other type holds an array of a domain that is an array itself.
+            return None if array else self._base_type(self._types[found.element], sql.removesuffix("[]"), array=True)
+        if not (found.builtin or found.extension or found.ordered_labels is not None):
+            return None
+        return BaseType(
+            sql=sql,
+            array=array,
+            schema_name=found.schema_name,
+            name=found.name,
+            extension=found.extension,
+            labels=found.ordered_labels,
+        )
 
     def _column_type(
         self, oid: int, modifier: int, array: bool = False

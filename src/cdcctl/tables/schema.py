@@ -11,7 +11,7 @@ from cdcctl.tables import names
 from cdcctl.tables.patterns import exactly, quote
 from cdcctl.tables.selection import Treatment
 from cdcctl.tables.source_table import SourceColumn, SourceTable
-from cdcctl.tables.types import TEXT, ColumnType, Wire
+from cdcctl.tables.types import TEXT, BaseType, ColumnType, Wire
 from cdcctl.value import Value
 
 _COMPARED_AS = {1042: "bpchar", 1700: "numeric"}
@@ -28,6 +28,7 @@ class Column(Value):
     type_oid: int
     type_modifier: int
     sql_type: str
+    base_type: BaseType | None = None
     collation: str | None
     expression: str | None
     reproducible: bool = False
@@ -98,7 +99,10 @@ class TableSchema(TableRoute):
 
     def without(self, gone: Collection[Column]) -> Self:
         """As the warehouse has the table once these are purged."""
-        columns = [c.but(treatment="exclude", missing=None, labels=None) if c in gone else c for c in self.columns]
+        columns = [
+            c.but(treatment="exclude", missing=None, labels=None, base_type=None) if c in gone else c
+            for c in self.columns
+        ]
         return self.but(columns=columns, key=[] if any(column in gone for column in self.key_columns) else self.key)
 
     @property
@@ -148,12 +152,13 @@ def describe(
         type_ = source.type if treatment == "keep" else TEXT
         missing = table.parts[0].missing.get(source.name) if table.parts and treatment == "keep" else None
         return Column(
-            **source.model_dump(include=set(Column.model_fields) - {"type", "labels"}),
+            **source.model_dump(include=set(Column.model_fields) - {"type", "labels", "base_type"}),
             **column_names[source.name].model_dump(),
             type=type_,
             wire=type_.wire,
             treatment=treatment,
             labels=None if treatment == "exclude" else source.labels,
+            base_type=source.base_type if treatment == "keep" else None,
             missing=missing,
         )
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from cdcctl.tables.patterns import exactly
-from cdcctl.tables.types import ColumnType
+from cdcctl.tables.types import BaseType, ColumnType
 from cdcctl.value import Value
 
 
@@ -14,6 +14,8 @@ class SourceColumn(Value):
     type_oid: int
     type_modifier: int
     sql_type: str
+    # None for Postgres's own types, and for composites and other types that only the source can have.
+    base_type: BaseType | None = None
     # In bytes, or -1. A retype without a rewrite keeps it.
     length: int | None = None
     collation: str | None = None

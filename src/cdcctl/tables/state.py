@@ -133,6 +133,12 @@ class PipelineState(BaseModel):
     hidden_as: dict[str, list[tuple[str, str, str]]] = {}
     # By oid. None until the first look.
     known_tables: dict[int, KnownTable] | None = None
+    # By each warehouse's place: the tables from before it was added, which have yet to reach it.
+    unfilled: dict[str, list[int]] = {}
+
+    def use_warehouses(self, places: Collection[str]) -> None:
+        everything = [table_state.route.id for table_state in self.followed]
+        self.unfilled = {place: self.unfilled.get(place, list(everything)) for place in places}
 
     def enter(self, schema_name: str, name: str, prefix: str, job_names: Collection[str]) -> TableState:
         routes = [table_state.route for table_state in self.tables]

@@ -168,11 +168,8 @@ def advance(life: Life, event: TableEvent) -> Life:
 def _begin_copy(life: Life, request: CopyRequested) -> Life:
     if life.status != "followed" or life.stop_reason or life.copy_reason is None:
         return life
-    if obstacle := _over_budget(life, request):
-        fix = f"Fix: `cdcctl table resync {request.label}`."
-        return advance(
-            life.but(stop_reason=f"It needs a new copy, since {life.copy_reason}, but {obstacle}. {fix}"), Found()
-        )
+    if stop_reason := over_budget(life, request):
+        return advance(life.but(stop_reason=stop_reason), Found())
     return life.but(
         generation=life.generation + 1,
         attempts=life.attempts + 1,
@@ -182,7 +179,13 @@ def _begin_copy(life: Life, request: CopyRequested) -> Life:
     )
 
 
-def _over_budget(life: Life, request: CopyRequested) -> str | None:
+def over_budget(life: Life, request: CopyRequested) -> str | None:
+    """Why the copy that is due may not begin, with the fix."""
+    obstacle, fix = _obstacle(life, request), f"Fix: `cdcctl table resync {request.label}`."
+    return obstacle and f"It needs a new copy, since {life.copy_reason}, but {obstacle}. {fix}"
+
+
+def _obstacle(life: Life, request: CopyRequested) -> str | None:
     if life.attempts >= MOST_ATTEMPTS:
         return f"its last {life.attempts} copies did not finish"
     if life.healing and request.bytes > request.budget_gb * 1e9:

@@ -11,6 +11,7 @@ Kind = Literal[
 Wire = Literal["boolean", "int", "long", "float", "double", "bytes", "string"]
 
 MAX_DECIMAL_DIGITS = 38
+_NUMBERS = ("int2", "int4", "int8", "float4", "float8", "decimal")
 _SAME_AS: dict[str, Kind] = {"jsonb": "json", "oid": "int8"}
 _WIRES: dict[Kind, Wire] = {
     "bool": "boolean",
@@ -36,8 +37,25 @@ class ColumnType(Value):
         return "string" if self.array else _WIRES.get(self.kind, "string")
 
     @property
+    def is_number(self) -> bool:
+        return not self.array and (self.kind in _NUMBERS or self.compared_as == "numeric")
+
+    @property
     def element(self) -> "ColumnType":
         return self.but(array=False)
+
+
+class BaseType(Value):
+    """What a column's type comes down to without its domains: one of Postgres's own, an enum, or an extension's."""
+
+    # With its modifier, and without the brackets of an array.
+    sql: str
+    array: bool
+    schema_name: str
+    name: str
+    extension: str | None = None
+    # An enum's, in their order.
+    labels: list[str] | None = None
 
 
 TEXT = ColumnType(kind="text")

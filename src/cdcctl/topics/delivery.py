@@ -24,3 +24,6 @@ class Delivery(Value):
     staged: bool = False
     # Why its consumer cannot read just now.
     error: str | None = None
+    # Why its records wait in the topic: for a while, or until the user acts. It then goes on from there.
+    waits_for: str | None = None
+    blocked: str | None = None

@@ -7,6 +7,7 @@ import fastavro
 
 from cdcctl.tables.names import avro_name
 from cdcctl.tables.schema import Column, TableSchema
+from cdcctl.tables.types import Wire
 
 Schema = dict[str, Any]
 PREFIX_BYTES = 5
@@ -118,3 +119,12 @@ def as_text(value: object) -> str:
     if isinstance(value, bool):
         return "t" if value else "f"
     return "\\x" + value.hex() if isinstance(value, bytes) else str(value)
+
+
+def from_text(text: str | None, wire: Wire) -> Any:
+    """Of Postgres's own text."""
+    if text is None or wire == "string":
+        return text
+    if wire in ("boolean", "bytes"):
+        return text == "t" if wire == "boolean" else bytes.fromhex(text[2:])
+    return int(text) if wire in ("int", "long") else float(text)

@@ -2,12 +2,13 @@
 
 import logging
 import time
+from collections.abc import Sequence
 
 from cdcctl.errors import CdcctlError
 from cdcctl.folder.home import Home
 from cdcctl.progress import Progress
 from cdcctl.verify import verify_record
-from cdcctl.verify.verifier import Verifier
+from cdcctl.verify.verifier import verify
 from cdcctl.warehouses.base import Warehouse
 
 log = logging.getLogger(__name__)
@@ -16,9 +17,9 @@ _RETRY_SECONDS = 900
 
 
 class VerifySchedule:
-    def __init__(self, home: Home, warehouse: Warehouse) -> None:
+    def __init__(self, home: Home, warehouses: Sequence[Warehouse]) -> None:
         self._home = home
-        self._warehouse = warehouse
+        self._warehouses = warehouses
         self._interval = home.settings.verify_hours * 3600
         self._not_before = 0.0
 
@@ -33,7 +34,7 @@ class VerifySchedule:
         if not self._is_due():
             return
         try:
-            verdicts = Verifier(self._home, self._warehouse, _CATCH_UP_SECONDS, Progress()).run([], repair=False)
+            verdicts = verify(self._home, self._warehouses, [], _CATCH_UP_SECONDS, Progress())
         except CdcctlError as error:
             log.warning("Could not verify: %s", error.message)
             verify_record.note_failure(self._home, error.message)

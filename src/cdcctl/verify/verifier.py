@@ -1,6 +1,7 @@
 """`verify`: compares tables and job outputs with the source, and mends what differs."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import psycopg
@@ -36,6 +37,7 @@ class Verdict:
     differences: list[Difference] = field(default_factory=list)
     changing: int = 0
     reason: str | None = None
+    warehouse: str = ""
 
     @property
     def passed(self) -> bool:
@@ -46,7 +48,26 @@ class Verdict:
         return self.state == "skipped" and self.table.startswith(f"{JOBS_SCHEMA}.")
 
 
-class Verifier:
+def verify(
+    home: Home,
+    warehouses: Sequence[Warehouse],
+    patterns: list[str],
+    timeout: float | None,
+    progress: Progress,
+    *,
+    repair: bool = False,
+) -> list[Verdict]:
+    verdicts = []
+    for warehouse in warehouses:
+        found = _Verifier(home, warehouse, timeout, progress).run(patterns, repair=repair)
+        verdicts += [replace(verdict, warehouse=warehouse.kind) for verdict in found]
+    # A table's last verdict counts, so its worst comes last.
+    states = {verdict.table: verdict.state for verdict in sorted(verdicts, key=lambda verdict: not verdict.passed)}
+    verify_record.note(home, states, whole=not patterns and len(warehouses) == len(home.settings.warehouse))
+    return verdicts
+
+
+class _Verifier:
     def __init__(self, home: Home, warehouse: Warehouse, timeout: float | None, progress: Progress) -> None:
         self._home = home
         self._warehouse = warehouse
@@ -56,7 +77,7 @@ class Verifier:
 
     def run(self, patterns: list[str], *, repair: bool) -> list[Verdict]:
         with self._progress.step("Waiting for the warehouse to catch up"):
-            caught_up = waiting.wait(self._home, self._timeout, patterns)
+            caught_up = waiting.wait(self._home, self._timeout, patterns, [self._warehouse.kind])
         verdicts = []
         with connect_to_source(self._home) as source, connect_to_source(self._home) as observer:
             self._connection, self._source = source, PoliteReader(source, observer)
@@ -68,11 +89,11 @@ class Verifier:
                     source.execute("SELECT set_config(%s, %s, false)", [name, text])
             for table in caught_up.tables:
                 with self._progress.step(f"Comparing {table.label}"):
-                    verdicts.append(self._table(table.label, repair=repair))
+                    stopped = Verdict(table.label, "stopped", reason=table.reason)
+                    verdicts.append(stopped if table.state == "stopped" else self._table(table.label, repair=repair))
             for job in caught_up.jobs:
                 with self._progress.step(f"Comparing {JOBS_SCHEMA}.{job.name}"):
                     verdicts.append(self._job(job, repair=repair))
-        verify_record.note(self._home, {each.table: each.state for each in verdicts}, whole=not patterns)
         return verdicts
 
     def _state_of(self, label: str) -> TableState:
@@ -81,7 +102,7 @@ class Verifier:
         )
 
     def _catch_up(self, label: str) -> None:
-        waiting.wait(self._home, self._timeout, [label])
+        waiting.wait(self._home, self._timeout, [label], [self._warehouse.kind])
 
     def _table(self, label: str, *, repair: bool) -> Verdict:
         table_state = self._state_of(label)

@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from cdcctl.errors import CdcctlError
+from cdcctl.errors import CdcctlError, UsageError
 from cdcctl.folder.config import Secrets
 from cdcctl.folder.home import Home
 from cdcctl.folder.jobs import Output
-from cdcctl.folder.report import Duty, Problem, TableReport
+from cdcctl.folder.report import Duty, Problem, TableReport, warehouse_subject
 from cdcctl.progress import Progress
 from cdcctl.runtimes.base import Runtime
 from cdcctl.runtimes.services import Additions
@@ -23,6 +23,10 @@ from cdcctl.warehouses.digests import Digest
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+MISSING_TABLE_FIX = "`cdcctl table list` names the tables; one appears when its first copy is whole."
+# What a login for the user's tools may do: read; also make things of its own; or anything.
+Rights = Literal["reader", "builder", "admin"]
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,20 @@ class Estimate:
     description: str
 
 
+@dataclass(frozen=True)
+class Address:
+    """How the user's own tools reach the tables."""
+
+    url: str
+    properties: dict[str, str] | None = None
+    # What had to be run there to allow that; or, in a dry run, would be.
+    statements: Sequence[str] = ()
+
+
+def no_reading_query() -> CdcctlError:
+    return CdcctlError("A query must be one statement that only reads.", "Change the data in the source instead.")
+
+
 class Incomparable(CdcctlError):
     """The warehouse knows that its table lacks rows."""
 
@@ -50,13 +68,13 @@ class Incomparable(CdcctlError):
 class Warehouse(ABC):
     """In the order of a pipeline's life: prepare, apply, position, check, query, digest, destroy."""
 
-    # What people call it, and what writes to it.
+    # As `up --warehouse` takes it; what people call it; and what writes to it.
+    kind: ClassVar[str]
     title: ClassVar[str]
     writer_title: ClassVar[str]
-    additions: ClassVar[Additions]
     # Of its sink connectors, with what people call each.
     sink_classes: ClassVar[Mapping[str, str]] = {}
-    # Whether `digest` spells floats by their bits in hex, or else as source_digest does without that.
+    # Whether `digest` spells floats by their bits in hex, or else as postgres_cells does without that.
     spells_floats_in_hex: ClassVar[bool] = True
     # How much later than in the loader's warehouses a change can usually be read.
     delay_seconds: ClassVar[float] = 0
@@ -65,6 +83,25 @@ class Warehouse(ABC):
         """It must be cheap, and need no settings of its own: each kind is built, to be left or purged."""
         self._home = home
         self._runtime = runtime
+
+    @classmethod
+    @abstractmethod
+    def additions(cls, secrets: Secrets) -> Additions: ...
+
+    @property
+    def services(self) -> tuple[str, ...]:
+        """Those that run for it alone."""
+        return self.additions(self._home.secrets.read()).services
+
+    @property
+    def file_writer(self) -> str | None:
+        """The service that writes its files, if that is one of the pipeline's."""
+        return None
+
+    @property
+    def place(self) -> str:
+        """It changes when the settings point at other tables, which must be filled anew."""
+        return self.kind
 
     @classmethod
     def keep_secrets(cls, secrets: Secrets, given: Settings) -> None:
@@ -98,9 +135,8 @@ class Warehouse(ABC):
         """Whether what writes to it has got past its own checks."""
         return True
 
-    @abstractmethod
     def leave(self) -> None:
-        """The pipeline writes to another warehouse from now on. What is here stays."""
+        """The pipeline writes to other warehouses from now on. What is here stays."""
 
     def purge_at_rest(self, table_states: Sequence[TableState]) -> None:
         """Carries out their purges in what the pipeline left here, as far as that needs no login."""
@@ -117,13 +153,19 @@ class Warehouse(ABC):
     def traffic(self) -> dict[str, Traffic]:
         """By topic."""
 
-    def check(self) -> list[Problem]:
-        """What keeps records from arriving, beyond a service that is down. It must cost the user nothing."""
-        return [
-            Problem(subject=topic, message=f"{topic} cannot be read: {delivery.error}.", fix="See `cdcctl doctor`.")
-            for topic, delivery in self.positions().items()
-            if delivery.error
-        ]
+    def check(self, deliveries: Mapping[str, Delivery]) -> list[Problem]:
+        """What keeps records from arriving, beyond a service that is down and a table that is stopped."""
+        subject, problems = warehouse_subject(self.kind), []
+        for topic, delivery in deliveries.items():
+            if delivery.error:
+                message = f"{topic} cannot be read: {delivery.error}."
+                problems.append(Problem(subject=subject, message=message, fix="See `cdcctl doctor`."))
+            elif delivery.blocked and all(
+                each.route.topic != topic for each in self._home.pipeline_state.read().tables
+            ):
+                cause, _, fix = delivery.blocked.partition(" Fix: ")
+                problems.append(Problem(subject=subject, message=f"In {self.title}: {cause}", fix=fix))
+        return problems
 
     def with_own_names(self, tables: list[TableReport]) -> list[TableReport]:
         """The tables, with the names that they and their columns have here."""
@@ -146,13 +188,19 @@ class Warehouse(ABC):
         """SQL for the table that gives each table's state."""
         return "_cdc.tables"
 
+    def address(self, rights: Rights, *, dry_run: bool) -> Address:
+        raise UsageError(
+            f"{self.title} has no address that cdcctl hands out.",
+            "Add a warehouse that has, as with `cdcctl up --warehouse duckdb --warehouse postgres`.",
+        )
+
     @abstractmethod
     def export(self, path: Path) -> int:
         """Writes all tables, as of one moment, to a new DuckDB file. Returns how many."""
 
     @abstractmethod
     def digest(self, table: TableSchema | Output) -> Digest:
-        """How to hash a table here, with the spellings of cdcctl.verify.source_digest."""
+        """How to hash a table here, with the spellings of postgres_cells."""
 
     def destroy(self, *, dry_run: bool) -> list[str]:
         """Removes what it keeps outside the pipeline's folder, if that is cdcctl's to remove. Says what goes."""

@@ -143,7 +143,7 @@ def test_the_page_is_read_only_and_answers_to_no_other_name(url):
 
 
 def test_the_latency_shown_is_that_of_a_row_written_and_polled_for(demo):
-    warehouse, topic = demo.pipeline.warehouse, demo.table("public", "customers").topic
+    warehouse, topic = demo.pipeline.warehouse(), demo.table("public", "customers").topic
 
     def has_arrived(name):
         return list(warehouse.query(f"FROM customers WHERE name = '{name}'").rows)
@@ -168,17 +168,21 @@ def test_the_latency_shown_is_that_of_a_row_written_and_polled_for(demo):
                 missed = time.time() if held_seconds else committed
             while (asked := time.time()) < began + 90 and not has_arrived(name):
                 missed = asked
-            await_count(before["cdcctl_latency_seconds_count"])
+            await_count(before["cdcctl_latency_seconds_count{duckdb}"])
             seen, after = time.time(), whole_scrape(demo)
             grown = {
                 key: after[key] - before[key] for key in before if key.startswith(("cdcctl_latency", "cdcctl_changes"))
             }
-            shown = grown["cdcctl_latency_seconds_sum"]
+            shown = grown["cdcctl_latency_seconds_sum{duckdb}"]
             print(f"shown {shown:.3f} s, from outside {missed - committed:.3f} to {seen - began:.3f} s")
-            assert grown["cdcctl_latency_seconds_count"] == grown["cdcctl_changes_total{update,public.customers}"] == 1
+            assert (
+                grown["cdcctl_latency_seconds_count{duckdb}"]
+                == grown["cdcctl_changes_total{update,public.customers,duckdb}"]
+                == 1
+            )
             assert missed - committed - 0.002 <= shown <= seen - began + 0.002
-            assert grown["cdcctl_latency_seconds_bucket{1.0}"] == (shown <= 1)
-    eventually(lambda: scrape(demo).get(f"cdcctl_consumer_lag_records{{{topic}}}") == 0)
+            assert grown["cdcctl_latency_seconds_bucket{1.0,duckdb}"] == (shown <= 1)
+    eventually(lambda: scrape(demo).get(f"cdcctl_consumer_lag_records{{{topic},duckdb}}") == 0)
 
 
 @pytest.mark.slow
@@ -201,9 +205,9 @@ def test_a_broken_pipeline_shows_on_the_page_and_raises_alerts(demo, receiver, u
                 page.screenshot(path=tmp_path / "broken.png", full_page=True)
 
                 eventually(lambda: receiver.alerts().get("CdcctlDataStale") == "firing")
-                eventually(lambda: scrape(demo)["cdcctl_freshness_seconds"] > STALE_SECONDS)
+                eventually(lambda: scrape(demo)["cdcctl_freshness_seconds{duckdb}"] > STALE_SECONDS)
                 later = scrape(demo)
-                assert later["cdcctl_freshness_seconds"] > first["cdcctl_freshness_seconds"]
+                assert later["cdcctl_freshness_seconds{duckdb}"] > first["cdcctl_freshness_seconds{duckdb}"]
                 assert later["cdcctl_probe_success{warehouse}"] == 0
                 unknown = ("cdcctl_latency", "cdcctl_changes", "cdcctl_consumer_lag")
                 assert not [name for name in later if name.startswith(unknown)]

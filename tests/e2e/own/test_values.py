@@ -7,40 +7,18 @@ from confluent_kafka.schema_registry.avro import AvroDeserializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
 from cdcctl.folder import mailbox
-from cdcctl.tables.patterns import literal, quote
+from cdcctl.tables.patterns import quote
 from cdcctl.topics import envelope, tail
+from tests.support import samples
 from tests.support.exactness import assert_exact
-from tests.support.samples import SAMPLES
 
 
 def test_every_type_and_its_array_on_both_paths(own, source, schema):
-    source.sql(f"""
-        CREATE EXTENSION IF NOT EXISTS hstore SCHEMA {schema}; CREATE EXTENSION IF NOT EXISTS citext SCHEMA {schema};
-        CREATE DOMAIN {schema}.price AS numeric(8, 2); CREATE DOMAIN {schema}.ints AS int[]""")
-    own_types = {"hstore": ['a=>1,"b c"=>NULL'], "citext": ["MiXed"], "price": ["1.5"], "ints": ["{1,2}"]}
-    samples = SAMPLES | {f"{schema}.{name}": values for name, values in own_types.items()}
-    columns = ", ".join(f"c{n} {type_}, a{n} {type_}[]" for n, type_ in enumerate(samples))
-
-    def cells(row, type_, values):
-        scalar = f"{literal(values[row % len(values)])}::{type_}"
-        return f"{scalar}, ARRAY[{scalar}, NULL::{type_}]"
-
-    rows = [f"({row}, {', '.join(cells(row, *sample) for sample in samples.items())})" for row in range(8)]
-    source.sql(f"""
-        CREATE TABLE {schema}.keyed (id int PRIMARY KEY, {columns});
-        INSERT INTO {schema}.keyed VALUES {", ".join(rows)};
-        INSERT INTO {schema}.keyed (id) VALUES (99);
-        CREATE TABLE {schema}.keyless AS TABLE {schema}.keyed; ALTER TABLE {schema}.keyless REPLICA IDENTITY FULL""")
-    own.wait()
-    assert_exact(own, schema)
-    source.sql(f"UPDATE {schema}.keyed SET id = id + 100; UPDATE {schema}.keyless SET id = id + 100")
-    own.wait()
-    assert_exact(own, schema)
-    widened = [f"c{list(samples).index('numeric')}"]  # For its NaN.
+    types = samples.assert_every_type_and_its_array_are_exact(own, source, schema)
+    widened = [f"c{types.index('numeric')}"]  # For its NaN.
     assert [(own.table(schema, name).copies, own.table(schema, name).widened) for name in ("keyed", "keyless")] == [
         (1, widened)
     ] * 2
-    own.run("verify", f"{schema}.*")
 
 
 def test_numbers_and_padded_text_compare_as_in_postgres(own, source, schema):

@@ -17,7 +17,7 @@ from tests.support.snowflake.refusals import Unavailable
 
 
 def landing(cdcctl, topic):
-    return cdcctl.pipeline.warehouse.access.landings.read().all_topics[topic]
+    return cdcctl.pipeline.warehouse().access.landings.read().all_topics[topic]
 
 
 def test_a_pipeline_moves_from_duckdb_and_keeps_the_file(moved):
@@ -269,7 +269,7 @@ def test_a_dropped_raw_table_is_filled_again_after_a_restart(moved):
     moved.wait()
     moved.run("down")
     assert moved.json("snowflake", "compact", "--yes")["deleted"]["PRODUCTS"]
-    access = moved.pipeline.warehouse.access
+    access = moved.pipeline.warehouse().access
     with access.log_in("owner") as session:
         session.run(f"DROP TABLE IF EXISTS {access.objects.raw(landing(moved, 'cdc.public.orders').raw)}")
     moved.run("up")

@@ -17,7 +17,10 @@ def source(request):
 
 @pytest.fixture(scope="package")
 def own(source, tmp_path_factory):
-    with running(Cdcctl(tmp_path_factory.mktemp("versions")), "--source", source.url()) as started:
+    """Its second warehouse is another database of the same server."""
+    source.sql("CREATE DATABASE warehouse")
+    arguments = ["--source", source.url(), "--warehouse", "duckdb", "--warehouse", source.url("warehouse")]
+    with running(Cdcctl(tmp_path_factory.mktemp("versions")), *arguments) as started:
         yield started
 
 

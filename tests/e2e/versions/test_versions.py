@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import psycopg
 import pytest
 
-from tests.support import cases
+from tests.support import cases, samples
 from tests.support.command import eventually
 from tests.support.exactness import assert_exact
 from tests.support.migrations import assert_random_migrations_are_exact
@@ -21,7 +21,38 @@ def test_the_cases(own, source):
         assert list(own.wait().stopped) == ["case_no_replica_identity.notes"]
         assert cases.copied_again(own) <= cases.COPIED_AGAIN
         verdicts = own.json("verify", "case_*.*", code=4)["tables"]
-        assert [v["table"] for v in verdicts if v["state"] != "equal"] == ["case_no_replica_identity.notes"]
+        assert {v["table"] for v in verdicts if v["state"] != "equal"} == {"case_no_replica_identity.notes"}
+
+
+def test_the_postgres_warehouse_has_the_sources_types_and_key(own, source, schema):
+    source.sql("CREATE EXTENSION IF NOT EXISTS citext", "warehouse")
+    types = samples.assert_every_type_and_its_array_are_exact(own, source, schema)
+    source.sql(f"""
+        CREATE TYPE {schema}.mood AS ENUM ('sad', 'glad'); CREATE DOMAIN {schema}.moods AS {schema}.mood[];
+        CREATE TABLE {schema}.t (word {schema}.citext PRIMARY KEY, feelings {schema}.moods, "Word" varchar(3));
+        INSERT INTO {schema}.t VALUES ('a', '{{glad}}', 'b')""")
+    own.wait()
+    source.sql(f"UPDATE {schema}.t SET word = 'A'")
+    own.wait()
+    assert_exact(own, schema, "t")
+    described = f"""
+        SELECT attname, format_type(atttypid, atttypmod), attnum = ANY (indkey) FROM pg_attribute
+        JOIN pg_index ON indrelid = attrelid WHERE attrelid = '{schema}.{{}}'::regclass AND attnum > 0
+        ORDER BY attnum"""
+    assert source.sql(described.format("t"), "warehouse") == [
+        ("word", "citext", True),
+        ("feelings", f"{schema}.mood[]", False),
+        ("Word", "character varying(3)", False),
+    ]
+    theirs, ours = (source.sql(described.format("keyed"), database) for database in ("postgres", "warehouse"))
+    differing = {name: type_ for name, type_, _ in set(ours) - set(theirs)}
+    assert {types[int(name[1:])].rpartition(".")[2]: type_ for name, type_ in differing.items() if "c" in name} == {
+        "regclass": "text",
+        "hstore": "text",
+        "citext": "citext",
+        "price": "numeric(8,2)",
+        "ints": "integer[]",
+    }
 
 
 def test_some_random_migrations(own, source, schema):

@@ -36,7 +36,7 @@ def pipeline(tmp_path):
     home = Home(tmp_path / "100% $home")
     config = Config(demo=False, settings=settings, ports={"loader": 1})
     planned = Pipeline(home.as_planned(config, Secrets(source=source, clusters=clusters)))
-    planned.warehouse.access.generate_keys()
+    planned.warehouse().access.generate_keys()
     return planned
 
 
@@ -57,7 +57,7 @@ def test_connectors_and_jobs_hold_only_references(pipeline):
     assert (source["database.hostname"], source["database.port"]) == ("inner.test", "6432")
     assert source["producer.override.max.request.size"] == str(8 << 20)
 
-    to_snowflake = sink.config(pipeline.runtime, pipeline.warehouse.access, sink.SINKS[0], [])
+    to_snowflake = sink.config(pipeline.runtime, pipeline.warehouse().access, sink.SINKS[0], [])
     assert_refers_to(to_snowflake, files, "connect")
     # Connect resolves these before the connector sees its config.
     assert [key for key, value in to_snowflake.items() if "${file:" in value] == ["snowflake.private.key"]

@@ -12,7 +12,6 @@ from cdcctl.topics.delivery import Delivery
 from cdcctl.topics.markers import MARKER_HEADER, Marker
 from cdcctl.verify import source_digest
 from cdcctl.verify.comparison import Side, compare
-from cdcctl.warehouses.loaded import TableSource
 from cdcctl.warehouses.snowflake import shared_views
 from cdcctl.warehouses.snowflake.follower import LandingFollower
 from cdcctl.warehouses.snowflake.landings import Landing
@@ -20,6 +19,7 @@ from cdcctl.warehouses.snowflake.merge_schedule import MergeSchedule
 from cdcctl.warehouses.snowflake.owner import Owner
 from cdcctl.warehouses.snowflake.warehouse import Snowflake
 from cdcctl.warehouses.snowflake.watermarks import Watermarks
+from cdcctl.warehouses.sources import TableSource
 from tests.support import topics
 
 NATIVE = {"boolean": lambda t: t == "t", "int": int, "long": int, "float": float, "double": float}

@@ -7,14 +7,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cdcctl.tables.types import TEXT, ColumnType, column_type
-from tests.support.topics import Topic, Warehouse, schema_of
+from tests.support.stores import InDuckDB
+from tests.support.topics import Topic, schema_of
 
 NUMERIC, PADDED = column_type("numeric", -1, array=False), column_type("bpchar", 9, array=False)
 ID = ColumnType(kind="int4")
 
 
 def loaded(folder, *batches, type_=NUMERIC):
-    warehouse, topic = Warehouse(folder), Topic()
+    warehouse, topic = InDuckDB(folder), Topic()
     topic.begin(schema_of({"id": ID, "v": type_}, keyed=True))
     topic.mark("end")
     for batch in batches:
@@ -25,11 +26,11 @@ def loaded(folder, *batches, type_=NUMERIC):
 
 
 def stored(warehouse):
-    type_ = warehouse.connection.execute(
+    type_ = warehouse.store.database.execute(
         "SELECT column_type FROM (DESCRIBE public.t) WHERE column_name = 'v'"
     ).fetchone()
     return type_[0], [
-        text for (text,) in warehouse.connection.execute("SELECT v::VARCHAR FROM public.t ORDER BY id").fetchall()
+        text for (text,) in warehouse.store.database.execute("SELECT v::VARCHAR FROM public.t ORDER BY id").fetchall()
     ]
 
 
@@ -59,7 +60,7 @@ def test_no_value_is_rounded(tmp_path_factory, batches):
 
 
 def test_equal_numbers_of_other_scales_are_one_value_without_a_key(tmp_path):
-    warehouse, topic = Warehouse(tmp_path), Topic()
+    warehouse, topic = InDuckDB(tmp_path), Topic()
     topic.begin(schema_of({"v": NUMERIC}, keyed=False))
     for text in ("1.0", "1.00", "1"):
         topic.change("r", after={"v": text})

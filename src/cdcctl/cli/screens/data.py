@@ -97,14 +97,18 @@ def show_verdicts(verdicts: "list[Verdict]") -> None:
         notes += [f"{counted(verdict.changing, 'row')} kept changing"] if verdict.changing else []
         return "; ".join(notes)
 
-    rows = [(verdict.table, verdict.state, f"{verdict.rows:,}", note(verdict)) for verdict in verdicts]
+    def named(verdict: "Verdict") -> str:
+        return f"{verdict.table} in {verdict.warehouse}" if are_several else verdict.table
+
+    are_several = len({verdict.warehouse for verdict in verdicts}) > 1
+    rows = [(named(verdict), verdict.state, f"{verdict.rows:,}", note(verdict)) for verdict in verdicts]
     show(table(["TABLE", "RESULT", "ROWS", ""], rows, right=(2,), state=1))
     meanings = {"missing": "is missing from the warehouse", "extra": "is only in the warehouse"}
     for verdict in verdicts:
         for difference in verdict.differences[:_MOST_DIFFERENCES_SHOWN]:
             what = meanings.get(difference.kind) or f"differs in {', '.join(difference.columns)}"
-            say(visible(f"{verdict.table}: {_pairs(difference.key)[:300]} {what}"), style=state_style(verdict.state))
-    if skipped := [verdict.table for verdict in verdicts if verdict.is_skipped_job]:
+            say(visible(f"{named(verdict)}: {_pairs(difference.key)[:300]} {what}"), style=state_style(verdict.state))
+    if skipped := dict.fromkeys(verdict.table for verdict in verdicts if verdict.is_skipped_job):
         say(f"Not compared, so not known to be equal: {', '.join(skipped)}.", style="yellow", stderr=True)
     if any(verdict.state == "different" for verdict in verdicts):
         say("Mend them with `cdcctl verify --repair`.", stderr=True)

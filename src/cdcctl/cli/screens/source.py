@@ -26,6 +26,7 @@ def plan_document(plan: Plan) -> dict[str, Any]:
         "source": postgres.describe(plan.source) if plan.source else "demo",
         "runtime": plan.settings.runtime,
         "first": plan.first,
+        "warehouses": {"kinds": plan.settings.warehouse, "adds": plan.adds, "leaves": plan.leaves},
         "tables": plan.tables,
         "disk_needed_bytes": plan.disk_needed,
         "creates": plan.creates,
@@ -46,6 +47,13 @@ def show_namesakes(plan: Plan, *, stderr: bool) -> None:
         say(f"These have the name of a hidden column, and are not hidden: {named}.", style="yellow", stderr=stderr)
 
 
+def show_warehouses(plan: Plan, *, stderr: bool) -> None:
+    for kind in plan.adds:
+        say(f"It will fill {kind} too: from the topics, or by a new copy where they are trimmed.", stderr=stderr)
+    for kind in plan.leaves:
+        say(f"It will no longer write to {kind}. What is there stays.", style="yellow", stderr=stderr)
+
+
 def show_cost(plan: Plan, *, stderr: bool) -> None:
     if plan.estimate:
         say(plan.estimate.description, stderr=stderr)
@@ -55,12 +63,13 @@ def show_plan(plan: Plan, *, stderr: bool) -> None:
     source = postgres.describe(plan.source) if plan.source else "the demo shop"
     if not plan.first:
         say(f"Plan: go on copying {source}, from where the pipeline left off.", stderr=stderr)
+        show_warehouses(plan, stderr=stderr)
         show_cost(plan, stderr=stderr)
         if plan.exposes:
             say(exposure(plan), style="yellow", stderr=stderr)
         show_namesakes(plan, stderr=stderr)
         return
-    say(f"Plan: copy {source} into {plan.settings.warehouse}", style="bold", stderr=stderr)
+    say(f"Plan: copy {source} into {' and '.join(plan.settings.warehouse)}", style="bold", stderr=stderr)
     say(f"The services will run {runtime_class(plan.settings.runtime).description}.", stderr=stderr)
     show_cost(plan, stderr=stderr)
     followed = [item for item in plan.tables if not item.stopped]

@@ -36,7 +36,7 @@ def _cells(points: list[Point]) -> list[Point | None]:
     return [next((point for point in points if 0 <= point.at - start < _REACH_SECONDS), None) for start in starts]
 
 
-def chart(points: list[Point]) -> RenderableType:
+def chart(kind: str, points: list[Point]) -> RenderableType:
     cells, rows = _cells(points), []
     for name, (field, spelt) in _ROWS.items():
         values = [getattr(cell, field) if cell else None for cell in cells]
@@ -44,4 +44,4 @@ def chart(points: list[Point]) -> RenderableType:
         idle = name == "latency" and values[-1] is None and points[-1].changes is not None
         now = "no changes" if idle else "unknown" if values[-1] is None else spelt(values[-1])
         rows.append((name, line(values), now, None if peak is None else spelt(peak)))
-    return table(["", f"LAST {_CELLS * _CELL_SECONDS // 60} MINUTES", "NOW", "PEAK"], rows, right=(2, 3))
+    return table([kind.upper(), f"LAST {_CELLS * _CELL_SECONDS // 60} MINUTES", "NOW", "PEAK"], rows, right=(2, 3))

@@ -52,6 +52,15 @@ def document(status: Status) -> dict[str, Any]:
         "source": status.source,
         "services": status.services,
         "connectors": status.connectors,
+        "warehouses": [
+            {
+                "kind": each.kind,
+                "state": each.state,
+                "heartbeat_age_seconds": each.heartbeat_age and round(each.heartbeat_age, 3),
+                "lag": each.lag,
+            }
+            for each in status.warehouses
+        ],
         "jobs": [
             {
                 "name": job.name,
@@ -118,7 +127,7 @@ def problems(found: list[Problem], mark: str = "✗", style: str = "red") -> lis
     return lines
 
 
-def screen(status: Status, points: list[Point] | None = None) -> RenderableType:
+def screen(status: Status, trends: dict[str, list[Point]] | None = None) -> RenderableType:
     report = status.report
     heartbeat = "none" if status.heartbeat_age is None else f"{status.heartbeat_age:.1f} s ago"
     headline = Text.assemble(
@@ -126,6 +135,10 @@ def screen(status: Status, points: list[Point] | None = None) -> RenderableType:
         f"  {visible(status.source)}  heartbeat {heartbeat}  retained WAL {size(report.retained_wal_bytes)}",
     )
     services = [(service.name, service.state, service.pid, service.url) for service in status.services]
+    warehouses = [
+        (each.kind, each.state, each.lag, "" if each.heartbeat_age is None else f"{each.heartbeat_age:,.0f} s ago")
+        for each in status.warehouses
+    ]
     work = [
         *(
             (f"connector {item.name}", "FAILED" if item.failed else item.state, item.cause)
@@ -144,7 +157,12 @@ def screen(status: Status, points: list[Point] | None = None) -> RenderableType:
         headline,
         *problems(status.problems),
         *problems(status.warnings, "!", "yellow"),
-        *(["", sparklines.chart(points)] if points else []),
+        *(part for kind, points in (trends or {}).items() for part in ("", sparklines.chart(kind, points))),
+        *(
+            ["", table(["WAREHOUSE", "STATE", "LAG", "CURRENT AS OF"], warehouses, right=(2,), state=1)]
+            if len(warehouses) > 1
+            else []
+        ),
         "",
         table(["SERVICE", "STATE", "PID", "URL"], services, right=(2,), state=1),
     ]

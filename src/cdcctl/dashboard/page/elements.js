@@ -1,7 +1,7 @@
 // Every name and value becomes a text node here. Nothing is ever parsed as HTML.
 
 const GOOD = ["running", "live", "equal", "Healthy"];
-const UNDER_WAY = ["starting", "copying", "paused", "restarting", "unassigned"];
+const UNDER_WAY = ["starting", "copying", "behind", "paused", "restarting", "unassigned"];
 const NEITHER = ["unknown", "Unknown", "dropped", "skipped", "unverified"];
 
 export function element(tag, className, ...children) {

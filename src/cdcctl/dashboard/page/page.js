@@ -11,6 +11,7 @@ const note = (text) => element("p", "note", ...prose(text));
 const figure = (value, meaning) => element("span", "figure", element("b", "", value), ` ${meaning}`);
 const drawCharts = makeCharts(part("charts"));
 let latest;
+let chosen;
 
 function store(area, name, ...below) {
   return element("div", `store ${area}`, element("h3", "", name), ...below);
@@ -22,15 +23,31 @@ function hop(area, name, { state, rate: perSecond }, ...figures) {
   return element("div", `hop ${area}`, title, wire, element("div", "measures", ...figures));
 }
 
-function flow({ source, capture, kafka, load, warehouse, flink }) {
+function warehouse({ name, freshness, load }) {
+  return [
+    hop("load", load.name, load, figure(rate(load.rate), "changes/s"), figure(count(load.lag), "records to go")),
+    store("warehouse", name, figure(duration(freshness), "behind")),
+  ];
+}
+
+function choices(warehouses) {
+  if (warehouses.length < 2) return [];
+  return warehouses.map(({ kind, name }) => {
+    const button = element("button", "", name);
+    button.value = kind;
+    button.setAttribute("aria-pressed", kind === chosen);
+    return button;
+  });
+}
+
+function flow({ source, capture, kafka, warehouses, flink }) {
   return [
     store("source", "Postgres", badge(source.state)),
     hop("capture", "Debezium", capture, figure(rate(capture.rate), "records/s"), figure(size(capture.lag), "WAL held")),
     store("kafka", "Kafka", badge(kafka.state)),
     flink &&
       hop("flink", "Flink SQL", flink, figure(rate(flink.rate), "records/s"), figure(duration(flink.lag), "behind")),
-    hop("load", load.name, load, figure(rate(load.rate), "changes/s"), figure(count(load.lag), "records to go")),
-    store("warehouse", warehouse.name, figure(duration(warehouse.freshness), "behind")),
+    element("div", "warehouses", ...warehouses.flatMap(warehouse)),
   ];
 }
 
@@ -116,13 +133,16 @@ function render(data) {
   show(part("source"), data.source);
   show(part("updated"), clock(data.at));
   show(part("flow"), ...flow(data.flow));
-  show(part("tables"), ...tables(data.tables));
-  show(part("jobs"), jobs(data.jobs));
+  if (!(chosen in data.warehouses)) [chosen] = Object.keys(data.warehouses);
+  const details = data.warehouses[chosen];
+  show(part("choices"), ...choices(data.flow.warehouses));
+  show(part("tables"), ...tables(details.tables));
+  show(part("jobs"), jobs(details.jobs));
   show(part("letter-count"), count(data.dead_letters?.count));
   show(part("letters"), letters(data.dead_letters));
   show(part("disk"), `${size(data.free_bytes)} of disk free`);
   show(part("services"), ...data.services.map(service));
-  drawCharts(data.trend);
+  drawCharts(details.trend);
 }
 
 async function fetchData() {
@@ -141,5 +161,9 @@ async function refresh() {
   }
 }
 
-part("filter").addEventListener("input", () => show(part("tables"), ...tables(latest.tables)));
+part("filter").addEventListener("input", () => show(part("tables"), ...tables(latest.warehouses[chosen].tables)));
+part("choices").addEventListener("click", ({ target }) => {
+  chosen = target.value ?? chosen;
+  render(latest);
+});
 refresh();

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 from cdcctl.clients import postgres
 from cdcctl.demo import shop
+from cdcctl.demo.drills import full_disk
 from cdcctl.demo.drills.steps import PATIENCE, drilling, shop_load, verified
 from cdcctl.demo.drills.tally import KEYED, KEYLESS, Tally
 from cdcctl.demo.drills.transfers import Transfers
 from cdcctl.errors import CdcctlError, Unhealthy, UsageError
 from cdcctl.folder import mailbox, waiting
 from cdcctl.folder.home import DEMO_DATABASE
+from cdcctl.kinds import LOADERS
 from cdcctl.lifecycle.pipeline import Pipeline
 from cdcctl.progress import Progress
 from cdcctl.runtimes.health import Health
@@ -83,6 +85,23 @@ def kill_during_copy(service: str, table: str) -> Fault:
     return Fault(f"kill {service} during a {table.partition('.')[2]} copy", strike, _COPIED_ROWS)
 
 
+def fill(pipeline: Pipeline, kind: str) -> Fault:
+    warehouse = pipeline.warehouse(kind)
+    if why := full_disk.obstacle(pipeline, warehouse):
+        raise UsageError(f"{warehouse.title} cannot be filled up: {why}.", "Try `cdcctl chaos kill` instead.")
+
+    def strike(struck: Pipeline, _tally: Tally) -> Callable[[], bool]:
+        with full_disk.refusing_writes(struck, warehouse):
+            time.sleep(_CUT_SECONDS)
+            if others := [each.kind for each in struck.warehouses if each.kind != warehouse.kind]:
+                waiting.wait(struck.home, PATIENCE, kinds=others)
+            if not struck.home.report.read().of(warehouse.kind).problems:
+                raise Unhealthy("The pipeline did not notice.")
+        return lambda: True
+
+    return Fault(f"fill {warehouse.kind}", strike)
+
+
 def _cut_source(pipeline: Pipeline, _tally: Tally) -> Callable[[], bool]:
     """The shop keeps the connections that it has; the pipeline loses its own, and is refused new ones."""
     with postgres.connect(pipeline.home.source_parameters | {"dbname": "postgres"}) as server:
@@ -114,7 +133,7 @@ def suite(pipeline: Pipeline, seed: int) -> list[Fault]:
     services = [service for service in pipeline.runtime.services if service not in pipeline.runtime.monitors()]
     chance = random.Random(seed)
     frozen = [services[(seed * _FROZEN_IN_A_SUITE + step) % len(services)] for step in range(_FROZEN_IN_A_SUITE)]
-    carriers = [service for service in ("connect", "kafka", "loader", "keeper") if service in services]
+    carriers = [service for service in ("connect", "kafka", *LOADERS.values(), "keeper") if service in services]
     faults = [
         *(kill(pipeline, service) for service in services),
         *(freeze(pipeline, service) for service in frozen),
@@ -123,6 +142,8 @@ def suite(pipeline: Pipeline, seed: int) -> list[Fault]:
         CUT_SOURCE,
         DROP_SLOT,
     ]
+    if fillable := [each.kind for each in pipeline.warehouses if not full_disk.obstacle(pipeline, each)]:
+        faults.append(fill(pipeline, fillable[seed % len(fillable)]))
     chance.shuffle(faults)
     return faults
 

@@ -158,7 +158,7 @@ def _rows(pipeline: Pipeline, before: TableState, after: TableState, last_old_ro
     lines, found = [], 0
     for label, rows in (("old row", f"<= {last_old_row} ORDER BY 1"), ("new row", f"> {last_old_row} ORDER BY 1 DESC")):
         relation = quote(listed.target_schema, listed.target_name)
-        result = pipeline.warehouse.query(
+        result = pipeline.warehouse().query(
             f"SELECT {', '.join(map(quote, shown))} FROM {relation} WHERE order_id {rows} LIMIT 1"
         )
         for row in result.rows:

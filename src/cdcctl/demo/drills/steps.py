@@ -13,7 +13,7 @@ from cdcctl.errors import Unhealthy, Unreachable
 from cdcctl.folder import waiting
 from cdcctl.lifecycle.pipeline import Pipeline
 from cdcctl.progress import Progress
-from cdcctl.verify.verifier import Verifier
+from cdcctl.verify.verifier import verify
 
 PATIENCE = 180
 _SHOP_RATE = 20
@@ -62,10 +62,12 @@ def shop_load(pipeline: Pipeline, seed: int | None) -> AbstractContextManager[No
 def verified(pipeline: Pipeline, patterns: list[str] | None = None) -> Step:
     """Compares the tables and the jobs' results with the source."""
     try:
-        verdicts = Verifier(pipeline.home, pipeline.warehouse, PATIENCE, Progress()).run(patterns or [], repair=False)
+        verdicts = verify(pipeline.home, pipeline.warehouses, patterns or [], PATIENCE, Progress())
     except Unhealthy as error:
         return Step("verify", passed=False, detail=error.message)
-    if failed := [f"{verdict.table} is {verdict.state}" for verdict in verdicts if not verdict.passed]:
+    if failed := [
+        f"{verdict.table} is {verdict.state} in {verdict.warehouse}" for verdict in verdicts if not verdict.passed
+    ]:
         return Step("verify", passed=False, detail="; ".join(failed))
     equal = [verdict for verdict in verdicts if verdict.state == "equal"]
     return Step(

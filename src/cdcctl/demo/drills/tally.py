@@ -64,20 +64,17 @@ class Tally:
                 self.committed.add(number)
 
     def count(self) -> tuple[int, int]:
-        """Rows lost, and rows doubled: in the warehouse, or already in the topic."""
+        """Rows lost, and rows doubled: in any warehouse, or already in the topic."""
         with shop.as_application(self._pipeline) as connection:
             # A write whose answer was cut off may have been committed all the same.
             self.committed |= {number for (number,) in connection.execute(f"TABLE {KEYED}")}
-        keyed, keyless = (self._in_warehouse(self.table_schema(table)) for table in (KEYED, KEYLESS))
-        once = Counter(self.committed)
-        lost = (once - keyed) | (once - keyless)
-        doubled = (keyed - once) | (keyless - once) | (self._in_topic(self.table_schema(KEYLESS)) - once)
+        once, lost = Counter(self.committed), Counter[int]()
+        doubled = self._in_topic(self.table_schema(KEYLESS)) - once
+        for warehouse, table in itertools.product(self._pipeline.warehouses, (KEYED, KEYLESS)):
+            rows = warehouse.query_digest(f"SELECT * FROM {warehouse.digest(self.table_schema(table)).relation}").rows
+            found = Counter(int(number) for (number,) in rows)
+            lost, doubled = lost | (once - found), doubled | (found - once)
         return lost.total(), doubled.total()
-
-    def _in_warehouse(self, table_schema: TableSchema) -> Counter[int]:
-        warehouse = self._pipeline.warehouse
-        rows = warehouse.query_digest(f"SELECT * FROM {warehouse.digest(table_schema).relation}").rows
-        return Counter(int(number) for (number,) in rows)
 
     def _in_topic(self, table_schema: TableSchema) -> Counter[int]:
         reader = envelope.Reader(envelope.value_schema(table_schema))

@@ -14,12 +14,11 @@ from cdcctl.runtimes.compose import site as inside
 from cdcctl.runtimes.compose.compose_engine import Engine
 from cdcctl.runtimes.compose.site import ComposeSite
 from cdcctl.runtimes.monitors import MONITORS
-from cdcctl.runtimes.services import DEPENDS_ON, ENVIRONMENT, FLINK, INITDB_OPTIONS, KINDS, Launch
+from cdcctl.runtimes.services import DEPENDS_ON, ENVIRONMENT, FLINK, INITDB_OPTIONS, KINDS, SERVERS, Launch
 from cdcctl.value import digest
 
 Section = dict[str, Any]
 _REACH_THE_HOST = ("connect", *FLINK, "relay")
-_PASSWORD = "postgres-password"
 _POSTGRES_LIMIT_MB = 1024
 _MONITOR_LIMIT_MB = 1024
 _JVM_OWN_MB = 768
@@ -44,15 +43,15 @@ def describe(site: ComposeSite, engine: Engine, project: str, names: Collection[
         launch = KINDS[name].launch(site)
         files |= {site.home.conf(name) / file: text for file, text in launch.files.items()}
         own = (
-            _postgres(site, launch)
-            if name == "postgres"
+            _postgres(site, name, launch)
+            if name in SERVERS
             else (_monitor if name in MONITORS else _java)(site, engine, name, launch)
         )
         compose["services"][name] = own | _common(site, engine, name, launch, names)
-    if "postgres" in names:
-        password = site.home.conf("postgres") / "password"
-        files[password] = site.home.secrets.read().demo_password
-        compose["secrets"] = {_PASSWORD: {"file": str(password)}}
+    for name in (name for name in names if name in SERVERS):
+        password = site.home.conf(name) / "password"
+        files[password] = site.home.server_password(name)
+        compose.setdefault("secrets", {})[f"{name}-password"] = {"file": str(password)}
     if "relay" in names:
         files[site.home.conf("tunnel") / str(site.ports["metrics"])] = "127.0.0.1"
     return Description(compose, files)
@@ -93,7 +92,7 @@ def _common(site: ComposeSite, engine: Engine, name: str, launch: Launch, names:
 
 
 def _probe(name: str, port: int) -> list[str]:
-    if name == "postgres":
+    if name in SERVERS:
         return ["pg_isready", "--host=127.0.0.1", f"--port={port}", "--username=postgres"]
     # The Java image has neither curl nor wget.
     steps = [f"exec 3<>/dev/tcp/127.0.0.1/{port}"]
@@ -104,19 +103,19 @@ def _probe(name: str, port: int) -> list[str]:
     return ["bash", "-c", " && ".join(steps)]
 
 
-def _postgres(site: ComposeSite, launch: Launch) -> Section:
+def _postgres(site: ComposeSite, name: str, launch: Launch) -> Section:
     return {
         "image": site.settings.postgres_image,
         # The image's entrypoint sets the database up through this socket.
         "command": [*launch.command, "-c", "unix_socket_directories=/var/run/postgresql"],
         "environment": {
-            "PGDATA": site.data("postgres"),
+            "PGDATA": site.data(name),
             "POSTGRES_INITDB_ARGS": shlex.join(INITDB_OPTIONS),
-            "POSTGRES_PASSWORD_FILE": f"/run/secrets/{_PASSWORD}",
+            "POSTGRES_PASSWORD_FILE": f"/run/secrets/{name}-password",
             **launch.environment,
         },
-        "secrets": [_PASSWORD],
-        "volumes": [f"postgres:{inside.POSTGRES_VOLUME}"],
+        "secrets": [f"{name}-password"],
+        "volumes": [f"{name}:{inside.POSTGRES_VOLUME}"],
         "shm_size": "256m",
         "mem_limit": f"{_POSTGRES_LIMIT_MB}m",
     }

@@ -18,12 +18,12 @@ from cdcctl.runtimes.compose.project import Project
 from cdcctl.runtimes.compose.site import ComposeSite
 from cdcctl.runtimes.logs import Log
 from cdcctl.runtimes.plugins import PLUGINS
-from cdcctl.runtimes.services import FLINK, KINDS, Additions
+from cdcctl.runtimes.services import FLINK, KINDS, SERVERS, Additions
 from cdcctl.runtimes.supervisor import Process
 from cdcctl.settings import Settings
 from cdcctl.value import digest
 
-CONTAINERS = ["postgres", "kafka", "registry", "connect", *FLINK, *monitors.MONITORS, "relay"]
+CONTAINERS = [*SERVERS, "kafka", "registry", "connect", *FLINK, *monitors.MONITORS, "relay"]
 _MONITORING = (*monitors.MONITORS, "relay")
 
 

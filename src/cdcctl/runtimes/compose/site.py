@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cdcctl.folder.files import write_if_changed
 from cdcctl.folder.home import Home
-from cdcctl.runtimes.services import Additions, Listener, Site
+from cdcctl.runtimes.services import SERVERS, WAREHOUSE_SERVER, Additions, Listener, Site
 from cdcctl.settings import Settings
 
 CONF = "/cdcctl/conf"
@@ -87,11 +87,12 @@ class ComposeSite(Site):
     def data(self, name: str) -> str:
         if name in MONITOR_VOLUMES:
             return f"{MONITOR_VOLUMES[name]}/data"
-        return {"postgres": f"{POSTGRES_VOLUME}/demo", "checkpoints": CHECKPOINTS}.get(name, JAVA_VOLUME)
+        servers = {"postgres": f"{POSTGRES_VOLUME}/demo", WAREHOUSE_SERVER: f"{POSTGRES_VOLUME}/warehouse"}
+        return (servers | {"checkpoints": CHECKPOINTS}).get(name, JAVA_VOLUME)
 
     def package(self, name: str) -> str:
         self.named_packages[f"{PACKAGES}/{name}"] = self._package_path(name)
         return f"{PACKAGES}/{name}"
 
     def program(self, name: str) -> str:
-        return name
+        return "postgres" if name in SERVERS else name

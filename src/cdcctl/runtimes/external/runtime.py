@@ -14,13 +14,14 @@ from cdcctl.errors import CdcctlError, Fenced, UsageError
 from cdcctl.folder.config import Secrets, SharedState
 from cdcctl.folder.logins import Clusters, KafkaLogin, Login
 from cdcctl.progress import Progress
+from cdcctl.runtimes import host_servers
 from cdcctl.runtimes.base import Runtime
 from cdcctl.runtimes.external import acls, cleanup, cluster_logins, flink_checks
 from cdcctl.runtimes.external.cluster_checks import ClusterChecks
 from cdcctl.runtimes.external.lease import Lease, PrefixTaken
 from cdcctl.runtimes.host_site import HostSite
 from cdcctl.runtimes.logs import Log
-from cdcctl.runtimes.services import FLINK, KINDS
+from cdcctl.runtimes.services import FLINK, KINDS, SERVERS
 from cdcctl.runtimes.supervisor import Process
 from cdcctl.runtimes.workload import Findings, Needs, NewTable, Workload
 from cdcctl.settings import Settings
@@ -54,6 +55,7 @@ class _TheirLog(Log):
 class ExternalRuntime(Runtime):
     description = "on your own clusters, and cdcctl's daemons on this machine"
     site_class = ExternalSite
+    site: ExternalSite
     owns_services = False
     # A team's Flink may start TaskManagers only as jobs need them.
     flink_services = ("flink-jobmanager", "flink-gateway")
@@ -73,11 +75,12 @@ class ExternalRuntime(Runtime):
     def prepare(self, names: Collection[str], progress: Progress) -> list[str]:
         # So that a new password or certificate restarts the daemons.
         logins = {"logins": keyed_hash(self.home.secrets.read().signing, self._clusters.model_dump_json())}
+        users = {name: host_servers.prepare(self.site, name, progress) for name in names if name in SERVERS}
         launches = {name: KINDS[name].launch(self.site) for name in _ours(names)}
         return [
             name
             for name, launch in launches.items()
-            if self.supervisor.define(name, replace(launch, files={**launch.files, **logins}))
+            if self.supervisor.define(name, replace(launch, files={**launch.files, **logins}), users.get(name))
         ]
 
     def start(self, names: Collection[str]) -> None:
@@ -96,6 +99,7 @@ class ExternalRuntime(Runtime):
         return super().processes() | dict.fromkeys(THEIRS, Process("running"))
 
     def remove_data(self) -> None:
+        host_servers.remove_data(self.home)
         if self._shared_folder():
             shutil.rmtree(self.checkpoints(), ignore_errors=True)
 

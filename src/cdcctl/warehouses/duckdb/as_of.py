@@ -9,8 +9,9 @@ from cdcctl.errors import UsageError
 from cdcctl.tables.names import JOBS_SCHEMA
 from cdcctl.tables.patterns import exactly, quote
 from cdcctl.warehouses import history_errors
-from cdcctl.warehouses.duckdb.database import Connection
-from cdcctl.warehouses.duckdb.history import HistoryLayout
+from cdcctl.warehouses.duckdb.history import view_name
+from cdcctl.warehouses.duckdb_sql.queries import Connection
+from cdcctl.warehouses.loading.layouts import HistoryLayout
 
 _HISTORY = """
     SELECT layout -> 'history' FROM _cdc.layouts
@@ -83,10 +84,10 @@ class _Rewriter:
         ((reached, shown),) = cursor.execute(_STANDS_AT, [*name, layout.unobserved_after]).fetchall()
         if self._micros > (reached or 0):
             raise history_errors.not_reached(label, shown)
-        columns = [quote(c.name) for c in layout.columns if c.dropped_at is None or self._micros < c.dropped_at]
+        columns = [quote(column.name) for column in layout.columns_at(self._micros)]
         moment = f"make_timestamptz({self._micros})"
         valid = f"_cdc_valid_from <= {moment} AND coalesce(_cdc_valid_to > {moment}, true)"
-        return f"SELECT {', '.join(columns)} FROM {layout.view} WHERE {valid}"
+        return f"SELECT {', '.join(columns)} FROM {view_name(layout.route)} WHERE {valid}"
 
 
 def rewrite(moment: str | None) -> Callable[[Connection, str], str] | None:

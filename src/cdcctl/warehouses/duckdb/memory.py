@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 import duckdb
 import psutil
 
-from cdcctl.warehouses.duckdb.database import Connection
+from cdcctl.warehouses.duckdb_sql.queries import Connection
 
 _CACHE_SHARE = 0.4
 _QUERY_SHARE = 0.5

@@ -17,31 +17,32 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from cdcctl.errors import CdcctlError, UsageError
-from cdcctl.warehouses.duckdb import arrow_results, as_of, database
+from cdcctl.warehouses.duckdb import as_of, database
 from cdcctl.warehouses.duckdb.memory import Memory
+from cdcctl.warehouses.duckdb_sql import arrow_results, queries
 
 _LINE_CHARACTERS = 1 << 18
 _WATCH_SECONDS = 0.1
-_Answer = Callable[[database.Connection], Iterator[str]]
+_Answer = Callable[[queries.Connection], Iterator[str]]
 
 
 class QueryRoutes:
-    def __init__(self, connection: database.Connection, memory: Memory, folder: Path) -> None:
+    def __init__(self, connection: queries.Connection, memory: Memory, folder: Path) -> None:
         self._connection = connection
         self._memory = memory
         self._folder = folder
 
     def routes(self) -> list[Route]:
-        return [Route(path, self._respond, methods=["POST"]) for path in ("/query", "/arrow", "/export")]
-
-    async def _respond(self, request: Request) -> Response:
-        sql, moment, unwanted = (await request.body()).decode(), request.query_params.get("as_of"), threading.Event()
-        answers: dict[str, _Answer] = {
-            "/query": partial(_rows, sql, moment),
-            "/arrow": partial(_arrow_parts, sql, moment),
+        answers: dict[str, Callable[..., Iterator[str]]] = {
+            "/query": _rows,
+            "/arrow": _arrow_parts,
             "/export": partial(_exported, self._folder),
         }
-        return _WhileWanted(self._lines(answers[request.url.path], unwanted), unwanted)
+        return [Route(path, partial(self._respond, answer), methods=["POST"]) for path, answer in answers.items()]
+
+    async def _respond(self, answer: Callable[..., Iterator[str]], request: Request) -> Response:
+        sql, moment, unwanted = (await request.body()).decode(), request.query_params.get("as_of"), threading.Event()
+        return _WhileWanted(self._lines(partial(answer, sql, moment), unwanted), unwanted)
 
     def _lines(self, answer: _Answer, unwanted: threading.Event) -> Iterator[str]:
         with closing(self._connection.cursor()) as cursor, self._memory.query(cursor), self._watched(cursor, unwanted):
@@ -51,11 +52,11 @@ class QueryRoutes:
                         return
                     yield f"{line}\n"
             except CdcctlError as error:
-                told = database.out_of_memory() if self._memory.was_ended(cursor) else error
+                told = queries.out_of_memory() if self._memory.was_ended(cursor) else error
                 yield json.dumps({"error": told.message, "fix": told.fix, "usage": isinstance(told, UsageError)}) + "\n"
 
     @contextmanager
-    def _watched(self, cursor: database.Connection, unwanted: threading.Event) -> Iterator[None]:
+    def _watched(self, cursor: queries.Connection, unwanted: threading.Event) -> Iterator[None]:
         done = threading.Event()
 
         def watch() -> None:
@@ -89,18 +90,18 @@ class _WhileWanted(StreamingResponse):
             tasks.cancel_scope.cancel()
 
 
-def _exported(folder: Path, cursor: database.Connection) -> Iterator[str]:
+def _exported(folder: Path, _sql: str, _moment: str | None, cursor: queries.Connection) -> Iterator[str]:
     path, tables = database.export(cursor, folder)
     yield json.dumps({"path": str(path), "tables": tables})
 
 
-def _rows(sql: str, moment: str | None, cursor: database.Connection) -> Iterator[str]:
-    result = database.query(cursor, sql, as_of.rewrite(moment))
+def _rows(sql: str, moment: str | None, cursor: queries.Connection) -> Iterator[str]:
+    result = queries.query(cursor, sql, as_of.rewrite(moment))
     yield json.dumps({"columns": result.columns, "numeric": result.numeric})
     yield from (f'{{"rows": [{",".join(rows)}]}}' for rows in _in_lines(map(json.dumps, result.rows)))
 
 
-def _arrow_parts(sql: str, moment: str | None, cursor: database.Connection) -> Iterator[str]:
+def _arrow_parts(sql: str, moment: str | None, cursor: queries.Connection) -> Iterator[str]:
     """In lines like any other answer, since Arrow's own stream has no way to tell of an error."""
     for part in arrow_results.query(cursor, sql, as_of.rewrite(moment)):
         stream = io.BytesIO()

@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from cdcctl.warehouses.duckdb.database import Connection
+from cdcctl.warehouses.duckdb_sql.queries import Connection
 
 
 class _Batch:

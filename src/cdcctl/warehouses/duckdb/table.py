@@ -9,42 +9,24 @@ import polars as pl
 from cdcctl.tables.patterns import literal, quote
 from cdcctl.tables.schema import Column, TableSchema
 from cdcctl.tables.types import TEXT, ColumnType
-from cdcctl.warehouses.duckdb import numerics, types
-from cdcctl.warehouses.duckdb.database import Connection
 from cdcctl.warehouses.duckdb.staging import stage
+from cdcctl.warehouses.duckdb_sql import numerics, types
+from cdcctl.warehouses.duckdb_sql.queries import Connection
+from cdcctl.warehouses.duckdb_sql.types import unpadded
+from cdcctl.warehouses.loading.faults import MISSING_ROW, Diverged
+from cdcctl.warehouses.loading.table import Table, Target
 
-
-class Diverged(Exception):
-    """The table cannot be brought to equal its source from the topic."""
+_COLUMNS = """
+    SELECT column_name FROM duckdb_columns()
+    WHERE database_name = current_database() AND schema_name = ? AND table_name = ?"""
 
 
 @dataclass(frozen=True)
-class Target:
-    """A table, and for each column of a frame (c0, c1, ...) where it goes and how it is read."""
+class _Mapping:
+    """For each column of a frame (c0, c1, ...), where it goes and how it is read."""
 
-    name: str
     columns: list[str]
     values: list[str]
-    key: list[int]
-
-
-def upsert(connection: Connection, target: Target, rows: pl.DataFrame) -> None:
-    """Applies rows by key; the last of each counts, and one with `gone` set is a delete."""
-    latest = (
-        rows.unique([f"c{index}" for index in target.key], keep="last", maintain_order=True)
-        if target.key
-        else rows[-1:]
-    )
-    stage(connection, latest)
-    keys = "".join(f", {target.values[index]} AS k{index}" for index in target.key)
-    # Plain equality lets DuckDB skip the row groups that cannot hold the keys.
-    equals = "IS NOT DISTINCT FROM" if any(latest[f"c{index}"].has_nulls() for index in target.key) else "="
-    same = " AND ".join(f"t.{target.columns[index]} {equals} b.k{index}" for index in target.key) or "true"
-    connection.execute(
-        f"DELETE FROM {target.name} AS t USING (SELECT 1{keys} FROM _cdc_batch) AS b WHERE {same};"
-        f"INSERT INTO {target.name} ({', '.join(target.columns)}) "
-        f"SELECT {', '.join(target.values)} FROM _cdc_batch WHERE NOT gone"
-    )
 
 
 def _ordinary(values: pl.Series, type_: ColumnType) -> bool:
@@ -56,31 +38,14 @@ def _has_own_scale(column: Column) -> bool:
     return column.type.compared_as == "numeric"
 
 
-def unpadded(text: str, type_: ColumnType) -> str:
-    """Postgres's text without what its own comparisons pass over."""
-    if type_.compared_as == "numeric":
-        return numerics.trimmed(text)
-    return f"rtrim({text}, ' ')" if type_.compared_as == "bpchar" else text
-
-
-class Table:
-    """A source table's copy or a job's result, or the next generation of either."""
-
-    def __init__(
-        self,
-        connection: Connection,
-        name: tuple[str, str],
-        columns: Sequence[Column],
-        key: Sequence[int],
-        widened: Collection[int],
-        scales: Mapping[int, int],
-    ) -> None:
+class DuckDBTable(Table):
+    def __init__(self, connection: Connection, target: Target) -> None:
+        super().__init__(target)
         self._connection = connection
-        self._schema, self.name = quote(name[0]), quote(*name)
-        self._columns = columns
-        self._key = key
-        self.widened = set(widened)
-        self.scales = dict(scales)
+        self._columns = target.columns
+        self._shown = quote(target.route.target_schema, target.route.target_name)
+        self._staged = quote(target.route.target_schema, target.staged_name)
+        self.name = self._staged if target.staged else self._shown
 
     def type(self, column: Column) -> ColumnType:
         if column.number in self.widened:
@@ -110,22 +75,35 @@ class Table:
 
     def create(self) -> None:
         columns = ", ".join(f"{quote(column.target)} {types.sql_type(self.type(column))}" for column in self._columns)
-        self._connection.execute(f"CREATE SCHEMA IF NOT EXISTS {self._schema}")
-        self._connection.execute(f"CREATE OR REPLACE TABLE {self.name} ({columns})")
+        self._connection.execute(f"CREATE SCHEMA IF NOT EXISTS {quote(self.target.route.target_schema)}")
+        self._connection.execute(f"CREATE OR REPLACE TABLE {self._staged} ({columns})")
+
+    def show(self) -> None:
+        self._connection.execute(
+            f"DROP TABLE IF EXISTS {self._shown};"
+            f"ALTER TABLE {self._staged} RENAME TO {quote(self.target.route.target_name)}"
+        )
+
+    def keep_only(self, names: Mapping[str, str]) -> None:
+        route = self.target.route
+        found = self._connection.execute(_COLUMNS, [route.target_schema, route.target_name]).fetchall()
+        gone = [name for (name,) in found if name not in names]
+        self._connection.execute(f"DROP TABLE IF EXISTS {self._staged}")
+        if len(gone) == len(found):
+            self._connection.execute(f"DROP TABLE IF EXISTS {self._shown}")
+            return
+        for name in gone:
+            self._connection.execute(f"ALTER TABLE {self._shown} DROP COLUMN {quote(name)}")
 
     def truncate(self) -> None:
         self._connection.execute(f"DELETE FROM {self.name}")
 
-    def rows(self, changes: pl.DataFrame) -> pl.DataFrame:
-        """The rows that changes put in or take out, in order."""
-        deleted = pl.col("op") == "d"
-        if self._key:
-            row = pl.when(deleted).then("before").otherwise("after").alias("row")
-            return changes.select(row, gone=deleted).unnest("row")
-        gone = changes.filter(pl.col("op").is_in(["u", "d"])).select(row="before", gone=True)
-        return pl.concat([gone, changes.filter(~deleted).select(row="after", gone=False)]).unnest("row")
+    def widen_for(self, rows: pl.DataFrame) -> bool:
+        for column in (misfits := self._misfits(rows)):
+            self._widen(column, rows)
+        return bool(misfits)
 
-    def misfits(self, rows: pl.DataFrame) -> list[Column]:
+    def _misfits(self, rows: pl.DataFrame) -> list[Column]:
         """The columns whose type cannot hold one of these rows' values."""
         checks, found = [], []
         for index, column in enumerate(self._columns):
@@ -141,7 +119,7 @@ class Table:
         fitting = self._connection.execute(f"SELECT {picks} FROM _cdc_batch").fetchall()[0]
         return found + [column for (column, _), fits in zip(checks, fitting, strict=True) if fits is False]
 
-    def widen(self, column: Column, rows: pl.DataFrame) -> None:
+    def _widen(self, column: Column, rows: pl.DataFrame) -> None:
         """Gives the column a type that holds these rows' values too: a larger scale, or else text."""
         stored = types.render(quote(column.target), self.type(column))
         if _has_own_scale(column):
@@ -168,9 +146,7 @@ class Table:
             f"ALTER TABLE {self.name} ALTER {quote(column.target)} TYPE {types.sql_type(type_)} USING {using}"
         )
 
-    def apply(self, rows: pl.DataFrame, *, is_bag: bool = True) -> None:
-        """Without a key, a table is a bag of rows; or else, as a job's total is, a single row."""
-        numbers = [column.number for column in self._columns]
+    def apply(self, rows: pl.DataFrame) -> None:
         # Before rows are matched with each other, as the stored ones are matched with them.
         rows = rows.with_columns(
             numerics.trim(pl.col(f"c{index}"))
@@ -179,23 +155,31 @@ class Table:
             for index, column in enumerate(self._columns)
             if column.type.compared_as
         )
-        target = Target(
-            self.name,
+        mapping = _Mapping(
             [quote(column.target) for column in self._columns],
             [types.from_topic(f"c{index}", self.type(column)) for index, column in enumerate(self._columns)],
-            [numbers.index(number) for number in self._key],
         )
-        if target.key or not is_bag:
-            upsert(self._connection, target, rows)
-        else:
-            self._apply_counts(target, rows)
+        (self._apply_counts if self.target.is_bag else self._upsert)(mapping, rows)
 
-    def _apply_counts(self, target: Target, rows: pl.DataFrame) -> None:
+    def _upsert(self, mapping: _Mapping, rows: pl.DataFrame) -> None:
+        latest, key = self.target.latest(rows), self.target.key_places
+        stage(self._connection, latest)
+        keys = "".join(f", {mapping.values[index]} AS k{index}" for index in key)
+        # Plain equality lets DuckDB skip the row groups that cannot hold the keys.
+        equals = "IS NOT DISTINCT FROM" if any(latest[f"c{index}"].has_nulls() for index in key) else "="
+        same = " AND ".join(f"t.{mapping.columns[index]} {equals} b.k{index}" for index in key) or "true"
+        self._connection.execute(
+            f"DELETE FROM {self.name} AS t USING (SELECT 1{keys} FROM _cdc_batch) AS b WHERE {same};"
+            f"INSERT INTO {self.name} ({', '.join(mapping.columns)}) "
+            f"SELECT {', '.join(mapping.values)} FROM _cdc_batch WHERE NOT gone"
+        )
+
+    def _apply_counts(self, mapping: _Mapping, rows: pl.DataFrame) -> None:
         """Without a key, a table is a bag: each distinct row is there some number of times."""
         stage(self._connection, rows)
         exact = [index for index, column in enumerate(self._columns) if types.has_equal_spellings(self.type(column))]
         places = range(len(self._columns))
-        values = ", ".join(f"{value} AS v{index}" for index, value in enumerate(target.values))
+        values = ", ".join(f"{value} AS v{index}" for index, value in enumerate(mapping.values))
         columns = ", ".join(f"v{index}" for index in places)
         # Counted as they are on the topic, since grouping takes -0 for 0, in lists too. Floats go by their text.
         floats = [index for index in places if self._columns[index].wire in ("float", "double")]
@@ -206,9 +190,9 @@ class Table:
             f"FROM _cdc_batch GROUP BY {groups}))"
         )
         if rows["gone"].any():
-            self._delete_counts(target.columns, counted, exact)
+            self._delete_counts(mapping.columns, counted, exact)
         self._connection.execute(
-            f"INSERT INTO {self.name} ({', '.join(target.columns)}) "
+            f"INSERT INTO {self.name} ({', '.join(mapping.columns)}) "
             f"SELECT {columns} FROM (SELECT *, unnest(range(n)) FROM {counted} WHERE n > 0)"
         )
 
@@ -225,7 +209,7 @@ class Table:
             "QUALIFY row_number() OVER (PARTITION BY b.id) <= -b.n)"
         ).fetchall()[0]
         if deleted != wanted:
-            raise Diverged("a row that the source deleted was not in the warehouse")
+            raise Diverged(MISSING_ROW)
 
     def alter(self, table_schema: TableSchema) -> None:
         """Columns are matched by their numbers in the source, so a rename keeps its values."""
@@ -244,7 +228,7 @@ class Table:
             if new[number].target != column.target:
                 self._connection.execute(f"ALTER TABLE {self.name} RENAME {name} TO {quote(new[number].target)}")
 
-    def convert_text(self) -> None:
+    def migrate(self) -> None:
         """For a table of format 1, which held these as Postgres's text."""
         for column in self._columns:
             if column.type.compared_as:

@@ -21,17 +21,17 @@ from cdcctl.tables.patterns import quote
 from cdcctl.tables.schema import TableSchema
 from cdcctl.tables.state import TableState
 from cdcctl.warehouses.base import Result
-from cdcctl.warehouses.digests import Digest, without_negative_zero
-from cdcctl.warehouses.duckdb import types
-from cdcctl.warehouses.loaded import LoadedWarehouse, Observe, SetAside, Writer
+from cdcctl.warehouses.digests import Digest
+from cdcctl.warehouses.duckdb_sql.digests import digest_of
+from cdcctl.warehouses.loading.warehouse import LoadedWarehouse
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from cdcctl.warehouses.duckdb.database import Connection
+    from cdcctl.warehouses.duckdb_sql.queries import Connection
+    from cdcctl.warehouses.loading.store import Store
 
 T = TypeVar("T")
-_NUMBER = "('0x' || left({}, 15))::BIGINT"
 
 
 def _route(path: str, moment: str | None) -> str:
@@ -43,18 +43,23 @@ def _begun(parts: Iterator[T]) -> Iterator[T]:
 
 
 class DuckDB(LoadedWarehouse):
+    kind = "duckdb"
     title = "DuckDB"
 
-    def open_writer(self, set_aside: SetAside, observe: Observe) -> Writer:
-        from cdcctl.warehouses.duckdb.file_writer import FileWriter
+    @property
+    def file_writer(self) -> str:
+        return self.loader_service
 
-        settings = self._home.settings
-        return FileWriter(self._home.warehouse, settings.loader_memory_mb, settings.history_days, set_aside, observe)
+    def open_store(self) -> "Store":
+        from cdcctl.warehouses.duckdb.store import DuckDBStore
+
+        return DuckDBStore(self._home.warehouse, self._home.settings.loader_memory_mb)
 
     def purge_at_rest(self, table_states: Sequence[TableState]) -> None:
-        from cdcctl.warehouses.duckdb import rewrite
+        from cdcctl.warehouses.duckdb.database import FILE_NAME
 
-        rewrite.purge_at_rest(self._home.warehouse, self._home.settings.loader_memory_mb, table_states)
+        if (self._home.warehouse / FILE_NAME).exists():
+            self._purge_without_loader(table_states)
 
     def query(self, sql: str, moment: str | None = None) -> Result:
         def through_loader() -> Result:
@@ -65,9 +70,10 @@ class DuckDB(LoadedWarehouse):
             )
 
         def from_file() -> Result:
-            from cdcctl.warehouses.duckdb import as_of, database
+            from cdcctl.warehouses.duckdb import as_of
+            from cdcctl.warehouses.duckdb_sql import queries
 
-            return database.query(self._open(), sql, as_of.rewrite(moment))
+            return queries.query(self._open(), sql, as_of.rewrite(moment))
 
         return self._either(through_loader, from_file)
 
@@ -79,7 +85,8 @@ class DuckDB(LoadedWarehouse):
                 yield pa.ipc.open_stream(base64.b64decode(line["arrow"])).read_all()
 
         def from_file() -> Iterator[pa.Table]:
-            from cdcctl.warehouses.duckdb import arrow_results, as_of
+            from cdcctl.warehouses.duckdb import as_of
+            from cdcctl.warehouses.duckdb_sql import arrow_results
 
             # A notebook lives on, and an open file would lock the loader out.
             with self._open() as connection:
@@ -112,7 +119,7 @@ class DuckDB(LoadedWarehouse):
         patiently = Retrying(
             retry=retry_if_exception_type(_Busy), wait=wait_fixed(0.2), stop=stop_after_delay(30), reraise=True
         )
-        return patiently(lambda: through_loader() if self._home.runs("loader") else from_file())
+        return patiently(lambda: through_loader() if self._home.runs(self.loader_service) else from_file())
 
     def _post(self, path: str, body: str) -> Iterator[dict[str, Any]]:
         answered = False
@@ -145,22 +152,8 @@ class DuckDB(LoadedWarehouse):
             raise _Busy(f"Cannot open the warehouse. {error}", "Close the program that has it open.") from error
 
     def digest(self, table: TableSchema | Output) -> Digest:
-        if isinstance(table, Output):
-            relation, key = quote(JOBS_SCHEMA, table.name), table.key
-            columns = [(c.name, c.name, c.type, c.compared_type) for c in table.columns]
-        else:
-            relation, key = quote(table.target_schema, table.target_name), [c.name for c in table.key_columns]
-            columns = [(c.name, c.target, c.type, c.type) for c in table.copied]
-        stored = {row[0]: row[1] for row in self.query(f"DESCRIBE {relation}").rows}
-        cells, by_value = {}, set()
-        for name, target, type_, compared in columns:
-            value, widened = quote(target), stored.get(target) == "VARCHAR"
-            if isinstance(table, Output) and not widened:
-                value = without_negative_zero(value, type_) if compared == type_ else types.render(value, type_)
-            if spelt := types.cell_by_value(value, compared, widened=widened):
-                by_value.add(name)
-            cells[name] = spelt or types.cell(value, type_, widened=widened)
-        return Digest(relation, cells, key, _NUMBER, by_value=by_value)
+        name = (JOBS_SCHEMA, table.name) if isinstance(table, Output) else (table.target_schema, table.target_name)
+        return digest_of(table, quote(*name), {row[0]: row[1] for row in self.query(f"DESCRIBE {quote(*name)}").rows})
 
 
 class _Busy(Unreachable):

@@ -40,7 +40,7 @@ class Access:
     @property
     def in_use(self) -> bool:
         """Whether the folder holds a pipeline whose warehouse is Snowflake."""
-        return self.settings.warehouse == "snowflake" and self.home.config.read().demo is not None
+        return "snowflake" in self.settings.warehouse and self.home.config.read().demo is not None
 
     @property
     def account(self) -> Account:

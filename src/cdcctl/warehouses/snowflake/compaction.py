@@ -5,12 +5,12 @@ import time
 
 from cdcctl.errors import Unhealthy, UsageError
 from cdcctl.folder.files import write
-from cdcctl.warehouses.loaded import table_sources
 from cdcctl.warehouses.snowflake.access import Access
 from cdcctl.warehouses.snowflake.landings import MergeRecord
 from cdcctl.warehouses.snowflake.merge_schedule import MergeSchedule
 from cdcctl.warehouses.snowflake.merges import merged_raw_rows
 from cdcctl.warehouses.snowflake.owner import Owner
+from cdcctl.warehouses.sources import table_sources
 
 _START_SECONDS = 120
 

@@ -8,13 +8,13 @@ from threading import Thread
 
 from cdcctl.errors import CdcctlError
 from cdcctl.folder.report import Problem
-from cdcctl.warehouses.loaded import TableSource
 from cdcctl.warehouses.snowflake import positions
 from cdcctl.warehouses.snowflake.attachments import NotCarried
 from cdcctl.warehouses.snowflake.landings import Landing, MergeRecord
 from cdcctl.warehouses.snowflake.merges import Merge
 from cdcctl.warehouses.snowflake.owner import Owner
 from cdcctl.warehouses.snowflake.sessions import StatementFailed
+from cdcctl.warehouses.sources import TableSource
 
 log = logging.getLogger(__name__)
 # A merge that fails costs credits too.

@@ -90,16 +90,18 @@ class Placement:
             state.published = state.published.but(offset=None)
 
     def _place_table(self, table_state: TableState, former: Landing | None) -> None:
-        route, start = table_state.route, 0
+        route, start, kafka = table_state.route, 0, self._runtime.kafka
         # After a purge, the topic is new, and starts with a copy.
-        if (
-            table_state.life.whole_generation
-            and (former is None or former.lost)
-            and not table_state.awaits_copy_after_purge
-        ):
-            # Its topic's history may be trimmed, or hold columns that have been excluded since.
-            start = self._runtime.kafka.ends([route.topic])[route.topic]
-            mailbox.send(self._home, mailbox.Request(type="recopy", tables=[route.id]))
+        is_lacking = table_state.life.whole_generation and not table_state.awaits_copy_after_purge
+        # An earlier copy may hold columns that have been excluded since, which would stay in the raw table.
+        is_in_topic = (
+            former is None and table_state.life.generation == 1 and not kafka.starts([route.topic])[route.topic]
+        )
+        if is_lacking and (former is None or former.lost) and not is_in_topic:
+            start = kafka.ends([route.topic])[route.topic]
+            # For a warehouse that was just added, the keeper has the tables copied in turns.
+            if route.id not in self._home.pipeline_state.read().unfilled.get("snowflake", ()):
+                mailbox.send(self._home, mailbox.Request(type="recopy", tables=[route.id]))
         self._land(
             route.topic, Delivery(topic_id=table_state.topic_id or "", position=start), route.schema_name, route.name
         )

@@ -1,8 +1,8 @@
 """How much of each topic a query can see. That is less than has landed, by what no watermark covers yet."""
 
 from cdcctl.topics.delivery import Delivery
-from cdcctl.warehouses.loaded import TableSource
 from cdcctl.warehouses.snowflake.landings import Landing, Watermark
+from cdcctl.warehouses.sources import TableSource
 
 
 def lacks_history(landing: Landing, source: TableSource | None) -> bool:

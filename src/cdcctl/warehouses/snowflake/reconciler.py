@@ -13,7 +13,6 @@ from cdcctl.runtimes.base import Runtime
 from cdcctl.topics import dead_letters
 from cdcctl.topics.commits import CommitPosition
 from cdcctl.topics.reader import offset_of
-from cdcctl.warehouses.loaded import TableSource, table_sources
 from cdcctl.warehouses.snowflake import audits, purges, shared_views, views
 from cdcctl.warehouses.snowflake.access import Access
 from cdcctl.warehouses.snowflake.account import column_name
@@ -26,6 +25,7 @@ from cdcctl.warehouses.snowflake.placement import Placement
 from cdcctl.warehouses.snowflake.sink import SINKS, SinkFailed, SinkRegistration
 from cdcctl.warehouses.snowflake.sink_offsets import SinkOffsets, Stretch
 from cdcctl.warehouses.snowflake.watermarks import Watermarks
+from cdcctl.warehouses.sources import TableSource, table_sources
 
 _MOST_COMMIT_RECORDS = 20_000
 # One commit record lists all tables about every minute.

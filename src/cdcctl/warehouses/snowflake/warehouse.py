@@ -20,13 +20,13 @@ from cdcctl.topics.delivery import Delivery
 from cdcctl.topics.traffic import Traffic
 from cdcctl.warehouses.base import Estimate, Incomparable, Result, Warehouse
 from cdcctl.warehouses.digests import Digest
-from cdcctl.warehouses.loaded import table_sources
 from cdcctl.warehouses.snowflake import account_checks, audits, cost, positions, sink, types, views
 from cdcctl.warehouses.snowflake.access import Access, given_passphrase
 from cdcctl.warehouses.snowflake.account import NO_PROBES, Holder, column_name, history_name, view_name
 from cdcctl.warehouses.snowflake.landings import Landings
 from cdcctl.warehouses.snowflake.plugin import CONNECTOR_CLASS, SnowflakePlugin
 from cdcctl.warehouses.snowflake.sessions import Session, StatementFailed
+from cdcctl.warehouses.sources import table_sources
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -41,18 +41,22 @@ _NUMERIC = (0, 1)
 
 
 class Snowflake(Warehouse):
+    kind = "snowflake"
     title = "Snowflake"
     writer_title = "Snowflake sink"
-    additions = Additions(
-        connect_plugins={"snowflake-plugin": SnowflakePlugin()},
-        # The sink's offsets are how the keeper learns what Snowflake has.
-        connect_properties={"offset.flush.interval.ms": "1000"},
-        connect_environment=NO_PROBES,
-    )
     sink_classes = {CONNECTOR_CLASS: "Snowflake's connector"}
     spells_floats_in_hex = False
     # A row passes Snowpipe Streaming, and then its watermark does.
     delay_seconds = 20
+
+    @classmethod
+    def additions(cls, secrets: Secrets) -> Additions:
+        return Additions(
+            connect_plugins={"snowflake-plugin": SnowflakePlugin()},
+            # The sink's offsets are how the keeper learns what Snowflake has.
+            connect_properties={"offset.flush.interval.ms": "1000"},
+            connect_environment=NO_PROBES,
+        )
 
     @cached_property
     def access(self) -> Access:

@@ -15,11 +15,11 @@ from confluent_kafka import Message
 from cdcctl.clients.kafka import Record
 from cdcctl.topics.commits import CommitReader, CommitRecord, Limit, record_of
 from cdcctl.topics.reader import offset_of
-from cdcctl.warehouses.loaded import TableSource
 from cdcctl.warehouses.snowflake.generations import Generation
 from cdcctl.warehouses.snowflake.landings import Landing, Standing, Watermark
 from cdcctl.warehouses.snowflake.owner import Owner
 from cdcctl.warehouses.snowflake.shared_views import TIMES, WATERMARK
+from cdcctl.warehouses.sources import TableSource
 
 log = logging.getLogger(__name__)
 # After this long without a new row, a table holds up the others no more.
@@ -96,7 +96,7 @@ class Watermarks:
         state, copying = self._state, landing.copying
         if copying is None or copying.ended_at is None or self._commits.is_catching_up:
             return None
-        if (landing.output and landing.output.staged) or any(
+        if (landing.output and not landing.output.is_shown_at(copying.landed)) or any(
             watermark.is_live(landing.topic) for watermark in (state.published, *state.pending)
         ):
             return None

@@ -1,0 +1,1 @@
+"""DuckDB as an engine, for any warehouse: its types, queries and exports."""

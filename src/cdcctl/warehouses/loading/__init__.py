@@ -1,0 +1,1 @@
+"""The loader, and all that its warehouses share. Each adds a Store."""

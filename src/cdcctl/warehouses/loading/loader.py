@@ -1,0 +1,260 @@
+"""The loader: reads the topics, and hands them to a warehouse's writer in batches."""
+
+import gc
+import logging
+import math
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import closing, suppress
+from itertools import zip_longest
+
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, Message
+from starlette.routing import Route
+
+from cdcctl.clients.kafka import Kafka, fault_of, is_end
+from cdcctl.errors import CdcctlError, Unhealthy, Unreachable
+from cdcctl.folder.home import Home
+from cdcctl.runtimes.services import KINDS
+from cdcctl.tables.state import PipelineState
+from cdcctl.topics import dead_letters
+from cdcctl.topics.counting import TrafficCounter
+from cdcctl.topics.delivery import Delivery
+from cdcctl.value import Value
+from cdcctl.warehouses.loading import purging, server
+from cdcctl.warehouses.loading.backlog import Backlog
+from cdcctl.warehouses.loading.batch_writer import BatchWriter
+from cdcctl.warehouses.loading.faults import Blocked, Diverged, Locked, Outage, RolledBack
+from cdcctl.warehouses.loading.transactions import Transactions
+from cdcctl.warehouses.loading.warehouse import LoadedWarehouse
+from cdcctl.warehouses.sources import Sources, table_sources
+
+log = logging.getLogger(__name__)
+_SMALL_BATCH = 1000
+_LONGEST_REST_SECONDS = 0.15
+_STUCK_SECONDS = 600
+_REFRESH_SECONDS = 0.2
+_PURGE_RETRY_SECONDS = 60
+_COLLECT_SECONDS = 2
+_REOPEN_SECONDS = 1
+_EXPIRY_SECONDS = 3600
+
+
+def _dumped(by_topic: Mapping[str, Value]) -> dict[str, object]:
+    return {topic: value.model_dump() for topic, value in by_topic.items()}
+
+
+class Loader:
+    _writer: BatchWriter
+
+    def __init__(self, home: Home, kafka: Kafka, warehouse: LoadedWarehouse) -> None:
+        self._home = home
+        self._kafka = kafka
+        self._warehouse = warehouse
+        self._counter = TrafficCounter()
+        self._sources: Sources | None = None
+        self._seen: tuple[object, ...] = ()
+        self._reading: tuple[Backlog, Transactions] | None = None
+        self._is_busy = False
+        # Topics that were found to end, while some of their records were still to be applied.
+        self._ended: set[str] = set()
+        # By topic, why it cannot be read just now.
+        self._errors: dict[str, str] = {}
+        self._outage: Outage | None = None
+        self._is_serving = False
+        self._purged: set[str] = set()
+        self._purge_failure: str | None = None
+        self._purge_after = 0.0
+        self._expired_at = -math.inf
+        self._refreshed_at = self._turned_at = time.monotonic()
+
+    def run(self, stopping: threading.Event) -> None:
+        # Left to itself, Python's collector walks the waiting records again and again: a third of the loader's time.
+        gc.disable()
+        gc.freeze()
+        while not stopping.is_set():
+            self._turned_at = time.monotonic()
+            try:
+                with closing(self._warehouse.open_store()) as store:
+                    self._writer = BatchWriter(store, self._set_aside, self._counter.add)
+                    self._load_until(stopping)
+            except Outage as outage:
+                if self._outage is None or self._outage.message != outage.message:
+                    log.warning("%s", outage.message)
+                self._outage = outage
+                self._serve([])
+                gc.collect()
+                stopping.wait(_REOPEN_SECONDS)
+
+    def _serve(self, routes: list[Route]) -> None:
+        pages: dict[str, Callable[[], object]] = {
+            "/health": self._health,
+            "/alive": dict,
+            "/purged": lambda: {"ids": list(self._purged), "failure": self._purge_failure},
+            "/deliveries": self._deliveries,
+            "/traffic": lambda: _dumped(self._counter.by_topic),
+        }
+        service = self._warehouse.loader_service
+        login = self._home.secrets.read().logins.of_service(service)
+        if login and not self._is_serving:
+            server.serve(self._home.config.read().ports[KINDS[service].ports[0]], login, pages, routes)
+            self._is_serving = True
+
+    def _load_until(self, stopping: threading.Event) -> None:
+        writer, self._seen = self._writer, ()
+        with writer.store.explaining():
+            self._purged = writer.store.purged()
+        while not self._seen:
+            with suppress(RolledBack):
+                self._sources = None
+                self._follow()
+        self._outage, collected_at = None, time.monotonic()
+        self._serve(writer.store.routes())
+        while not stopping.is_set():
+            self._turned_at = time.monotonic()
+            if self._turned_at - collected_at > _COLLECT_SECONDS:
+                collected_at = self._turned_at
+                gc.collect()
+            try:
+                if self._turned_at - self._refreshed_at > _REFRESH_SECONDS and not writer.is_amid:
+                    self._refreshed_at = self._turned_at
+                    self._refresh()
+                self._load()
+            except RolledBack:
+                self._assign()
+        writer.roll_back()
+
+    def _refresh(self) -> None:
+        writer, kept_seconds = self._writer, self._home.settings.history_days * 86400
+        self._purge(self._follow())
+        writer.tend()
+        with writer.store.explaining():
+            writer.store.maintain()
+            is_released = writer.holds.release()
+        if is_released:
+            self._assign()
+        if kept_seconds and time.monotonic() - self._expired_at > min(_EXPIRY_SECONDS, kept_seconds):
+            self._expired_at = time.monotonic()
+            writer.expire_history(writer.standings.position.micros - int(kept_seconds * 1e6))
+
+    def _deliveries(self) -> dict[str, object]:
+        if outage := self._outage:
+            return {"outage": [outage.message, outage.fix]}
+        deliveries, errors = self._writer.holds.noted(self._writer.deliveries), self._errors
+        failing = {topic: deliveries[topic].but(error=error) for topic, error in errors.items() if topic in deliveries}
+        commits = self._writer.standings.saved_position
+        restart = {self._home.topics.commits: Delivery(topic_id=commits.topic_id, position=commits.restart[0])}
+        return {"outage": None, "topics": _dumped(deliveries | failing | restart)}
+
+    def _health(self) -> dict[str, object]:
+        if time.monotonic() - self._turned_at > _STUCK_SECONDS:
+            raise Unhealthy("stuck in one batch")
+        return {}
+
+    def _set_aside(self, unreadable: Sequence[tuple[Message, str]]) -> None:
+        topic_ids = {topic: delivery.topic_id for topic, delivery in self._writer.deliveries.items()}
+        dead_letters.set_aside(self._home, self._kafka, unreadable, topic_ids)
+
+    def _follow(self) -> PipelineState:
+        """Returns the state that it went by."""
+        pipeline_state, job_states = self._home.pipeline_state.read(), self._home.job_states.read()
+        if any(now is not seen for now, seen in zip_longest((pipeline_state, job_states), self._seen)):
+            tables = table_sources(self._home)
+            outputs = [job.run.output for job in job_states.jobs.values() if job.run and job.run.output]
+            sources = Sources(tables, outputs, set(job_states.jobs), pipeline_state.commits_topic_id or "")
+            if sources != self._sources:
+                self._writer.follow(sources)
+                self._sources = sources
+                self._writer.migrate()
+                self._assign()
+            self._seen = pipeline_state, job_states
+        return pipeline_state
+
+    def _purge(self, pipeline_state: PipelineState) -> None:
+        if not pipeline_state.to_purge_from_warehouse(self._purged) or time.monotonic() < self._purge_after:
+            return
+        table_states = pipeline_state.to_purge_from_warehouse(())
+        log.info("Purging %s", ", ".join(table_state.route.label for table_state in table_states))
+        self._turned_at = math.inf  # However long it takes, the loader is not stuck.
+        try:
+            purging.purge(self._writer, table_states)
+        except (CdcctlError, Diverged, Locked, Blocked) as error:
+            log.warning("The purge failed: %s", error)
+            self._purge_failure, self._purge_after = str(error), time.monotonic() + _PURGE_RETRY_SECONDS
+            raise RolledBack from error
+        else:
+            # In place, since an exit would count as a crash.
+            os.execv(sys.executable, sys.orig_argv)
+
+    def _assign(self) -> None:
+        """Starts to read from what the warehouse has committed."""
+        assert self._sources is not None
+        writer, commits, self._ended = self._writer, self._home.topics.commits, set()
+        writer.flush()
+        topics = (*self._sources.tables, *(output.topic for output in self._sources.outputs))
+        starts = {topic: writer.deliveries[topic].position for topic in topics if topic not in writer.holds}
+        starts |= {commits: writer.standings.saved_position.restart[0]} if self._sources.commits_topic_id else {}
+        offsets = {topic: start or OFFSET_BEGINNING for topic, start in starts.items()}
+        if self._reading:
+            self._reading[0].close()
+        backlog = Backlog(
+            self._kafka.consumer(offsets, **{"auto.offset.reset": "error"}),
+            starts,
+            [output.topic for output in self._sources.outputs],
+        )
+        self._reading = backlog, Transactions(self._writer, backlog, commits, self._sources.tables, self._find_lacking)
+
+    def _find_lacking(self, topics: Collection[str]) -> list[str]:
+        """Those that are gone, unreadable, or read to their ends. While Kafka is down, all tables wait alike."""
+        assert self._reading is not None and self._sources is not None
+        try:
+            found, wanted = self._kafka.topics(topics), self._sources.tables
+            ends = self._kafka.ends(
+                [
+                    name
+                    for name, topic in found.items()
+                    if topic.id == wanted[name].topic_id and name not in self._errors
+                ]
+            )
+        except Unreachable:
+            return []
+        except CdcctlError:
+            return [topic for topic in topics if topic in self._errors]
+        return [topic for topic in topics if ends.get(topic, 0) <= self._reading[0].fetched[topic]]
+
+    def _load(self) -> None:
+        assert self._reading is not None
+        backlog, transactions = self._reading
+        records, events = backlog.fetch(0 if self._is_busy else _REFRESH_SECONDS)
+        self._heed(events, records)
+        began = time.monotonic()
+        self._is_busy = transactions.step() and bool(backlog.records)
+        # A batch has a fixed cost, so without a rest a trickle of changes would take a whole core.
+        is_trickle = 0 < len(records) < _SMALL_BATCH and not self._is_busy
+        self._ended |= {end.topic() or "" for end in events if is_end(end)}
+        if not self._writer.is_amid and (ended := self._ended - backlog.records.keys()):
+            self._ended -= ended
+            ends = {topic: backlog.fetched[topic] for topic in ended & backlog.fetched.keys()}
+            if (end := ends.pop(self._home.topics.commits, None)) is not None:
+                transactions.records_end_at(end)
+            self._writer.passed(ends)
+        if is_trickle:
+            time.sleep(min((time.monotonic() - began) / 2, _LONGEST_REST_SECONDS))
+
+    def _heed(self, events: Sequence[Message], records: Sequence[Message]) -> None:
+        if self._errors:
+            read = {message.topic() for message in (*records, *events) if not fault_of(message)}
+            self._errors = {topic: error for topic, error in self._errors.items() if topic not in read}
+        for event in events:
+            topic, error = event.topic() or "", event.error()
+            if error and error.code() == KafkaError._AUTO_OFFSET_RESET:
+                if topic == self._home.topics.commits:
+                    self._writer.restart_commits()
+                else:
+                    self._writer.rewind(topic, "its topic no longer has the place that the warehouse had reached")
+                raise RolledBack
+            if (fault := fault_of(event)) and self._errors.get(topic) != fault.str():
+                log.warning("%s cannot be read: %s", topic, fault.str())
+                self._errors = self._errors | {topic: fault.str()}
