@@ -14,7 +14,7 @@ from tests.support import environments
 class Project:
     def __init__(self, folder, url):
         self._folder = shutil.copytree(Path(__file__).with_name("dbt_project"), folder / "project")
-        self._program = environments.with_packages("dbt-core>=1.10,<2", "dbt-postgres") / "dbt"
+        self._program = environments.with_packages("dbt-core~=1.10.0", "dbt-postgres") / "dbt"
         login = conninfo_to_dict(url)
         output = login | {"type": "postgres", "port": int(login["port"]), "schema": "analytics"}
         profile = {"shop": {"target": "test", "outputs": {"test": output}}}

@@ -43,6 +43,9 @@ def test_topics_are_trimmed_behind_the_loader_and_a_new_reader_gets_a_new_copy(t
     cdcctl.run("up", CDCCTL_RETENTION_DAYS="0")
     kafka, runtime = cdcctl.pipeline.runtime.kafka, cdcctl.pipeline.runtime
     eventually(lambda: kafka.starts([TOPIC]) == kafka.ends([TOPIC]))
+    runtime.stop(["loader"])
+    runtime.start(["loader"])
+    cdcctl.wait()
     runtime.signal("loader", "STOP")
     trial.write()
     eventually(lambda: kafka.ends([TOPIC])[TOPIC] > kafka.starts([TOPIC])[TOPIC])

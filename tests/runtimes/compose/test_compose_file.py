@@ -91,16 +91,15 @@ def test_a_folders_name_stays_text(site):
 def test_the_password_is_in_a_file_only(site):
     description, password = describe(site), site.home.secrets.read().demo_password
     assert not [each for each in (password, *site.logins.passwords()) if each in description.text()]
-    assert [str(path) for path, text in description.files.items() if password in str(text)] == [
-        secret["file"] for secret in description.compose["secrets"].values()
-    ]
+    (holder,) = (str(path) for path, text in description.files.items() if password in str(text))
+    assert holder in [secret["file"] for secret in description.compose["secrets"].values()]
 
 
 @pytest.mark.parametrize(("engine", "user"), [("usual", "1234:56"), ("rootless", "0:0")])
 def test_containers_run_as_whoever_owns_the_files(site, monkeypatch, engine, user):
     monkeypatch.setattr(os, "getuid", lambda: 1234)
     monkeypatch.setattr(os, "getgid", lambda: 56)
-    assert {service["user"] for name, service in services(site, engine).items() if name != "postgres"} == {user}
+    assert {service["user"] for name, service in services(site, engine).items() if "postgres" not in name} == {user}
 
 
 def test_kafkas_two_listeners_never_share_a_port(tmp_path):

@@ -250,11 +250,21 @@ class Loader:
         for event in events:
             topic, error = event.topic() or "", event.error()
             if error and error.code() == KafkaError._AUTO_OFFSET_RESET:
-                if topic == self._home.topics.commits:
-                    self._writer.restart_commits()
-                else:
-                    self._writer.rewind(topic, "its topic no longer has the place that the warehouse had reached")
+                self._find_place(topic)
                 raise RolledBack
             if (fault := fault_of(event)) and self._errors.get(topic) != fault.str():
                 log.warning("%s cannot be read: %s", topic, fault.str())
                 self._errors = self._errors | {topic: fault.str()}
+
+    def _find_place(self, topic: str) -> None:
+        """The topic no longer has the offset that was asked for."""
+        assert self._sources is not None
+        writer = self._writer
+        writer.roll_back()
+        if topic == self._home.topics.commits:
+            writer.restart_commits()
+        elif topic in self._sources.tables and writer.reached(topic).position < self._kafka.starts([topic])[topic]:
+            # Kafka's own marks may be all that was trimmed. If a record went too, the serials show it.
+            writer.passed(self._kafka.starts([topic]))
+        else:
+            writer.rewind(topic, "its topic no longer has the place that the warehouse had reached")
