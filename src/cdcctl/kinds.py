@@ -3,10 +3,11 @@
 WAREHOUSES = {
     "duckdb": "cdcctl.warehouses.duckdb.warehouse:DuckDB",
     "postgres": "cdcctl.warehouses.postgres.warehouse:Postgres",
+    "iceberg": "cdcctl.warehouses.iceberg.warehouse:Iceberg",
     "snowflake": "cdcctl.warehouses.snowflake.warehouse:Snowflake",
 }
 # The service that writes to each of those that cdcctl loads itself.
-LOADERS = {"duckdb": "loader", "postgres": "postgres-loader"}
+LOADERS = {"duckdb": "loader", "postgres": "postgres-loader", "iceberg": "iceberg-loader"}
 RUNTIMES = {
     "local": "cdcctl.runtimes.local.runtime:LocalRuntime",
     "compose": "cdcctl.runtimes.compose.runtime:ComposeRuntime",

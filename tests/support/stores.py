@@ -1,13 +1,20 @@
 """Each warehouse that a loader writes to, for tests that need no Kafka. It is read by a connection of its own."""
 
+import re
 from contextlib import contextmanager, suppress
 
+import duckdb
 import pytest
+from pyiceberg.catalog import load_catalog
 
 from cdcctl.clients import postgres as client
+from cdcctl.settings import Settings
 from cdcctl.topics.commits import CommitPosition
 from cdcctl.topics.counting import TrafficCounter
 from cdcctl.warehouses.duckdb.store import DuckDBStore
+from cdcctl.warehouses.iceberg import local_state, overview
+from cdcctl.warehouses.iceberg.catalogs import Catalog, own_properties
+from cdcctl.warehouses.iceberg.store import IcebergStore
 from cdcctl.warehouses.loading.batch_writer import BatchWriter
 from cdcctl.warehouses.loading.faults import RolledBack
 from cdcctl.warehouses.postgres.names import Names
@@ -17,7 +24,7 @@ from cdcctl.warehouses.sources import Sources, TableSource
 from tests.support.command import eventually
 from tests.support.topics import TOPIC, route_of
 
-KINDS = ["duckdb", pytest.param("postgres", marks=pytest.mark.services)]
+KINDS = ["duckdb", "iceberg", pytest.param("postgres", marks=pytest.mark.services)]
 
 
 class Place:
@@ -87,10 +94,43 @@ class InPostgres(Place):
         return None if cursor.description is None else cursor.fetchall()
 
 
+class InIceberg(Place):
+    def __init__(self, folder, properties=None, **settings):
+        super().__init__()
+        self.folder, self.given, self.is_awaited = folder, properties or {}, False
+        self.settings = {"iceberg_commit_seconds": 0} | settings
+        self._read = {}
+
+    def open(self, pipeline="test"):
+        catalog, routes = Catalog(self.given, self.folder, pipeline), list(map(route_of, "abt"))
+        return IcebergStore(
+            catalog, self.folder / "loader.db", Settings(**self.settings), routes, lambda: self.is_awaited
+        )
+
+    @property
+    def catalog(self):
+        return load_catalog(**self.given or own_properties(self.folder))
+
+    def sql(self, statement):
+        """On the tables that it names, as PyIceberg reads them. An idle pipeline does not commit `_cdc.tables`."""
+        with duckdb.connect() as connection, self.catalog as catalog:
+            for name in re.findall(r"FROM (\w+\.\w+)", statement):
+                if name.startswith("_cdc."):
+                    rows = overview.rows(name.partition(".")[2], local_state.read_file(self.folder / "loader.db"))
+                else:
+                    table = catalog.load_table(name)
+                    if table.metadata_location not in self._read:
+                        self._read[table.metadata_location] = table.scan().to_arrow()
+                    rows = self._read[table.metadata_location]
+                connection.register(name.replace(".", "_"), rows)
+                statement = statement.replace(name, name.replace(".", "_"))
+            return connection.execute(statement).fetchall()
+
+
 @contextmanager
 def place_of(kind, request):
-    if kind == "duckdb":
-        place = InDuckDB(request.getfixturevalue("tmp_path"))
+    if kind != "postgres":
+        place = {"duckdb": InDuckDB, "iceberg": InIceberg}[kind](request.getfixturevalue("tmp_path"))
     else:
         server = request.getfixturevalue("server")
         server.sql("DROP DATABASE IF EXISTS warehouse WITH (FORCE)")

@@ -54,6 +54,8 @@ class Secrets(BaseModel):
     flink: FlinkCertificate = Field(default_factory=FlinkCertificate.generate, repr=False)
     # libpq's parameters for the user's own Postgres warehouse.
     postgres_warehouse: dict[str, str] = {}
+    # PyIceberg's properties for the user's own catalog, with its name.
+    iceberg_catalog: dict[str, Any] = {}
     snowflake_passphrase: str | None = None
     # By setting, as they were given; and the logins that `up` made of them.
     cluster_passwords: dict[str, str] = {}

@@ -24,7 +24,7 @@ from cdcctl.lifecycle.pipeline import Pipeline
 from cdcctl.progress import Progress
 from cdcctl.runtimes import sequencing
 
-_KEPT = ("*.json", "keys/*", "warehouse/cdcctl.duckdb", "warehouse/cdcctl.duckdb.wal")
+_KEPT = ("*.json", "keys/*", "warehouse/cdcctl.duckdb", "warehouse/cdcctl.duckdb.wal", "warehouse/iceberg/**/*")
 _KEY, _ENCRYPTED = "key.age", ".age"
 _DAMAGE = (zipfile.BadZipFile, zlib.error, pyrage.DecryptError, KeyError, ValueError, TypeError)
 _WRITERS = (("watchdog", "keeper"), tuple(LOADERS.values()))
@@ -64,7 +64,7 @@ def back_up(pipeline: Pipeline, target: Path, passphrase: str, progress: Progres
     with home.exclusively("backup"), files.replacing(target) as temporary, temporary.open("wb") as file:
         with _at_rest(pipeline, progress), progress.step("Writing the backup"), zipfile.ZipFile(file, "w") as archive:
             archive.writestr(_KEY, locked_key)
-            for path in sorted(path for pattern in _KEPT for path in home.path.glob(pattern)):
+            for path in sorted(path for pattern in _KEPT for path in home.path.glob(pattern) if path.is_file()):
                 name = f"{path.relative_to(home.path)}{_ENCRYPTED}"
                 with path.open("rb") as clear, archive.open(name, "w", force_zip64=True) as member:
                     pyrage.encrypt_io(clear, member, [key.to_public()])

@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 import shutil
 import tempfile
 from contextlib import suppress
@@ -27,6 +28,7 @@ def _secrets(home: Home) -> list[str]:
     found = [*stored.values(), *(login.get(name) for login in logins for name in ("password", "sslpassword"))]
     found += home.secrets.read().logins.passwords()
     found += stored["cluster_passwords"].values()
+    found += [value for name, value in stored["iceberg_catalog"].items() if re.search("secret|token|credential", name)]
     return [form for secret in found if secret and isinstance(secret, str) for form in (secret, quote(secret, safe=""))]
 
 

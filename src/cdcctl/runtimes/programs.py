@@ -67,7 +67,7 @@ def java_home(settings: Settings, progress: Progress) -> Path:
         # The oldest is the one that the services' makers have tested most.
         return min(usable, key=_java_version)
     fix = f"Install a JDK, {JAVA} or newer, or name one in CDCCTL_JAVA_HOME."
-    return _from_conda("openjdk", JAVA, cache_folder(settings), settings, progress, fix) / "lib" / "jvm"
+    return from_conda("openjdk", JAVA, cache_folder(settings), settings, progress, fix) / "lib" / "jvm"
 
 
 def _postgres_version(folder: Path) -> int:
@@ -95,7 +95,7 @@ def postgres_bin(settings: Settings, progress: Progress, major: int | None) -> P
     # Postgres will not run as root, and no other user can read root's cache.
     cache = platformdirs.site_cache_path("cdcctl") if os.geteuid() == 0 else cache_folder(settings)
     fix = f"Install {wanted}, or name its bin folder in CDCCTL_POSTGRES_BIN."
-    return _from_conda("postgresql", major or FETCHED_POSTGRES, cache, settings, progress, fix) / "bin"
+    return from_conda("postgresql", major or FETCHED_POSTGRES, cache, settings, progress, fix) / "bin"
 
 
 def _named(program: Path, setting: str) -> Path:
@@ -109,7 +109,7 @@ def prometheus(settings: Settings, progress: Progress) -> Path:
         return _named(settings.prometheus_program, "CDCCTL_PROMETHEUS_PROGRAM")
     if installed := shutil.which("prometheus"):
         return Path(installed).absolute()
-    fetched = _from_conda("prometheus", _FETCHED_PROMETHEUS, cache_folder(settings), settings, progress, "")
+    fetched = from_conda("prometheus", _FETCHED_PROMETHEUS, cache_folder(settings), settings, progress, "")
     return fetched / "bin" / "prometheus"
 
 
@@ -132,7 +132,7 @@ def grafana(settings: Settings) -> Path | None:
     return Path(installed).absolute() if installed and grafana_home(Path(installed)) else None
 
 
-def _from_conda(package: str, major: int, cache: Path, settings: Settings, progress: Progress, fix: str) -> Path:
+def from_conda(package: str, major: int, cache: Path, settings: Settings, progress: Progress, fix: str) -> Path:
     prefix = cache / "programs" / f"{package}-{major}"
     finished = prefix / ".finished"
     if finished.exists():

@@ -319,7 +319,7 @@ def _daemon(name: str) -> Callable[[Site], Launch]:
     def launch(site: Site) -> Launch:
         # The port and settings are named only so that a change of them restarts the daemon.
         secrets = site.home.secrets.read()
-        login = keyed_hash(secrets.signing, str(secrets.postgres_warehouse))
+        login = keyed_hash(secrets.signing, f"{secrets.postgres_warehouse}{secrets.iceberg_catalog}")
         version = {"version": f"{__version__} {site.ports} {site.home.config.read().settings} {login}"}
         command = [sys.executable, "-P", "-m", "cdcctl.lifecycle.daemon", name, str(site.home.path)]
         # Polars would take longer to hand a small batch to its threads than to work on it.

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import BaseModel, Field, SecretStr
 
 from cdcctl.kinds import RUNTIMES, WAREHOUSES
-from cdcctl.settings.types import Folder, Image, Patterns, Port, SnowflakeName, one_of, some_of
+from cdcctl.settings.types import Folder, Image, Partitions, Patterns, Port, SnowflakeName, one_of, some_of
 
 DEMO_POSTGRES = "18.6"
 
@@ -27,7 +27,19 @@ class CoreSettings(BaseModel):
     schema_prefix: str = Field(
         "",
         pattern=r"^([a-z][a-z0-9_]{0,23})?$",
-        description="Starts each schema's name in a Postgres warehouse, so that pipelines can share one.",
+        description="Starts each schema's name in Postgres and Iceberg, so that pipelines can share a warehouse.",
+    )
+    iceberg_catalog: str | None = Field(
+        None, description="A catalog's name in PyIceberg's config; unset, the tables are in the pipeline's folder."
+    )
+    iceberg_commit_seconds: float = Field(
+        30, ge=0, le=3600, description="The least time between commits to Iceberg, while no `wait` asks for one."
+    )
+    iceberg_snapshots: int = Field(
+        100, ge=2, le=10_000, description="How many snapshots of each Iceberg table are kept, at least."
+    )
+    iceberg_partitions: Partitions = Field(
+        [], description="Patterns of columns to partition by, each alone or in year(), month(), day() or hour()."
     )
 
     source: SecretStr | None = Field(None, description="The source's URL or libpq keywords; unset, the demo shop.")

@@ -16,7 +16,20 @@ def _split_at_commas(value: object) -> object:
     return [item.strip() for item in re.findall(r'(?:"[^"]*"|[^,])+', value) if item.strip()]
 
 
+def partition_parts(text: str) -> tuple[str, str]:
+    """Its transform, as Iceberg calls it, and its pattern."""
+    call = re.fullmatch(r"(\w+)\s*\((.*)\)", text, re.DOTALL)
+    return (call[1].lower(), call[2].strip()) if call else ("identity", text)
+
+
+def _partitions(texts: list[str]) -> list[str]:
+    if any(partition_parts(text)[0] not in ("identity", "year", "month", "day", "hour") for text in texts):
+        raise PydanticCustomError("partition", "Write each as orders.region, or as day(orders.created_at)")
+    return texts
+
+
 Patterns = Annotated[list[str], NoDecode, BeforeValidator(_split_at_commas)]
+Partitions = Annotated[Patterns, AfterValidator(_partitions)]
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 Port = Annotated[int, Field(ge=1, le=65535)]
 Image = Annotated[str, Field(pattern=r"^\w[\w./:@-]*$")]

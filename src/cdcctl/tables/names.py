@@ -19,20 +19,20 @@ def free(wanted: str, taken: Iterable[str], fold: Callable[[str], str]) -> str:
     return next(name for name in candidates if fold(name) not in used)
 
 
-def _restricted(name: str, forbidden: str) -> str:
+def restricted(name: str, forbidden: str) -> str:
     """The name itself, or what is left of it and a digest of the whole."""
     kept = re.sub(forbidden, "_", name)
     return name if kept == name else f"{kept}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
 
 
 def topic_name(prefix: str, schema: str, table: str, taken: Iterable[str]) -> str:
-    wanted = ".".join([prefix, *(_restricted(part, r"[^A-Za-z0-9_-]") for part in (schema, table))])
+    wanted = ".".join([prefix, *(restricted(part, r"[^A-Za-z0-9_-]") for part in (schema, table))])
     # Kafka takes "." and "_" for the same, and its folders may be on a disk that ignores case.
     return free(wanted, taken, lambda name: name.lower().replace(".", "_"))
 
 
 def avro_name(name: str, taken: Iterable[str] = ()) -> str:
-    return free(_restricted(name, r"^(?=[0-9])|[^A-Za-z0-9_]"), taken, str)
+    return free(restricted(name, r"^(?=[0-9])|[^A-Za-z0-9_]"), taken, str)
 
 
 def subject(topic: str, part: Literal["key", "value"] = "value") -> str:

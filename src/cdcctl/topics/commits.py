@@ -55,10 +55,11 @@ class CommitPosition(Value):
     """A warehouse's place in the commit records."""
 
     topic_id: str = ""
-    # The next offset, and the time of the commit that the live tables stand at.
+    # The next offset, and the time and the LSN of the commit that the live tables stand at.
     position: int = 0
     micros: int = 0
-    # The same, from before a record that lists all tables. A reader that starts there learns all that it knew.
+    lsn: int = 0
+    # The first two, from before a record that lists all tables. A reader that starts there learns all that it knew.
     restart: tuple[int, int] = (0, 0)
 
 
@@ -103,7 +104,8 @@ class CommitReader:
             self.limits[topic] = self.limits.get(topic, Limit()).after(standing)
         self._next = offset + 1
         if record.tables is not None and not self.is_catching_up:
-            self._stored = self._stored.but(position=self._next, micros=max(self._micros, self._stored.micros))
+            micros, lsn = max(self._micros, self._stored.micros), next(reversed(self.times), self._stored.lsn)
+            self._stored = self._stored.but(position=self._next, micros=micros, lsn=lsn)
 
     def position(self, *, keep_times: bool) -> CommitPosition:
         """To commit with the rows. With `keep_times`, some table has yet to get transactions that were read."""

@@ -76,8 +76,6 @@ class Warehouse(ABC):
     sink_classes: ClassVar[Mapping[str, str]] = {}
     # Whether `digest` spells floats by their bits in hex, or else as postgres_cells does without that.
     spells_floats_in_hex: ClassVar[bool] = True
-    # How much later than in the loader's warehouses a change can usually be read.
-    delay_seconds: ClassVar[float] = 0
 
     def __init__(self, home: Home, runtime: Runtime) -> None:
         """It must be cheap, and need no settings of its own: each kind is built, to be left or purged."""
@@ -92,6 +90,11 @@ class Warehouse(ABC):
     def services(self) -> tuple[str, ...]:
         """Those that run for it alone."""
         return self.additions(self._home.secrets.read()).services
+
+    @property
+    def delay_seconds(self) -> float:
+        """How much later than in DuckDB a change can usually be read."""
+        return 0
 
     @property
     def file_writer(self) -> str | None:

@@ -17,9 +17,10 @@ def source(request):
 
 @pytest.fixture(scope="package")
 def own(source, tmp_path_factory):
-    """Its second warehouse is another database of the same server."""
+    """Its Postgres warehouse is another database of the same server."""
     source.sql("CREATE DATABASE warehouse")
     arguments = ["--source", source.url(), "--warehouse", "duckdb", "--warehouse", source.url("warehouse")]
+    arguments += ["--warehouse", "iceberg"] if source.major == 18 else []
     with running(Cdcctl(tmp_path_factory.mktemp("versions")), *arguments) as started:
         yield started
 

@@ -10,22 +10,20 @@ import polars as pl
 
 from cdcctl.tables import names
 from cdcctl.tables.patterns import literal, quote
-from cdcctl.tables.schema import Column, TableRoute
-from cdcctl.tables.types import TEXT, ColumnType
-from cdcctl.warehouses.duckdb.staging import stage
+from cdcctl.tables.schema import Column
+from cdcctl.tables.types import ColumnType
 from cdcctl.warehouses.duckdb.table import DuckDBTable
-from cdcctl.warehouses.duckdb_sql import numerics, types
+from cdcctl.warehouses.duckdb_sql import types
+from cdcctl.warehouses.duckdb_sql.as_of import view_name
 from cdcctl.warehouses.duckdb_sql.queries import Connection
+from cdcctl.warehouses.duckdb_sql.staging import stage
+from cdcctl.warehouses.duckdb_sql.table import holding_all
 from cdcctl.warehouses.duckdb_sql.types import unpadded
 from cdcctl.warehouses.loading.history import History, Order
 from cdcctl.warehouses.loading.layouts import HistoryColumn, HistoryLayout
 
 GAPS = "_cdc.history_gaps"
 _SERIAL_BITS = 40
-
-
-def view_name(route: TableRoute) -> str:
-    return quote(names.history_schema(route.target_schema), route.target_name)
 
 
 def _digest(texts: Sequence[str]) -> str:
@@ -103,7 +101,9 @@ class DuckDBHistory(History[DuckDBTable]):
 
     def _type(self, table: DuckDBTable, column: Column, former: HistoryColumn | None) -> ColumnType:
         wanted = table.type(column)
-        return wanted if former is None or former.shown == wanted else self._holding_all(f"v{former.slot}", wanted)
+        if former is None or former.shown == wanted:
+            return wanted
+        return holding_all(self._connection, self._log, f"v{former.slot}", wanted)
 
     def _lay_out(self, table: DuckDBTable, former: HistoryLayout) -> None:
         self._connection.execute(
@@ -124,20 +124,6 @@ class DuckDBHistory(History[DuckDBTable]):
             self._connection.execute(
                 f"ALTER TABLE {self._log} ALTER {stored} TYPE VARCHAR USING {unpadded(text, column.type)}"
             )
-
-    def _holding_all(self, stored: str, wanted: ColumnType) -> ColumnType:
-        """The table's type if that holds every old value too; else a wider decimal, or text."""
-        log = self._log
-        if wanted.kind == "decimal" and not wanted.array:
-            is_number = f"regexp_full_match({stored}, '-?[0-9]+(\\.[0-9]+)?')"
-            texts = (
-                f"SELECT CASE WHEN {is_number} THEN {stored} ELSE 'NaN' END AS text FROM {log} WHERE {stored} NOTNULL"
-            )
-            least = f"SELECT {literal('0.' + '0' * (wanted.scale - 1) + '1' if wanted.scale else '0')}"
-            ((scale,),) = self._connection.execute(numerics.best_scale(f"{texts} UNION ALL {least}")).fetchall()
-            return TEXT if scale is None else numerics.decimal(scale)
-        fits = f"TRY({types.render(types.parse(stored, wanted), wanted)}) IS NOT DISTINCT FROM {stored}"
-        return TEXT if self._connection.execute(f"FROM {log} WHERE NOT ({fits}) LIMIT 1").fetchall() else wanted
 
     def _show(self) -> None:
         layout = self.layout

@@ -17,9 +17,9 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from cdcctl.errors import CdcctlError, UsageError
-from cdcctl.warehouses.duckdb import as_of, database
+from cdcctl.warehouses.duckdb import database
 from cdcctl.warehouses.duckdb.memory import Memory
-from cdcctl.warehouses.duckdb_sql import arrow_results, queries
+from cdcctl.warehouses.duckdb_sql import arrow_results, as_of, queries
 
 _LINE_CHARACTERS = 1 << 18
 _WATCH_SECONDS = 0.1

@@ -6,15 +6,15 @@ from typing import Any
 
 import polars as pl
 
-from cdcctl.tables.patterns import literal, quote
+from cdcctl.tables.patterns import quote
 from cdcctl.tables.schema import Column, TableSchema
-from cdcctl.tables.types import TEXT, ColumnType
-from cdcctl.warehouses.duckdb.staging import stage
-from cdcctl.warehouses.duckdb_sql import numerics, types
+from cdcctl.tables.types import TEXT
+from cdcctl.warehouses.duckdb_sql import types
 from cdcctl.warehouses.duckdb_sql.queries import Connection
-from cdcctl.warehouses.duckdb_sql.types import unpadded
+from cdcctl.warehouses.duckdb_sql.staging import stage
+from cdcctl.warehouses.duckdb_sql.table import TypedTable, missing_text
 from cdcctl.warehouses.loading.faults import MISSING_ROW, Diverged
-from cdcctl.warehouses.loading.table import Table, Target
+from cdcctl.warehouses.loading.table import Target
 
 _COLUMNS = """
     SELECT column_name FROM duckdb_columns()
@@ -29,47 +29,22 @@ class _Mapping:
     values: list[str]
 
 
-def _ordinary(values: pl.Series, type_: ColumnType) -> bool:
-    pattern = types.ordinary(type_)
-    return pattern is not None and values.str.contains(pattern).all()
-
-
-def _has_own_scale(column: Column) -> bool:
-    return column.type.compared_as == "numeric"
-
-
-class DuckDBTable(Table):
+class DuckDBTable(TypedTable):
     def __init__(self, connection: Connection, target: Target) -> None:
-        super().__init__(target)
-        self._connection = connection
-        self._columns = target.columns
+        super().__init__(connection, target)
         self._shown = quote(target.route.target_schema, target.route.target_name)
         self._staged = quote(target.route.target_schema, target.staged_name)
         self.name = self._staged if target.staged else self._shown
 
-    def type(self, column: Column) -> ColumnType:
-        if column.number in self.widened:
-            return TEXT
-        return numerics.decimal(self.scales.get(column.number, 0)) if _has_own_scale(column) else column.type
-
-    def text(self, column: Column) -> str:
-        """SQL for a stored value as Postgres's text, without what comparisons pass over."""
-        return unpadded(types.render(quote(column.target), self.type(column)), column.type)
+    def relation(self) -> str:
+        return self.name
 
     def fetch(self, keys: pl.DataFrame, places: Sequence[int]) -> dict[int, Sequence[Any]]:
-        """Some columns of the rows with these keys, as the topic would carry them, by each key's number."""
-        stage(self._connection, keys.with_row_index("number"))
-        keyed = ((int(name[1:]), name) for name in keys.columns)
-        same = " AND ".join(
-            f"t.{quote(self._columns[at].target)} = "
-            + types.from_topic(unpadded(f"b.{name}", self._columns[at].type), self.type(self._columns[at]))
-            for at, name in keyed
-        )
+        stage(self._connection, self.unpadded(keys).with_row_index("number"))
+        keyed = ((self._columns[int(name[1:])], name) for name in keys.columns)
+        same = " AND ".join(f"t.{quote(c.target)} = {types.from_topic(f'b.{name}', self.type(c))}" for c, name in keyed)
         wanted = (self._columns[at] for at in places)
-        picks = "".join(
-            f", {types.render(f't.{quote(c.target)}', self.type(c)) if c.wire == 'string' else f't.{quote(c.target)}'}"
-            for c in wanted
-        )
+        picks = "".join(f", {self._as_on_topic(column, f't.{quote(column.target)}')}" for column in wanted)
         found = self._connection.execute(f"SELECT b.number{picks} FROM {self.name} AS t JOIN _cdc_batch AS b ON {same}")
         return {number: values for number, *values in found.fetchall()}
 
@@ -98,68 +73,18 @@ class DuckDBTable(Table):
     def truncate(self) -> None:
         self._connection.execute(f"DELETE FROM {self.name}")
 
-    def widen_for(self, rows: pl.DataFrame) -> bool:
-        for column in (misfits := self._misfits(rows)):
-            self._widen(column, rows)
-        return bool(misfits)
-
-    def _misfits(self, rows: pl.DataFrame) -> list[Column]:
-        """The columns whose type cannot hold one of these rows' values."""
-        checks, found = [], []
-        for index, column in enumerate(self._columns):
-            values, type_ = rows[f"c{index}"], self.type(column)
-            if _has_own_scale(column):
-                found += [] if type_ == TEXT or numerics.all_fit(values, type_.scale) else [column]
-            elif (check := types.fits(f"c{index}", type_)) and not _ordinary(values, type_):
-                checks.append((column, check))
-        if not checks:
-            return found
-        stage(self._connection, rows)
-        picks = ", ".join(f"bool_and({check})" for _, check in checks)
-        fitting = self._connection.execute(f"SELECT {picks} FROM _cdc_batch").fetchall()[0]
-        return found + [column for (column, _), fits in zip(checks, fitting, strict=True) if fits is False]
-
-    def _widen(self, column: Column, rows: pl.DataFrame) -> None:
-        """Gives the column a type that holds these rows' values too: a larger scale, or else text."""
-        stored = types.render(quote(column.target), self.type(column))
-        if _has_own_scale(column):
-            stage(self._connection, rows)
-            arriving = f"SELECT c{self._columns.index(column)} FROM _cdc_batch"
-            self._choose_scale(column, f"SELECT {stored} AS text FROM {self.name} UNION ALL {arriving}")
-        else:
-            self.widened.add(column.number)
-        self._convert(column, stored)
-
-    def _choose_scale(self, column: Column, texts: str) -> None:
-        (scale,) = self._connection.execute(numerics.best_scale(texts)).fetchall()[0]
-        if scale is None:
-            self.widened.add(column.number)
-        else:
-            self.widened.discard(column.number)
-            self.scales[column.number] = scale
-
     def _convert(self, column: Column, text: str) -> None:
-        """Gives the column its present type, with the value of this text in each row."""
-        type_ = self.type(column)
-        using = types.parse(f"({unpadded(text, column.type)})", type_)
         self._connection.execute(
-            f"ALTER TABLE {self.name} ALTER {quote(column.target)} TYPE {types.sql_type(type_)} USING {using}"
+            f"ALTER TABLE {self.name} ALTER {quote(column.target)} TYPE {types.sql_type(self.type(column))} "
+            f"USING {self._parsed(column, text)}"
         )
 
     def apply(self, rows: pl.DataFrame) -> None:
-        # Before rows are matched with each other, as the stored ones are matched with them.
-        rows = rows.with_columns(
-            numerics.trim(pl.col(f"c{index}"))
-            if _has_own_scale(column)
-            else pl.col(f"c{index}").str.strip_chars_end(" ")
-            for index, column in enumerate(self._columns)
-            if column.type.compared_as
-        )
         mapping = _Mapping(
             [quote(column.target) for column in self._columns],
             [types.from_topic(f"c{index}", self.type(column)) for index, column in enumerate(self._columns)],
         )
-        (self._apply_counts if self.target.is_bag else self._upsert)(mapping, rows)
+        (self._apply_counts if self.target.is_bag else self._upsert)(mapping, self.unpadded(rows))
 
     def _upsert(self, mapping: _Mapping, rows: pl.DataFrame) -> None:
         latest, key = self.target.latest(rows), self.target.key_places
@@ -235,22 +160,12 @@ class DuckDBTable(Table):
                 self._change_type(column.but(type=TEXT), column)
 
     def _change_type(self, old: Column, new: Column) -> None:
-        stored = types.render(quote(old.target), self.type(old))
-        if _has_own_scale(new):
-            self._choose_scale(new, f"SELECT {stored} AS text FROM {self.name}")
-        elif new.type == TEXT:
-            self.widened.discard(new.number)
-        self._convert(new, stored)
+        self._convert(new, self._choose_changed_type(old, new))
 
     def _add(self, column: Column) -> None:
-        missing = "NULL::VARCHAR" if column.missing is None else literal(column.missing)
-        check = types.fits(missing, column.type)
-        if _has_own_scale(column):
-            self._choose_scale(column, f"SELECT {missing} AS text")
-        elif check and not self._connection.execute(f"SELECT {check}").fetchall()[0][0]:
-            self.widened.add(column.number)
+        self._choose_added_type(column)
         type_ = types.sql_type(self.type(column))
         self._connection.execute(f"ALTER TABLE {self.name} ADD COLUMN {quote(column.target)} {type_}")
         if column.missing is not None:
             # Unlike an UPDATE, this leaves the table free for more ALTERs in the transaction.
-            self._convert(column, missing)
+            self._convert(column, missing_text(column))

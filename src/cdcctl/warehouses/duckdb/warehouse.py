@@ -70,8 +70,7 @@ class DuckDB(LoadedWarehouse):
             )
 
         def from_file() -> Result:
-            from cdcctl.warehouses.duckdb import as_of
-            from cdcctl.warehouses.duckdb_sql import queries
+            from cdcctl.warehouses.duckdb_sql import as_of, queries
 
             return queries.query(self._open(), sql, as_of.rewrite(moment))
 
@@ -85,8 +84,7 @@ class DuckDB(LoadedWarehouse):
                 yield pa.ipc.open_stream(base64.b64decode(line["arrow"])).read_all()
 
         def from_file() -> Iterator[pa.Table]:
-            from cdcctl.warehouses.duckdb import as_of
-            from cdcctl.warehouses.duckdb_sql import arrow_results
+            from cdcctl.warehouses.duckdb_sql import arrow_results, as_of
 
             # A notebook lives on, and an open file would lock the loader out.
             with self._open() as connection:

@@ -23,15 +23,21 @@ _BYTES_AT_ONCE = 4 << 20
 _MOST_ROW_MB = 160
 
 
+def set_search_path(cursor: Connection, prefix: str = "") -> None:
+    schemas = cursor.execute("SELECT schema_name FROM duckdb_schemas() WHERE database_name = current_database()")
+    present = {name for (name,) in schemas.fetchall()}
+    path = ",".join(name for name in (f"{prefix}public", prefix + JOBS_SCHEMA, "main") if name in present)
+    cursor.execute(f"SET search_path = {literal(path)}")
+
+
 def read(cursor: Connection, sql: str, rewrite: Callable[[Connection, str], str] | None) -> duckdb.DuckDBPyRelation:
     """`rewrite` is called in the query's own transaction."""
     statements = cursor.extract_statements(sql)
     if len(statements) != 1 or statements[0].type not in (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN):
         raise no_reading_query()
-    schemas = cursor.execute("SELECT schema_name FROM duckdb_schemas() WHERE database_name = current_database()")
-    present = {name for (name,) in schemas.fetchall()}
-    path = ",".join(name for name in ("public", JOBS_SCHEMA, "main") if name in present)
-    cursor.execute(f"SET search_path = {literal(path)}; BEGIN TRANSACTION READ ONLY")
+    if cursor.execute("SELECT current_setting('search_path') = ''").fetchall()[0][0]:
+        set_search_path(cursor)
+    cursor.execute("BEGIN TRANSACTION READ ONLY")
     return cursor.sql(rewrite(cursor, sql) if rewrite else sql)
 
 

@@ -225,6 +225,9 @@ class BatchWriter:
             self._save_now()
 
     def _save_now(self, *topics: str) -> None:
+        for topic in list(self._touched) if self._is_open else ():
+            with self._for_table(topic):
+                self.store.write_out(topic)
         self._touched.update(topics)
         with self.writing():
             self.save({})

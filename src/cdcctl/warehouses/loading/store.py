@@ -65,6 +65,9 @@ class Store(ABC):
         """Whether to commit, with the tables at this commit of the source. If not, it is asked again later."""
         return True
 
+    def write_out(self, topic: str) -> None:
+        """Comes before a commit, for what the store has put off, and what may fail for this table alone."""
+
     @abstractmethod
     def commit(self, update: Update) -> None:
         """Shows the rows, and stores the update with them."""

@@ -38,7 +38,11 @@ class Transactions:
         self._has_record = False
         self._may_extend = True
         # Tables that lack records. They hold up no other, and are not live until they reach their goals.
-        self._lacking = {topic for topic in tables if writer.standings.state(topic) in ("behind", "stopped")}
+        self._lacking = {
+            topic
+            for topic in tables
+            if writer.standings.state(topic) in ("behind", "stopped") and writer.reached(topic).generation
+        }
         self._held_histories: set[str] = set()
         self._progressed_at = time.monotonic()
 

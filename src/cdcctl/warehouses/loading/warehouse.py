@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -47,6 +48,11 @@ class LoadedWarehouse(Warehouse):
             purging.purge(BatchWriter(store), table_states)
         finally:
             store.close()
+
+    def is_applying(self) -> bool:
+        with suppress(Unreachable):
+            return bool(self.positions())
+        return False
 
     def positions(self) -> dict[str, Delivery]:
         answer = self._loader.get("/deliveries", timeout=3)

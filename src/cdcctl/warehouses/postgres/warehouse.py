@@ -89,11 +89,6 @@ class Postgres(LoadedWarehouse):
             with progress.step("Checking the warehouse"):
                 checks.require_usable(self._home, self._logins)
 
-    def is_applying(self) -> bool:
-        with suppress(Unreachable):
-            return bool(self.positions())
-        return False
-
     def open_store(self) -> "Store":
         from cdcctl.warehouses.postgres.session import Session
         from cdcctl.warehouses.postgres.store import PostgresStore, explaining

@@ -46,8 +46,11 @@ class Snowflake(Warehouse):
     writer_title = "Snowflake sink"
     sink_classes = {CONNECTOR_CLASS: "Snowflake's connector"}
     spells_floats_in_hex = False
-    # A row passes Snowpipe Streaming, and then its watermark does.
-    delay_seconds = 20
+
+    @property
+    def delay_seconds(self) -> float:
+        """A row passes Snowpipe Streaming, and then its watermark does."""
+        return 20
 
     @classmethod
     def additions(cls, secrets: Secrets) -> Additions:

@@ -52,7 +52,7 @@ def _fetch():
     LocalRuntime(Home(Path("unused")), Settings()).fetch(KINDS, Progress())
     programs.prometheus(Settings(), Progress())
     fix = "Start a Docker engine that has Compose, and run this again."
-    return programs._from_conda("docker-compose", 5, _CACHE, Settings(), Progress(), fix) / "bin" / "docker-compose"
+    return programs.from_conda("docker-compose", 5, _CACHE, Settings(), Progress(), fix) / "bin" / "docker-compose"
 
 
 def _outside(command):

@@ -6,13 +6,15 @@ from functools import partial
 from typing import Any
 
 from cdcctl.errors import UsageError
-from cdcctl.tables.names import JOBS_SCHEMA
+from cdcctl.tables.names import history_schema
 from cdcctl.tables.patterns import exactly, quote
+from cdcctl.tables.schema import TableRoute
 from cdcctl.warehouses import history_errors
-from cdcctl.warehouses.duckdb.history import view_name
 from cdcctl.warehouses.duckdb_sql.queries import Connection
 from cdcctl.warehouses.loading.layouts import HistoryLayout
 
+_TABLES = """
+    SELECT table_schema, table_name FROM information_schema.tables WHERE NOT starts_with(table_schema, '_cdc')"""
 _HISTORY = """
     SELECT layout -> 'history' FROM _cdc.layouts
     WHERE (layout ->> '$.history.route.target_schema', layout ->> '$.history.route.target_name') = (?, ?)"""
@@ -27,6 +29,10 @@ _STANDS_AT = """
     ) AS found (reached)"""
 
 
+def view_name(route: TableRoute) -> str:
+    return quote(history_schema(route.target_schema), route.target_name)
+
+
 def _tree(cursor: Connection, sql: str) -> Any:
     tree = json.loads(cursor.execute("SELECT json_serialize_sql(?)", [sql]).fetchall()[0][0])
     if tree["error"]:
@@ -38,7 +44,8 @@ class _Rewriter:
     def __init__(self, cursor: Connection, micros: int) -> None:
         self._cursor = cursor
         self._micros = micros
-        tables = cursor.execute("SELECT schema_name, table_name FROM duckdb_tables() WHERE schema_name <> '_cdc'")
+        ((self._path,),) = cursor.execute("SELECT string_split(current_setting('search_path'), ',')").fetchall()
+        tables = cursor.execute(_TABLES)
         self._tables = {(schema.lower(), name.lower()): (schema, name) for schema, name in tables.fetchall()}
 
     def rewritten(self, node: Any, defined: Collection[str] = ()) -> Any:
@@ -64,7 +71,7 @@ class _Rewriter:
     def _table(self, node: dict[str, Any]) -> Any:
         # DuckDB takes a database's name for a schema's too.
         given = "" if node["schema_name"].lower() == "cdcctl" else node["schema_name"].lower()
-        names = ((schema, node["table_name"].lower()) for schema in ([given] if given else ["public", JOBS_SCHEMA]))
+        names = ((schema, node["table_name"].lower()) for schema in ([given] if given else self._path))
         if (name := next(filter(None, map(self._tables.get, names)), None)) is None:
             return node
         past = _tree(self._cursor, f"FROM ({self._past(*name)})")["statements"][0]["node"]["from_table"]
