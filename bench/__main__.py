@@ -8,19 +8,19 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench import data, logical, ours, report, stock, works
+from bench import data, iceberg, logical, ours, report, stock, works
 from bench.works import Samples, Size
 from tests.support.command import Cdcctl
 
 FULL, SHORT = Size(1_000_000, 2_000_000, 200, 30), Size(100_000, 240_000, 20, 10)
-WORKS = ("idle", "copy", "drain", "latency", "10x-drain", "10x-copy", "history", "tables", "demo")
+WORKS = ("idle", "copy", "drain", "latency", "10x-drain", "10x-copy", "history", "tables", "demo", "scattered", "scans")
 _RESULTS = Path(__file__).with_name("results.json")
 # The JVMs are still compiling for a while after they start.
 _SETTLING_SECONDS = 60
 
 
 def _cdcctl(wanted: list[str], size: Size, runs: int) -> Samples:
-    if set(wanted) - {"tables", "demo"}:
+    if set(wanted) - {"tables", "demo", "scattered", "scans"}:
         with data.database() as source, ours.started(source) as cdcctl:
             contestant = ours.Ours(source, cdcctl)
             if "idle" in wanted:
@@ -65,6 +65,18 @@ def _into_postgres(wanted: list[str], size: Size, runs: int) -> Samples:
         yield from _contest(ours.OursInPostgres(source, cdcctl, target), wanted, size, runs)
 
 
+def _into_iceberg(wanted: list[str], size: Size, runs: int) -> Samples:
+    if {"drain", "copy"} & set(wanted):
+        with data.database() as source, ours.started(source, "iceberg") as cdcctl:
+            yield from _contest(ours.Ours(source, cdcctl), [work for work in wanted if work != "latency"], size, runs)
+    for _ in range(runs if "drain" in wanted else 0):
+        yield from iceberg.upsert(size)
+    if "scattered" in wanted:
+        yield from iceberg.scattered_updates(size, runs)
+    if "scans" in wanted:
+        yield from iceberg.scans(size)
+
+
 def _logical(wanted: list[str], size: Size, runs: int) -> Samples:
     with data.database() as source, logical.started(source) as contestant:
         yield from _contest(contestant, wanted, size, runs)
@@ -76,7 +88,14 @@ def _dlt(wanted: list[str], size: Size, runs: int) -> Samples:
             yield from works.copy_by_dlt(source, size)
 
 
-CONTESTANTS = {"cdcctl": _cdcctl, "into-postgres": _into_postgres, "logical": _logical, "stock": _stock, "dlt": _dlt}
+CONTESTANTS = {
+    "cdcctl": _cdcctl,
+    "into-postgres": _into_postgres,
+    "into-iceberg": _into_iceberg,
+    "logical": _logical,
+    "stock": _stock,
+    "dlt": _dlt,
+}
 
 
 def _collected(samples: Samples) -> Iterator[dict[str, list[float]]]:

@@ -9,6 +9,7 @@ from cdcctl.folder.report import FAILING_WRITES, Problem, Report
 from cdcctl.monitoring import alert_sender
 from tests.support import monitoring
 from tests.support.postgres import free_port
+from tests.support.reports import report_of, table
 
 STOPPED = Alert(
     labels={"alertname": "CdcctlTableStopped", "table": "<!channel>"},
@@ -38,6 +39,12 @@ def test_an_alert_is_posted_once_as_it_begins_and_once_as_it_ends_across_restart
     first = receiver.posted[0]
     assert first["alerts"][0]["labels"] == STOPPED.labels | {"pipeline": f"cdcctl-{stopped.home.config.read().id}"}
     assert first["text"].endswith("The table &lt;!channel&gt; is stopped. Mend it.")
+
+
+def test_the_alert_for_a_stopped_table_has_its_reason_and_its_fix(stopped, receiver):
+    stopped.home.report.save(report_of(table("<!channel>", "stopped", "It has no key. Fix: Give it one.")))
+    deliverer(stopped, receiver, [STOPPED].copy).run()
+    assert receiver.posted[0]["text"].endswith("is stopped. It has no key. Give it one.")
 
 
 def test_a_refused_alert_is_posted_again_and_no_error_quotes_the_url(stopped, receiver):

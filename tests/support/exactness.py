@@ -23,7 +23,7 @@ def _input_text(value, pg_type):
         texts = (_input_text(item, pg_type) for item in value)
         items = ("NULL" if text is None else '"' + re.sub(r'(["\\])', r"\\\1", text) + '"' for text in texts)
         return "{" + ",".join(items) + "}"
-    if value is not None and pg_type.startswith(("date", "timestamp")) and " (BC)" in value:
+    if value is not None and pg_type.startswith(("date", "timestamp")) and " (BC)" in str(value):
         return value.replace(" (BC)", "") + " BC"
     return None if value is None else str(value)
 

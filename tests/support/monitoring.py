@@ -49,6 +49,26 @@ def dashboard_queries():
     return [text.replace("$__rate_interval", "40s").replace("$instance", "keeper") for text in queries]
 
 
+@contextmanager
+def frozen(cdcctl, service):
+    """The keeper replaces a frozen service, so each replacement is frozen too."""
+    runtime, thawing = cdcctl.pipeline.runtime, threading.Event()
+
+    def keep_frozen():
+        while not thawing.wait(0.05):
+            runtime.signal(service, "STOP")
+
+    runtime.signal(service, "STOP")
+    freezer = threading.Thread(target=keep_frozen)
+    freezer.start()
+    try:
+        yield
+    finally:
+        thawing.set()
+        freezer.join()
+        runtime.signal(service, "CONT")
+
+
 class Receiver(ThreadingHTTPServer):
     """Keeps what it accepted: the documents that were posted, and the paths that were fetched."""
 
@@ -102,14 +122,14 @@ def dashboard(cdcctl):
 
 
 @contextmanager
-def browsing(url):
+def browsing(url, **options):
     """The page in Chromium. It must raise no error, and ask no other server for anything."""
     program = shutil.which("chromium") or shutil.which("chromium-browser") or pytest.skip("needs chromium on the PATH")
     expect.set_options(timeout=90_000)
     with sync_playwright() as playwright:
         offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
         browser = playwright.chromium.launch(executable_path=program, args=[offline, "--no-proxy-server"])
-        page, faults = browser.new_page(viewport={"width": 1280, "height": 900}), []
+        page, faults = browser.new_page(viewport={"width": 1280, "height": 900}, **options), []
         page.on("pageerror", faults.append)
         page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
         page.on("request", lambda request: request.url.startswith(url) or faults.append(request.url))

@@ -2,15 +2,36 @@
 
 import time
 from collections import Counter
+from contextlib import contextmanager
 
 import pyarrow.parquet as pq
 import pytest
 
 from cdcctl import notebook
-from cdcctl.demo.drills.steps import shop_load
+from cdcctl.demo.drills.steps import in_background, shop_load
 from tests.support import monitoring
+from tests.support.command import eventually
 from tests.support.exactness import assert_demo_exact, assert_exact, relation
 from tests.support.streaming import assert_equal_to_postgres, submit
+
+
+@contextmanager
+def sinks_paused(shop):
+    """The keeper would resume them."""
+    connect, names = shop.pipeline.runtime.connect, shop.pipeline.warehouse().sinks().values()
+
+    def keep_paused(stop):
+        while not stop.wait(0.05):
+            for name in names:
+                connect.request("PUT", f"/connectors/{name}/pause")
+
+    try:
+        with in_background(keep_paused):
+            eventually(lambda: not any(connect.statuses()[name].running for name in names))
+            yield
+    finally:
+        for name in names:
+            connect.request("PUT", f"/connectors/{name}/resume")
 
 
 class WarehouseSuite:
@@ -40,6 +61,33 @@ class WarehouseSuite:
         metrics = monitoring.scrape(shop)
         inserts = metrics[f"cdcctl_changes_total{{insert,public.orders,{self.kind}}}"]
         assert 0 < inserts <= metrics[f"cdcctl_latency_seconds_count{{{self.kind}}}"]
+
+    def test_the_page_status_and_the_metrics_agree(self, shop):
+        def figures(url):
+            page, status = monitoring.get(f"{url}data.json").json(), shop.json("status", code=None)
+            if "error" in page:
+                return None
+            metrics, (flow,), (warehouse,) = monitoring.scrape(shop), page["flow"]["warehouses"], status["warehouses"]
+            on_page = {each["name"]: (each["state"], each["lag"]) for each in page["warehouses"][self.kind]["tables"]}
+            listed = {f"{t['schema']}.{t['name']}": (t["state"], t["lag"]) for t in status["tables"]}
+            lag, totals = metrics.get(f"cdcctl_table_lag{{public.products,{self.kind}}}"), flow["load"]["lag"]
+            is_agreed = on_page["public.products"] == listed["public.products"] == ("live", lag)
+            return is_agreed and (totals, page["healthy"]) == (warehouse["lag"], status["healthy"]) and [lag, totals]
+
+        runtime, writer = shop.pipeline.runtime, next(iter(shop.pipeline.warehouse().services[-1:]), None)
+        with monitoring.dashboard(shop) as url:
+            shop.wait()
+            eventually(lambda: figures(url) == [0, 0])
+            with monitoring.frozen(shop, writer) if writer else sinks_paused(shop):
+                shop.sql("UPDATE products SET price = price + 1 WHERE product_id < 4")
+                eventually(lambda: figures(url) == [3, 3])
+        shop.wait()
+        (registry,) = (each["url"] for each in shop.json("status", code=None)["services"] if each["name"] == "registry")
+        login = runtime.registry_login(reader=True)
+        assert (
+            "cdc.public.orders-value"
+            in monitoring.get(f"{registry}/subjects", auth=(login.user, login.password)).json()
+        )
 
     def test_positions_reach_the_topics_last_records(self, shop):
         shop.wait()

@@ -68,9 +68,14 @@ def wait(
     strict: Annotated[bool, typer.Option("--strict", help="Exit 4 if a table is stopped.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Return once all that was committed so far is in the warehouse."""
+    """Return once all that was committed so far is in the warehouse.
+
+    It exits 4 if no table is live.
+    """
     from cdcctl.cli.screens import progress
+    from cdcctl.cli.screens import status as screens
     from cdcctl.folder import waiting
+    from cdcctl.monitoring import stopped_tables
 
     pipeline = options.running()
     with progress.shown(log_steps=False) as shown, shown.step("Waiting for the warehouse to catch up"):
@@ -80,10 +85,13 @@ def wait(
         stopped = [{"table": label, "reason": reason} for label, reason in result.stopped.items()]
         emit({"seconds": round(result.seconds, 3), "live": live, "stopped": stopped})
     else:
-        say(f"Caught up in {result.seconds:.1f} s: {counted(len(live), 'table')} live.")
-        for label, reason in result.stopped.items():
-            say(f"{label} is stopped. {reason}", style="yellow")
-    options.finish(passed=not (strict and result.stopped))
+        caught_up = f"Caught up in {result.seconds:.1f} s: {counted(len(live), 'table')} live."
+        say("No table is live. `cdcctl table list` shows what the pipeline follows." if result.is_empty else caught_up)
+        for line in screens.problems(list(stopped_tables.problems(result.tables)), "!", "yellow"):
+            show(line)
+        for job in (job for job in result.jobs if job.state == "failed"):
+            say(f"The job {job.name} has failed. {job.reason}", style="yellow")
+    options.finish(passed=not (result.is_empty or (strict and result.stopped)))
 
 
 @app.command(epilog=examples("doctor", "doctor --bundle report.zip"))

@@ -12,11 +12,14 @@ from cdcctl.runtimes.health import ServiceStatus
 from cdcctl.runtimes.monitors import MONITORS
 from cdcctl.runtimes.services import FLINK
 from cdcctl.source import source_connector
+from cdcctl.tables.patterns import exactly
+from cdcctl.topics.traffic import Traffic
 from cdcctl.warehouses.base import Warehouse
 
 Document = dict[str, Any]
 # What these say, the page says already, and sooner.
 _ALERTS_OF_PROBLEMS = (
+    "CdcctlDataStale",
     "CdcctlTableStopped",
     "CdcctlJobFailed",
     "CdcctlServiceDown",
@@ -53,6 +56,7 @@ def _warehouse(snapshot: Snapshot, warehouse: Warehouse) -> Document:
             "name": warehouse.writer_title,
             "state": "failing" if is_failing and writer == "running" else writer,
             "rate": now.changes,
+            "copied": now.copied,
             "lag": now.lag,
         },
     }
@@ -87,8 +91,9 @@ def _flow(snapshot: Snapshot) -> Document:
 def _wrong(snapshot: Snapshot) -> list[Document]:
     status, letters = snapshot.status, snapshot.readings.dead_letters
     found = [("bad", problem.message, problem.fix) for problem in status.problems]
+    # The verdict is that of `status`, so only its problems are red.
     found += [
-        ("bad" if alert.labels.get("severity") == "critical" else "warn", notes["summary"], notes["fix"])
+        ("warn", notes["summary"], notes["fix"])
         for alert in snapshot.alerts or []
         if alert.labels["alertname"] not in _ALERTS_OF_PROBLEMS and (notes := alert.annotations)
     ]
@@ -99,16 +104,16 @@ def _wrong(snapshot: Snapshot) -> list[Document]:
 
 
 def _table(snapshot: Snapshot, table: TableReport, own: WarehouseReadings, verified: dict[str, str]) -> Document:
-    traffic, lags = own.traffic, own.lags or {}
-    counts = traffic[table.topic].operations if traffic and table.topic in traffic else {}
     return {
         "name": table.label,
         "state": table.state,
         "reason": table.reason,
         "copied": table.rows_copied,
         "estimated": table.rows_estimated,
-        "changes": None if traffic is None else sum(counts.values()) - counts.get("copy", 0),
-        "lag": lags.get(table.topic),
+        "changes": None if own.traffic is None else own.traffic.get(table.topic, Traffic()).changes,
+        "lag": table.lag,
+        "held_back": list(table.held_back),
+        "history": table.history and exactly(*table.history),
         "freshness": snapshot.readings.age(table.settled_at),
         "verified": verified.get(table.label),
     }
@@ -119,6 +124,7 @@ def _job(snapshot: Snapshot, job: JobReport) -> Document:
         "name": job.name,
         "state": job.state,
         "reason": job.reason,
+        "dialect": job.dialect,
         "freshness": snapshot.readings.age(job.settled_at),
         "counts": (snapshot.readings.flink or {}).get(job.name),
     }
@@ -131,11 +137,8 @@ def _page(service: ServiceStatus) -> str | None:
 def _details(snapshot: Snapshot, kind: str) -> Document:
     """What the page shows of the warehouse that is chosen."""
     own, points = snapshot.readings.warehouses[kind], snapshot.trends[kind]
-    report = (
-        snapshot.status.report.of(kind) if snapshot.status.running else own.report.but(jobs=snapshot.status.report.jobs)
-    )
-    verified = snapshot.readings.verified.of_listed(report)
-    tables = sorted(report.tables, key=lambda table: table.state in ("live", "dropped"))
+    report, verified = own.report, snapshot.readings.verified.of_listed(own.report)
+    tables = sorted(report.tables, key=lambda table: table.urgency[0])
     return {
         "trend": {field.name: [getattr(point, field.name) for point in points] for field in fields(Point)},
         "tables": [_table(snapshot, table, own, verified) for table in tables],

@@ -3,6 +3,7 @@
 The token is in the path. A cookie would be sent to every port of this machine, other users' included.
 """
 
+import math
 import socket
 import threading
 import time
@@ -35,7 +36,7 @@ _HEADERS = [
     ("X-Content-Type-Options", "nosniff"),
     ("Cache-Control", "no-store"),
 ]
-_SHARED_SECONDS = 1
+_SHARED_SECONDS, _PATIENCE_SECONDS, _OLDEST_SECONDS = 1, 2, 10
 
 
 def listen(port: int | None) -> socket.socket:
@@ -49,24 +50,38 @@ def listen(port: int | None) -> socket.socket:
 
 
 class _Data:
-    """However many tabs are open, the pipeline is measured once a second at most."""
+    """However many tabs are open, the pipeline is measured once a second at most.
+
+    A frozen service makes that slow, and the page must not take this server for lost. So no answer waits long for it.
+    """
 
     def __init__(self, snapshot: Callable[[], Snapshot]) -> None:
         self._snapshot = snapshot
         self._lock = threading.Lock()
-        self._text = ""
-        self._expires = 0.0
+        self._measuring: threading.Thread | None = None
+        self._text, self._measured_at = "", -math.inf
+
+    def _measure(self) -> None:
+        try:
+            text = to_json(document(self._snapshot()))
+        except (CdcctlError, OSError) as error:
+            text = _error(str(error), error.fix if isinstance(error, CdcctlError) else "Run `cdcctl status`.")
+        self._text, self._measured_at = text, time.monotonic()
 
     def respond(self, _request: Request) -> Response:
         with self._lock:
-            if time.monotonic() >= self._expires:
-                try:
-                    self._text = to_json(document(self._snapshot()))
-                except (CdcctlError, OSError) as error:
-                    fix = error.fix if isinstance(error, CdcctlError) else "Run `cdcctl status`."
-                    self._text = to_json({"error": {"message": str(error), "fix": fix}})
-                self._expires = time.monotonic() + _SHARED_SECONDS
-            return Response(self._text, media_type="application/json")
+            is_due = time.monotonic() - self._measured_at > _SHARED_SECONDS
+            if self._measuring is None or (is_due and not self._measuring.is_alive()):
+                self._measuring = threading.Thread(target=self._measure, daemon=True)
+                self._measuring.start()
+        self._measuring.join(_PATIENCE_SECONDS)
+        is_recent = time.monotonic() - self._measured_at < _OLDEST_SECONDS
+        text = self._text if is_recent else _error("The pipeline is slow to answer.", "This page goes on asking.")
+        return Response(text, media_type="application/json")
+
+
+def _error(message: str, fix: str) -> str:
+    return to_json({"error": {"message": message, "fix": fix}})
 
 
 def _chart_routes(charts: Path) -> list[Route]:

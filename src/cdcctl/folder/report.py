@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from cdcctl.folder.jobs import JobSlot
+from cdcctl.folder.jobs import Dialect, JobSlot
 from cdcctl.tables.patterns import exactly
 from cdcctl.value import Value
 
@@ -60,6 +60,11 @@ class TableReport(Value):
     settled_at: float | None = None
 
     @property
+    def urgency(self) -> tuple[int, bool, int]:
+        """To sort by, so that those which need a look are in a short list."""
+        return ("stopped", "copying", "live", "dropped").index(self.state), not self.widened, -(self.lag or 0)
+
+    @property
     def held_back_warnings(self) -> list[Problem]:
         return [
             Problem(
@@ -75,6 +80,7 @@ class JobReport(Value):
     name: str
     state: str
     reason: str | None
+    dialect: Dialect | None = None
     slots: list[JobSlot] = []
     settled_round: int = 0
     settled_at: float | None = None
@@ -113,6 +119,20 @@ class Report(Value):
     problems: list[Problem] = []
     # By kind.
     warehouses: dict[str, WarehouseReport] = {}
+
+    @property
+    def lag(self) -> int | None:
+        lags = [table.lag for table in self.tables if table.lag is not None]
+        return sum(lags) if lags else None
+
+    def freshness(self, at: float) -> float | None:
+        """All that was committed longer ago than this is in the live tables. Heartbeats keep it true in a lull."""
+        settled = [table.settled_at for table in self.tables if table.settled_at]
+        return max(0, at - min([self.heartbeat_at, *settled])) if self.heartbeat_at else None
+
+    def stale_after(self, setting: float) -> float:
+        """A warehouse that commits seldom by design is not stale for that."""
+        return max([setting, *(2 * own.delay_seconds for own in self.warehouses.values())])
 
     def of(self, kind: str) -> "Report":
         """As if the pipeline had only this warehouse."""

@@ -9,7 +9,7 @@ from cdcctl.folder import disk, mailbox
 from cdcctl.folder.home import Home
 from cdcctl.folder.report import JobReport, Report, TableReport
 from cdcctl.tables.names import JOBS_SCHEMA
-from cdcctl.tables.patterns import any_matches, exactly, matches
+from cdcctl.tables.patterns import any_matches, exactly, matches, some_of
 
 _KEEPER_SECONDS = 90
 
@@ -19,6 +19,11 @@ class CaughtUp:
     seconds: float
     tables: list[TableReport]
     jobs: list[JobReport]
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether nothing that was waited for is live."""
+        return all(table.state != "live" for table in self.tables) and all(job.state != "running" for job in self.jobs)
 
     @property
     def stopped(self) -> dict[str, str]:
@@ -88,7 +93,7 @@ def _require_matches(patterns: list[str], report: Report) -> None:
 
 
 def _timed_out(timeout: float, behind: list[str], report: Report) -> Unhealthy:
-    named = ", ".join(behind[:5]) + (f" and {len(behind) - 5} more" if len(behind) > 5 else "")
+    named = some_of(behind)
     problem = report.problems[0] if report.problems else None
     return Unhealthy(
         (

@@ -98,6 +98,7 @@ class JobReconciler:
             name=name,
             state=state.shown[0],
             reason=state.shown[1],
+            dialect=state.run.design.dialect if state.run else None,
             slots=self._slots_of(state.run),
             settled_round=settled.round,
             settled_at=settled.at,

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from cdcctl.clients.kafka import Kafka, fault_of
 from cdcctl.folder.home import Home
 from cdcctl.folder.report import Moment
+from cdcctl.tables.patterns import resync_command
 from cdcctl.tables.state import PipelineState, TableState
 from cdcctl.tables.state_machine import Failed, Outdated
 from cdcctl.topics.commands import Command, Phase, Progress, Reply
@@ -46,7 +47,7 @@ class Barrier:
 
 
 def halted(table_state: TableState, why: str | None, remedy: str = "mend that in the source") -> str:
-    return f"It stopped: {why}. Fix: {remedy}, then `cdcctl table resync {table_state.route.label}`."
+    return f"It stopped: {why}. Fix: {remedy}, then `{resync_command(table_state.route.label)}`."
 
 
 class BarrierTracker:

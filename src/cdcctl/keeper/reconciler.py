@@ -261,11 +261,12 @@ class TableReconciler:
         if len(memberships) < len(table.parts):
             return "it could not be published yet"
         new = [oid for oid, membership in memberships.items() if table_state.memberships.get(oid) != membership]
-        writers = replication.writers(connection, new) if new else set()
-        since, earlier = self._writers.pop(table_state.route.id, ({}, writers))
-        if still_open := writers & earlier if since == memberships else writers:
+        writers = replication.writers(connection, new) if new else {}
+        since, earlier = self._writers.pop(table_state.route.id, ({}, set(writers)))
+        if still_open := writers.keys() & (earlier if since == memberships else writers):
             self._writers[table_state.route.id] = memberships, still_open
-            return "a transaction that wrote to it before it was published is still open"
+            whose = "; ".join(sorted({writers[writer] for writer in still_open})[:3])
+            return f"a transaction that wrote to it before it was published is still open ({whose})"
         return None
 
     def _copy(

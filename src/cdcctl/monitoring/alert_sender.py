@@ -14,10 +14,12 @@ from cdcctl.errors import CdcctlError, Unreachable
 from cdcctl.folder.files import Document
 from cdcctl.folder.home import Home
 from cdcctl.folder.report import FAILING_WRITES, Problem
+from cdcctl.monitoring import stopped_tables
 from cdcctl.value import Value
 
 _PROBLEM_ALERT = "CdcctlProblem"
 _WRITES_ALERT = "CdcctlSourceWritesFail"
+_STOPPED_ALERT = "CdcctlTableStopped"
 _LASTING_SECONDS = 60
 _MOST_LINES = 20
 _CHAT_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
@@ -101,7 +103,16 @@ class AlertSender:
             unknown = [alert for alert in self._told if alert.labels["alertname"] != _PROBLEM_ALERT]
             return [*unknown, *self._lasting_problems()]
         self._troubled_since = {}
-        return firing
+        return list(map(self._with_reason, firing))
+
+    def _with_reason(self, alert: Alert) -> Alert:
+        """Prometheus does not know why a table is stopped, since its metrics are open to all on this machine."""
+        for table in self._home.report.read().tables if alert.labels["alertname"] == _STOPPED_ALERT else ():
+            if (table.label, table.state) == (alert.labels.get("table"), "stopped"):
+                problem = stopped_tables.problem(table)
+                notes = {"summary": problem.message, "fix": problem.fix or alert.annotations["fix"]}
+                return alert.but(annotations=alert.annotations | notes)
+        return alert
 
     def _lasting_problems(self) -> list[Alert]:
         now, problems = time.monotonic(), {problem.subject: problem for problem in reversed(self._problems())}

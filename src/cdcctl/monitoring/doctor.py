@@ -17,6 +17,7 @@ from cdcctl.monitoring.status import StatusReader
 from cdcctl.runtimes.base import Runtime
 from cdcctl.source import replication
 from cdcctl.source.connecting import connect_to_source
+from cdcctl.tables.patterns import resync_command
 from cdcctl.topics import dead_letters
 from cdcctl.warehouses.base import Warehouse
 
@@ -112,7 +113,7 @@ def _publication(home: Home) -> Iterator[Finding]:
             yield (
                 "problem",
                 f"{table.label} is published, but was never copied{why}.",
-                f"Mend that, or run `cdcctl table resync {table.label}`.",
+                f"Mend that, or run `{resync_command(table.label)}`.",
             )
 
 
@@ -121,7 +122,7 @@ def _topics(home: Home, kafka: Kafka, warehouses: Sequence[Warehouse]) -> Iterat
     topics = kafka.topics([table_state.route.topic for table_state in followed])
     readers = {warehouse.title: warehouse.positions() for warehouse in warehouses}
     for table_state in followed:
-        name, resync = table_state.route.topic, f"Run `cdcctl table resync {table_state.route.label}`"
+        name, resync = table_state.route.topic, f"Run `{resync_command(table_state.route.label)}`"
         if astray := [
             title
             for title, deliveries in readers.items()

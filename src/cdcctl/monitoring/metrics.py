@@ -55,7 +55,8 @@ def families(readings: Readings, services: list[ServiceStatus], settings: Settin
     retained = (([slot], size) for slot, size in readings.retained_wal_bytes.items())
     yield _family("retained_wal_bytes", "WAL that the source keeps for the slot.", ["slot"], retained)
     yield _single("disk_free_bytes", "Room on the disk of the pipeline's folder.", readings.free_bytes)
-    yield _single("freshness_limit_seconds", "The setting for the alert on stale data.", settings.alert_stale_seconds)
+    stale_after = readings.report.stale_after(settings.alert_stale_seconds)
+    yield _single("freshness_limit_seconds", "The setting for the alert on stale data.", stale_after)
     yield _single("retained_wal_limit_bytes", "The setting for the alert on WAL.", settings.alert_wal_gb * 1e9)
     yield _single("disk_free_limit_bytes", "The setting for the alert on disk.", settings.alert_disk_gb * 1e9)
 
@@ -75,8 +76,10 @@ def _warehouses(readings: Readings) -> Iterator[Metric]:
     yield _family("freshness_seconds", "All that was committed before is in the live tables.", [label], ages)
     lags = (([topic, kind], lag) for kind, own in each for topic, lag in (own.lags or {}).items())
     yield _family(
-        "consumer_lag_records", "Records of the topic that the warehouse has yet to get.", ["topic", label], lags
+        "consumer_lag_records", "Offsets of the topic that the warehouse has yet to read.", ["topic", label], lags
     )
+    behind = (([table.label, kind], table.lag) for kind, own in each for table in own.report.tables)
+    yield _family("table_lag", "Changes that are in the topic, and not yet in the warehouse.", ["table", label], behind)
     changes = (
         ([table.label, operation, kind], own.traffic.get(table.topic, Traffic()).operations.get(operation, 0))
         for kind, own in each

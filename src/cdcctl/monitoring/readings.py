@@ -15,6 +15,7 @@ from cdcctl.errors import CdcctlError
 from cdcctl.folder import disk
 from cdcctl.folder.home import Home
 from cdcctl.folder.report import Report
+from cdcctl.monitoring import current_report
 from cdcctl.runtimes.base import Runtime
 from cdcctl.topics import dead_letters
 from cdcctl.topics.delivery import Delivery
@@ -25,7 +26,6 @@ from cdcctl.warehouses.base import Warehouse
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 _PATIENCE_SECONDS = 3.5
-_KEEPER_SILENT_SECONDS = 15
 _MOST_LETTERS_READ = 10_000
 _NEWEST_LETTERS = 5
 
@@ -54,16 +54,14 @@ class Loaded:
 class WarehouseReadings:
     # As if the pipeline had only this warehouse.
     report: Report
-    # All that was committed longer ago than this is in the live tables. Heartbeats keep it true in a lull.
     freshness: float | None
-    # By topic: what has been applied, and the records that the warehouse has yet to get.
+    # By topic: what has been applied, and the offsets that the warehouse has yet to read.
     traffic: dict[str, Traffic] | None
     lags: dict[str, int] | None
 
     @classmethod
     def of(cls, at: float, report: Report, loaded: Loaded | None, ends: dict[str, int] | None) -> Self:
-        settled = [table.settled_at for table in report.tables if table.settled_at]
-        freshness = max(0, at - min([report.heartbeat_at, *settled])) if report.heartbeat_at else None
+        freshness = report.freshness(at)
         if loaded is None or ends is None:
             return cls(report, freshness, loaded.traffic if loaded else None, None)
         positions = {topic: delivery.position for topic, delivery in loaded.deliveries.items()}
@@ -138,7 +136,7 @@ class MetricsReader:
 
     def read(self) -> Readings:
         running = self._home.is_running()
-        at, report = time.time(), self._home.report.read()
+        at, report = time.time(), current_report.read(self._home)
         probes: list[_Probe[Any]] = [*self._loaded.values(), self._ends, self._connectors, self._flink, self._letters]
         for probe in probes if running else ():
             probe.start()
@@ -149,7 +147,7 @@ class MetricsReader:
             report=report,
             verified=verify_record.read(self._home),
             free_bytes=disk.free_bytes(self._home),
-            retained_wal_bytes=self._retained(report) if running else {},
+            retained_wal_bytes=self._retained(report),
             warehouses={
                 kind: WarehouseReadings.of(at, report.of(kind), probe.result(deadline) if running else None, ends)
                 for kind, probe in self._loaded.items()
@@ -162,9 +160,7 @@ class MetricsReader:
 
     def _retained(self, report: Report) -> dict[str, int]:
         """From the keeper's last round, so that measuring costs the source no connection."""
-        beat = self._home.beat
-        silent = not beat.exists() or time.time() - beat.stat().st_mtime > _KEEPER_SILENT_SECONDS
-        if silent or report.retained_wal_bytes is None:
+        if report.retained_wal_bytes is None:
             return {}
         of_jobs = {slot.name: slot.retained_bytes for job in report.jobs for slot in job.slots}
         return {self._home.slot: report.retained_wal_bytes, **of_jobs}

@@ -49,11 +49,12 @@ class SnapshotReader:
             self._attach()
         self._trend.catch_up()
         with ThreadPoolExecutor(2) as pool:
-            status, alerts = pool.submit(self._status_reader.status), pool.submit(self._alerts)
+            probed, alerts = pool.submit(self._status_reader.probe), pool.submit(self._alerts)
             readings = self._metrics_reader.read()
         self._trend.add(readings)
         trends = {kind: self._trend.points(kind) for kind in readings.warehouses}
-        return Snapshot(status.result(), readings, trends, alerts.result(), self._warehouses)
+        status = self._status_reader.of(probed.result(), readings.report, readings.at)
+        return Snapshot(status, readings, trends, alerts.result(), self._warehouses)
 
     def _alerts(self) -> list[Alert] | None:
         if "prometheus" in self._runtime.services and self._home.is_running():

@@ -19,7 +19,7 @@ def warnings(home: Home, kind: str, sql: str, as_of: str | None) -> list[str]:
             found.append(f"{table.label} is being copied, and shows its rows from before that.")
         elif table.state != "live":
             found.append(f"{table.label} is {table.state}, and shows its last rows. {table.reason or ''}".strip())
-        elif age > home.settings.alert_stale_seconds or not is_running:
+        elif age > home.report.read().stale_after(home.settings.alert_stale_seconds) or not is_running:
             why = "" if is_running else ": the pipeline is stopped"
             found.append(f"{table.label} is stale{why}. It was last known to be current {age:,.0f} s ago.")
     return found

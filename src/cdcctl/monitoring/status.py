@@ -1,6 +1,7 @@
 """The pipeline's state, from its services and from the keeper's report."""
 
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -10,12 +11,15 @@ from cdcctl.errors import CdcctlError
 from cdcctl.folder import disk
 from cdcctl.folder.home import Home
 from cdcctl.folder.report import Problem, Report, warehouse_subject
+from cdcctl.monitoring import current_report, stopped_tables
 from cdcctl.runtimes import monitors
 from cdcctl.runtimes.base import Runtime
 from cdcctl.runtimes.health import Health, ServiceStatus
+from cdcctl.tables.patterns import some_of
 from cdcctl.verify import verify_record
 
 HEARTBEAT_SECONDS = 20
+Probed = tuple[list[ServiceStatus], list[ConnectorStatus]]
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class WarehouseStatus:
     # running, behind, failing or stopped.
     state: str
     heartbeat_age: float | None
+    freshness: float | None
     # Changes that are in the topics and not yet here, as the keeper last counted them.
     lag: int | None
 
@@ -58,32 +63,26 @@ def _not_running(services: list[ServiceStatus], known: list[Problem]) -> list[Pr
     ]
 
 
-def _warehouse(kind: str, report: Report, *, running: bool) -> WarehouseStatus:
-    own = report.warehouses[kind]
-    if not running:
-        return WarehouseStatus(kind, own.title, "stopped", None, None)
-    age = time.time() - own.heartbeat_at if own.heartbeat_at else None
-    if any(problem.subject == warehouse_subject(kind) for problem in report.problems):
-        return WarehouseStatus(kind, own.title, "failing", age, None)
-    is_behind = age is None or age > HEARTBEAT_SECONDS + own.delay_seconds
-    lags = [table.lag for table in report.tables if table.lag is not None]
-    return WarehouseStatus(kind, own.title, "behind" if is_behind else "running", age, sum(lags) if lags else None)
+def _warehouse(kind: str, report: Report, at: float, stale_after: float) -> WarehouseStatus:
+    own, freshness = report.warehouses[kind], report.freshness(at)
+    age = max(0, at - own.heartbeat_at) if own.heartbeat_at else None
+    is_behind = age is None or age > HEARTBEAT_SECONDS + own.delay_seconds or (freshness or 0) > stale_after
+    is_failing = any(problem.subject == warehouse_subject(kind) for problem in report.problems)
+    state = "failing" if is_failing else "behind" if is_behind else "running"
+    return WarehouseStatus(kind, own.title, state, age, freshness, report.lag)
 
 
-def _without_heartbeat(warehouses: list[WarehouseStatus]) -> list[Problem]:
-    def problem(subject: str, name: str, age: float | None) -> Problem:
-        since = "yet" if age is None else f"for {age:.0f} s"
-        fix = "It may be working off a backlog. If this lasts, run `cdcctl doctor`."
-        return Problem(subject=subject, message=f"No heartbeat has reached {name} {since}.", fix=fix)
-
-    behind = [warehouse for warehouse in warehouses if warehouse.state == "behind"]
-    if len(warehouses) > 1:
-        return [problem(warehouse_subject(each.kind), each.title, each.heartbeat_age) for each in behind]
-    return (
-        [problem("heartbeat", "the warehouse", behind[0].heartbeat_age if behind else None)]
-        if behind or not warehouses
-        else []
-    )
+def _lateness(warehouses: list[WarehouseStatus], stale_after: float, *, is_explained: bool) -> Iterator[Problem]:
+    """Stale data is always told of, as its alert is. A late heartbeat is told of only if nothing explains it."""
+    fix, is_alone = "It may be working off a backlog. If this lasts, run `cdcctl doctor`.", len(warehouses) < 2
+    for each in warehouses or [WarehouseStatus("", "", "behind", None, None, None)]:
+        subject, name = ("heartbeat", "the warehouse") if is_alone else (warehouse_subject(each.kind), each.title)
+        if (each.freshness or 0) > stale_after:
+            message = f"The data in {name} is {each.freshness:,.0f} s behind the source."
+            yield Problem(subject=subject, message=message, fix="" if is_explained or each.state == "failing" else fix)
+        elif each.state == "behind" and not is_explained:
+            since = "yet" if each.heartbeat_age is None else f"for {each.heartbeat_age:.0f} s"
+            yield Problem(subject=subject, message=f"No heartbeat has reached {name} {since}.", fix=fix)
 
 
 class StatusReader:
@@ -94,22 +93,30 @@ class StatusReader:
 
     def status(self, services: list[ServiceStatus] | None = None) -> Status:
         """`services` spares the probes, for a caller that has just made them."""
-        services = services or self._health.services()
-        report, running, connectors = self._home.report.read(), self._home.is_running(), []
+        return self.of(self.probe(services), current_report.read(self._home), time.time())
+
+    def probe(self, services: list[ServiceStatus] | None = None) -> Probed:
+        services, connectors = services or self._health.services(), []
         if any(service.name == "connect" and service.state == "running" for service in services):
             with suppress(CdcctlError):
                 connectors = list(self._runtime.connect.statuses().values())
-        age = time.time() - report.heartbeat_at if report.heartbeat_at and running else None
-        warehouses = [_warehouse(kind, report.of(kind), running=running) for kind in report.warehouses]
+        return services, connectors
+
+    def of(self, probed: Probed, report: Report, at: float) -> Status:
+        (services, connectors), running = probed, self._home.is_running()
+        age = max(0, at - report.heartbeat_at) if report.heartbeat_at and running else None
+        stale_after = report.stale_after(self._home.settings.alert_stale_seconds)
+        warehouses = [
+            _warehouse(kind, report.of(kind), at, stale_after)
+            if running
+            else WarehouseStatus(kind, own.title, "stopped", None, None, None)
+            for kind, own in report.warehouses.items()
+        ]
         problems = (
             self._problems(services, connectors, warehouses, report)
             if running
             else [Problem(subject="pipeline", message="The pipeline is stopped.", fix="Start it with `cdcctl up`.")]
         )
-        if not running:
-            report = report.but(retained_wal_bytes=None, jobs=[job.but(state="stopped") for job in report.jobs])
-        elif not any(service.name == "keeper" and service.state == "running" for service in services):
-            report = report.but(retained_wal_bytes=None)
         source = to_url(self._home.source_parameters, with_password=False) if self._home.config.read().ports else ""
         warnings = self._warnings(services, report) if running else []
         return Status(
@@ -134,8 +141,7 @@ class StatusReader:
         warnings += [warning for table in report.tables for warning in table.held_back_warnings]
         verified = verify_record.read(home)
         if differing := [label for label, result in verified.of_listed(report).items() if result == "different"]:
-            named = ", ".join(differing[:5]) + (f" and {len(differing) - 5} more" if len(differing) > 5 else "")
-            message = f"The last `verify` found differences in {named}."
+            message = f"The last `verify` found differences in {some_of(differing)}."
             warnings.append(Problem(subject="verify", message=message, fix="Run `cdcctl verify --repair`."))
         if verified.failure:
             message = f"The scheduled `verify` could not finish. {verified.failure}"
@@ -162,11 +168,12 @@ class StatusReader:
             if not connector.running and not problems:
                 message = f"The connector {connector.name} is not running. {connector.cause or ''}".strip()
                 problems.append(Problem(subject=connector.name, message=message, fix="See `cdcctl connector list`."))
-        if all(problem.subject in map(warehouse_subject, report.warehouses) for problem in problems):
-            problems += _without_heartbeat(warehouses)
-        for table in (table for table in report.tables if table.state == "stopped"):
-            cause, _, fix = (table.reason or "").partition(" Fix: ")
-            problems.append(Problem(subject=table.label, message=f"{table.label} is stopped. {cause}", fix=fix))
+        is_explained = not all(problem.subject in map(warehouse_subject, report.warehouses) for problem in problems)
+        stale_after = report.stale_after(self._home.settings.alert_stale_seconds)
+        problems += [
+            *_lateness(warehouses, stale_after, is_explained=is_explained),
+            *stopped_tables.problems(report.tables),
+        ]
         for job in (job for job in report.jobs if job.state in ("failed", "restarting")):
             message = f"The job {job.name} is {job.state}. {job.reason}"
             problems.append(Problem(subject=job.name, message=message, fix="See `cdcctl logs flink-jobmanager`."))

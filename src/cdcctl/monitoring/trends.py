@@ -1,12 +1,12 @@
 """The last quarter of an hour, for charts. The keeper notes it down, so that a chart is full when it opens."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from cdcctl.folder.files import Document
 from cdcctl.folder.home import Home
 from cdcctl.monitoring.readings import Readings, WarehouseReadings
-from cdcctl.topics.traffic import LATENCY_BOUNDS, Traffic
+from cdcctl.topics.traffic import LATENCY_STEP, Traffic
 from cdcctl.value import Value
 
 SPAN_SECONDS = 900
@@ -41,6 +41,7 @@ class Point:
     topic_records: float | None = None
     flink_records: float | None = None
     changes: float | None = None
+    copied: float | None = None
     # In seconds; None also where no change arrived.
     latency_mean: float | None = None
     latency_p95: float | None = None
@@ -52,16 +53,17 @@ def total(traffic: list[Traffic]) -> Traffic:
         operations={kind: sum(each.operations.get(kind, 0) for each in traffic) for kind in kinds},
         latency_counts=[sum(counts) for counts in zip(*(t.latency_counts for t in [Traffic(), *traffic]), strict=True)],
         latency_seconds=sum(each.latency_seconds for each in traffic),
+        latency_powers=sum((Counter(each.latency_powers) for each in traffic), Counter()),
     )
 
 
 def _sample(readings: Readings, warehouse: WarehouseReadings) -> Sample:
-    ends, lags, traffic = readings.ends, warehouse.lags, warehouse.traffic
+    ends, traffic = readings.ends, warehouse.traffic
     read = [job.records_read for job in (readings.flink or {}).values()]
     return Sample(
         at=readings.at,
         freshness=warehouse.freshness,
-        lag=None if lags is None else sum(lags.values()),
+        lag=warehouse.report.lag,
         topic_records=None if ends is None else sum(ends.get(table.topic, 0) for table in readings.report.tables),
         flink_records=sum(filter(None, read)) if read and None not in read else None,
         applied=None if traffic is None else total(list(traffic.values())),
@@ -73,23 +75,23 @@ def _rate(before: float | None, after: float | None, seconds: float) -> float | 
     return None if before is None or after is None or after < before else (after - before) / seconds
 
 
-def quantile(share: float, counts: list[int]) -> float:
-    """As Prometheus estimates it, from how many were within each of LATENCY_BOUNDS, and how many in all."""
-    rank, lower, below = share * counts[-1], 0.0, 0
-    for bound, within in zip(LATENCY_BOUNDS, counts, strict=False):
-        if within >= rank:
-            return lower + (bound - lower) * (rank - below) / (within - below)
-        lower, below = bound, within
-    return lower
+def quantile(share: float, powers: Counter[int]) -> float | None:
+    """It is rounded down, so that it is never more than some change took."""
+    rank = share * powers.total()
+    for power, count in sorted(powers.items()):
+        if (rank := rank - count) <= 0:
+            return LATENCY_STEP**power / 1000
+    return None
 
 
 def _point(before: Sample, after: Sample) -> Point:
-    seconds, changes, mean, p95 = after.at - before.at, None, None, None
+    seconds, changes, copied, mean, p95 = after.at - before.at, None, None, None, None
     if (old := before.applied) and (new := after.applied):
-        changes = _rate(sum(old.operations.values()), sum(new.operations.values()), seconds)
+        changes, copied = _rate(old.changes, new.changes, seconds), _rate(old.copied, new.copied, seconds)
         counts = [now - then for then, now in zip(old.latency_counts, new.latency_counts, strict=True)]
         if counts[-1] > 0 and min(counts) >= 0 and new.latency_seconds >= old.latency_seconds:
-            mean, p95 = (new.latency_seconds - old.latency_seconds) / counts[-1], quantile(0.95, counts)
+            mean = (new.latency_seconds - old.latency_seconds) / counts[-1]
+            p95 = quantile(0.95, Counter(new.latency_powers) - Counter(old.latency_powers))
     return Point(
         at=after.at,
         freshness=after.freshness,
@@ -97,6 +99,7 @@ def _point(before: Sample, after: Sample) -> Point:
         topic_records=_rate(before.topic_records, after.topic_records, seconds),
         flink_records=_rate(before.flink_records, after.flink_records, seconds),
         changes=changes,
+        copied=copied,
         latency_mean=mean,
         latency_p95=p95,
     )

@@ -42,7 +42,10 @@ class Health:
         state = process.state
         if state == "running" and not self._answers(name, process):
             state = "starting" if time.time() - process.started_at < STARTING_SECONDS else "unresponsive"
-        return ServiceStatus(name, state, process.pid, self._runtime.url(name))
+        url = self._runtime.url(name)
+        return ServiceStatus(
+            name, state, process.pid, self._runtime.registry.url if url and name == "registry" else url
+        )
 
     def _answers(self, name: str, process: Process) -> bool:
         try:

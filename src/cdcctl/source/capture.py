@@ -11,6 +11,7 @@ from cdcctl.errors import CdcctlError, Unhealthy
 from cdcctl.folder.home import Home
 from cdcctl.runtimes.base import Runtime
 from cdcctl.source import preflight, replication, source_connector
+from cdcctl.tables.patterns import resync_command
 from cdcctl.tables.source_state import LastSeen, SourceState, may_be_restored, why_not_the_same
 from cdcctl.tables.state import PipelineState
 from cdcctl.tables.state_machine import Outdated, SourceReplaced
@@ -83,7 +84,7 @@ class Capture:
         log.warning("Keeping the old tables: %s", why)
         give_up_slot(self._pipeline_state, why, fault=False)
         for table_state in self._pipeline_state.tables:
-            fix = f"Fix: export what you need, then `cdcctl table resync {table_state.route.label}`."
+            fix = f"Fix: export what you need, then `{resync_command(table_state.route.label)}`."
             table_state.tell(SourceReplaced(f"Its old rows are kept, since {why}. {fix}"))
         self._home.pipeline_state.save(self._pipeline_state)
 
@@ -111,7 +112,8 @@ class Capture:
             except psycopg.errors.LockNotAvailable as error:
                 raise CdcctlError(
                     "The replication slot cannot be made while an old transaction is open in the source.",
-                    "It is tried again by itself. To hurry it, end the oldest transactions in pg_stat_activity.",
+                    "It is tried again by itself. To hurry it, end the oldest one: "
+                    f"{replication.oldest_transaction(connection)}.",
                 ) from error
             pipeline_state.epoch, pipeline_state.publication_oid = secrets.token_hex(4), publication.oid
             self._saw(replication.source_state(connection, self._home.slot))

@@ -161,15 +161,26 @@ def unpublish(connection: Connection, name: str, relation: str) -> None:
     connection.execute(f"ALTER PUBLICATION {quote(name)} DROP TABLE ONLY {relation}")
 
 
-def writers(connection: Connection, relations: Collection[int]) -> set[tuple[int, str]]:
-    """The open transactions that may have written to the relations, each with the relation."""
+def _session(pid: int | None, user: str | None) -> str:
+    return f"pid {pid}, user {user}" if pid else "a prepared one, in pg_prepared_xacts"
+
+
+def writers(connection: Connection, relations: Collection[int]) -> dict[tuple[int, str], str]:
+    """The open transactions that may have written to the relations, each with the relation; and whose each is."""
     rows = connection.execute(
-        "SELECT relation, virtualtransaction FROM pg_locks WHERE relation = ANY (%s::oid[]) AND granted "
+        "SELECT relation, virtualtransaction, pid, usename FROM pg_locks LEFT JOIN pg_stat_activity USING (pid) "
+        "WHERE relation = ANY (%s::oid[]) AND granted "
         "AND database = (SELECT oid FROM pg_database WHERE datname = current_database()) "
         "AND mode IN ('RowExclusiveLock', 'AccessExclusiveLock')",
         [list(relations)],
     )
-    return {(relation, transaction) for relation, transaction in rows}
+    return {(relation, transaction): _session(pid, user) for relation, transaction, pid, user in rows}
+
+
+def oldest_transaction(connection: Connection) -> str:
+    """Whose it is, of those that have written."""
+    found = "SELECT pid, usename FROM pg_stat_activity WHERE backend_xid IS NOT NULL ORDER BY age(backend_xid) DESC"
+    return _session(*connection.execute(found).fetchone() or (None, None))
 
 
 def slot(connection: Connection, name: str) -> Slot | None:

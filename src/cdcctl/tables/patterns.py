@@ -6,7 +6,8 @@ Missing leading parts match anything.
 
 import difflib
 import re
-from collections.abc import Iterable
+import shlex
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from cdcctl.errors import UsageError
@@ -64,6 +65,14 @@ def quote(*names: str) -> str:
 def literal(text: str) -> str:
     """A standard SQL string."""
     return "'" + text.replace("'", "''") + "'"
+
+
+def some_of(labels: Sequence[str], most: int = 5) -> str:
+    return ", ".join(labels[:most]) + (f" and {len(labels) - most} more" if len(labels) > most else "")
+
+
+def resync_command(*labels: str) -> str:
+    return shlex.join(["cdcctl", "table", "resync", *labels])
 
 
 def require_match(pattern: str, names: list[tuple[str, ...]], where: str = "the source") -> None:

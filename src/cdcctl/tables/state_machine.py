@@ -7,6 +7,7 @@ only copy of some rows. docs/architecture.md has the diagram.
 from dataclasses import dataclass
 from typing import Literal
 
+from cdcctl.tables.patterns import resync_command
 from cdcctl.value import Value
 
 TableStatus = Literal["followed", "stopped", "dropped", "removed"]
@@ -181,7 +182,7 @@ def _begin_copy(life: Life, request: CopyRequested) -> Life:
 
 def over_budget(life: Life, request: CopyRequested) -> str | None:
     """Why the copy that is due may not begin, with the fix."""
-    obstacle, fix = _obstacle(life, request), f"Fix: `cdcctl table resync {request.label}`."
+    obstacle, fix = _obstacle(life, request), f"Fix: `{resync_command(request.label)}`."
     return obstacle and f"It needs a new copy, since {life.copy_reason}, but {obstacle}. {fix}"
 
 

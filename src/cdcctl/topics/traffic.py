@@ -3,6 +3,7 @@
 from cdcctl.value import Value
 
 LATENCY_BOUNDS = (0.025, 0.05, 0.1, 0.15, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 1800.0)
+LATENCY_STEP = 1.05
 
 
 class Traffic(Value):
@@ -14,3 +15,14 @@ class Traffic(Value):
     # then how many there were in all. Copied rows have no latency.
     latency_counts: list[int] = [0] * (len(LATENCY_BOUNDS) + 1)
     latency_seconds: float = 0
+    # How many took each whole power of LATENCY_STEP in milliseconds, rounded down.
+    # The bounds are too wide for a quantile.
+    latency_powers: dict[int, int] = {}
+
+    @property
+    def copied(self) -> int:
+        return self.operations.get("copy", 0)
+
+    @property
+    def changes(self) -> int:
+        return sum(self.operations.values()) - self.copied

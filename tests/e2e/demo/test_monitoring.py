@@ -2,7 +2,6 @@ import itertools
 import math
 import re
 import signal
-import threading
 import time
 import zipfile
 from contextlib import contextmanager, nullcontext
@@ -14,7 +13,7 @@ from playwright.sync_api import expect
 from cdcctl.tables.patterns import quote
 from tests.support import monitoring
 from tests.support.command import eventually
-from tests.support.monitoring import browsing, dashboard, query, scrape
+from tests.support.monitoring import browsing, dashboard, frozen, query, scrape
 
 STALE_SECONDS = 12
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -52,26 +51,6 @@ def under_load(demo):
         finally:
             load.send_signal(signal.SIGINT)
             load.communicate()
-
-
-@contextmanager
-def frozen(demo, service):
-    """The keeper replaces a frozen service, so each replacement is frozen too."""
-    runtime, thawing = demo.pipeline.runtime, threading.Event()
-
-    def keep_frozen():
-        while not thawing.wait(0.05):
-            runtime.signal(service, "STOP")
-
-    runtime.signal(service, "STOP")
-    freezer = threading.Thread(target=keep_frozen)
-    freezer.start()
-    try:
-        yield
-    finally:
-        thawing.set()
-        freezer.join()
-        runtime.signal(service, "CONT")
 
 
 def whole_scrape(demo):
@@ -201,7 +180,7 @@ def test_a_broken_pipeline_shows_on_the_page_and_raises_alerts(demo, receiver, u
                 expect(page.locator("#letter-count")).to_have_text("2")
                 expect(page.locator(LOADER)).to_contain_text("unknown changes/s")
                 expect(page.locator(f"{LOADER} .badge")).not_to_have_text("running")
-                expect(page.locator("#wrong")).to_contain_text("behind the source")
+                expect(page.locator("#wrong li.bad", has_text="behind the source")).to_have_count(1)
                 page.screenshot(path=tmp_path / "broken.png", full_page=True)
 
                 eventually(lambda: receiver.alerts().get("CdcctlDataStale") == "firing")

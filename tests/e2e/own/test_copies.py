@@ -142,9 +142,17 @@ def test_a_write_that_began_before_the_table_was_published_is_not_missed(own, so
     with source.connect() as application, application.transaction():
         application.execute("INSERT INTO left_out.first VALUES (1)")
         own.run("table", "add", "left_out.first")
-        assert "still open" in own.fails("wait", "--timeout", "2", code=4)
+        whose = f"pid {application.info.backend_pid}, user {application.info.user}"
+        assert f"still open ({whose})" in own.fails("wait", "--timeout", "2", code=4)
     own.wait()
     assert own.rows("FROM left_out.first") == [[1]]
+
+
+def test_a_wait_for_nothing_that_is_live_is_no_success(own, source, schema):
+    source.sql(f"CREATE TABLE {schema}.keyless (n int)")
+    assert f"{schema}.keyless is stopped" in own.run("wait", "--table", f"{schema}.*", code=4).stdout
+    source.sql(f"CREATE TABLE {schema}.keyed (n int PRIMARY KEY)")
+    assert own.json("wait", "--table", f"{schema}.*")["live"] == [f"{schema}.keyed"]
 
 
 def test_a_pattern_that_matches_nothing_is_refused(own):

@@ -19,6 +19,7 @@ def _duration(seconds: float) -> str:
 
 _ROWS: dict[str, tuple[str, Callable[[float], str]]] = {
     "changes": ("changes", lambda rate: f"{rate:,.1f}/s"),
+    "copied rows": ("copied", lambda rate: f"{rate:,.0f}/s"),
     "latency": ("latency_mean", _duration),
     "freshness": ("freshness", _duration),
     "lag": ("lag", lambda records: f"{records:,.0f}"),
@@ -43,5 +44,6 @@ def chart(kind: str, points: list[Point]) -> RenderableType:
         peak = max((value for value in values if value is not None), default=None)
         idle = name == "latency" and values[-1] is None and points[-1].changes is not None
         now = "no changes" if idle else "unknown" if values[-1] is None else spelt(values[-1])
-        rows.append((name, line(values), now, None if peak is None else spelt(peak)))
+        if peak or field != "copied":
+            rows.append((name, line(values), now, None if peak is None else spelt(peak)))
     return table([kind.upper(), f"LAST {_CELLS * _CELL_SECONDS // 60} MINUTES", "NOW", "PEAK"], rows, right=(2, 3))

@@ -57,6 +57,7 @@ def document(status: Status) -> dict[str, Any]:
                 "kind": each.kind,
                 "state": each.state,
                 "heartbeat_age_seconds": each.heartbeat_age and round(each.heartbeat_age, 3),
+                "freshness_seconds": each.freshness and round(each.freshness, 3),
                 "lag": each.lag,
             }
             for each in status.warehouses
@@ -66,6 +67,7 @@ def document(status: Status) -> dict[str, Any]:
                 "name": job.name,
                 "state": job.state,
                 "reason": job.reason,
+                "dialect": job.dialect,
                 "slots": job.slots,
                 "freshness_seconds": _age(job.settled_at),
             }
@@ -136,7 +138,7 @@ def screen(status: Status, trends: dict[str, list[Point]] | None = None) -> Rend
     )
     services = [(service.name, service.state, service.pid, service.url) for service in status.services]
     warehouses = [
-        (each.kind, each.state, each.lag, "" if each.heartbeat_age is None else f"{each.heartbeat_age:,.0f} s ago")
+        (each.kind, each.state, each.lag, "" if each.freshness is None else f"{each.freshness:,.0f} s ago")
         for each in status.warehouses
     ]
     work = [
@@ -151,8 +153,7 @@ def screen(status: Status, trends: dict[str, list[Point]] | None = None) -> Rend
             for slot in job.slots
         ),
     ]
-    # Those that need a look come first, so that many tables still fit one screen.
-    listed = sorted(report.tables, key=lambda item: (item.state == "live", not item.widened, -(item.lag or 0)))
+    listed = sorted(report.tables, key=lambda item: item.urgency)
     parts = [
         headline,
         *problems(status.problems),

@@ -1,15 +1,21 @@
-// The charts, each under its present figure. Pointing at one shows the figure of that moment instead.
+// The charts, each under its present figure. Pointing at one shows the figure of that moment, with its time.
 
 import { element, show } from "./elements.js";
 import { clock, compact, count, duration, rate } from "./spelling.js";
 
 const HEIGHT = 128;
+const TAP_MS = 4000;
 const SHORTEST_SPAN_SECONDS = 60;
 const CHARTS = [
   { title: "Latency from commit", spell: duration, least: 0.1, lines: { latency_mean: "mean", latency_p95: "p95" } },
-  { title: "Throughput a second", spell: rate, least: 5, lines: { changes: "changes", flink_records: "into Flink" } },
+  {
+    title: "Throughput a second",
+    spell: rate,
+    least: 5,
+    lines: { changes: "changes", copied: "copied rows", flink_records: "into Flink" },
+  },
   { title: "Freshness", spell: duration, least: 10, lines: { freshness: "behind at most" } },
-  { title: "Consumer lag", spell: count, least: 10, lines: { lag: "records" } },
+  { title: "Lag", spell: count, least: 10, lines: { lag: "changes" } },
 ];
 
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
@@ -57,17 +63,19 @@ function lonePoints(values) {
 
 function chart(parent, kind) {
   const figures = element("p", "figures");
+  const moment = element("span", "moment");
   const canvas = element("div", "plot");
-  parent.append(element("section", "chart", element("h2", "", kind.title), figures, canvas));
+  parent.append(element("section", "chart", element("h2", "", kind.title, moment), figures, canvas));
   let trend;
   const tell = (plot) => {
     if (!trend) return;
-    const at = plot.cursor.idx ?? trend.at.length - 1;
+    const pointed = trend.at[plot.cursor.idx];
+    const at = pointed == null ? trend.at.length - 1 : plot.cursor.idx;
+    show(moment, pointed == null ? null : `at ${clock(pointed)}`);
     const told = Object.entries(kind.lines)
-      .filter(([field], place) => !place || trend[field][at] != null)
       .map(([field, name], place) => {
+        if (place && !trend[field][at]) return null;
         const value = trend[field][at];
-        // Copied rows have no latency.
         const idle = value == null && field === "latency_mean" && trend.changes[at] != null;
         const text = idle ? "no changes" : kind.spell(value);
         return element("span", `series-${place}`, element("b", "", text), value == null ? "" : ` ${name}`);
@@ -77,15 +85,23 @@ function chart(parent, kind) {
   const plot = new uPlot(options(kind, tell), [[], ...Object.keys(kind.lines).map(() => [])], canvas);
   new ResizeObserver(() => plot.setSize({ width: canvas.clientWidth, height: HEIGHT })).observe(canvas);
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => plot.redraw());
-  return (latest) => {
+  const draw = (latest) => {
     trend = latest;
     plot.setData([trend.at, ...Object.keys(kind.lines).map((field) => trend[field])]);
     tell(plot);
   };
+  return { plot, draw };
 }
 
 /** Returns the function that draws a trend. */
 export function makeCharts(parent) {
-  const draws = CHARTS.map((kind) => chart(parent, kind));
-  return (trend) => draws.forEach((draw) => draw(trend));
+  const charts = CHARTS.map((kind) => chart(parent, kind));
+  let timer;
+  // A finger never leaves a chart as a mouse does.
+  parent.addEventListener("pointerdown", ({ pointerType }) => {
+    clearTimeout(timer);
+    if (pointerType === "mouse") return;
+    timer = setTimeout(() => charts.forEach(({ plot }) => plot.setCursor({ left: -10, top: -10 })), TAP_MS);
+  });
+  return (trend) => charts.forEach(({ draw }) => draw(trend));
 }

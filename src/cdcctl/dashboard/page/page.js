@@ -3,12 +3,15 @@ import { badge, element, level, prose, show, table } from "./elements.js";
 import { clock, count, duration, rate, size } from "./spelling.js";
 
 const REFRESH_MS = 2000;
-const PATIENCE_MS = 30000;
+const PATIENCE_MS = 4000;
+const MOST_PROBLEMS = 5;
 const MOST_TABLES = 50;
+const DIALECTS = { postgres: "Postgres", flink: "Flink" };
 
 const part = (id) => document.getElementById(id);
 const note = (text) => element("p", "note", ...prose(text));
 const figure = (value, meaning) => element("span", "figure", element("b", "", value), ` ${meaning}`);
+const more = (left, finder) => (left > 0 ? note(`… and ${count(left)} more, which ${finder}.`) : null);
 const drawCharts = makeCharts(part("charts"));
 let latest;
 let chosen;
@@ -17,15 +20,16 @@ function store(area, name, ...below) {
   return element("div", `store ${area}`, element("h3", "", name), ...below);
 }
 
-function hop(area, name, { state, rate: perSecond }, ...figures) {
-  const wire = element("div", `wire ${level(state)}${perSecond > 0 ? " flowing" : ""}`);
+function hop(area, name, { state, rate: perSecond, copied }, ...figures) {
+  const wire = element("div", `wire ${level(state)}${perSecond > 0 || copied > 0 ? " flowing" : ""}`);
   const title = element("div", "title", element("h3", "", name), badge(state));
   return element("div", `hop ${area}`, title, wire, element("div", "measures", ...figures));
 }
 
 function warehouse({ name, freshness, load }) {
+  const copied = load.copied > 0 ? figure(rate(load.copied), "copied rows/s") : null;
   return [
-    hop("load", load.name, load, figure(rate(load.rate), "changes/s"), figure(count(load.lag), "records to go")),
+    hop("load", load.name, load, figure(rate(load.rate), "changes/s"), copied, figure(count(load.lag), "lag")),
     store("warehouse", name, figure(duration(freshness), "behind")),
   ];
 }
@@ -46,13 +50,18 @@ function flow({ source, capture, kafka, warehouses, flink }) {
     hop("capture", "Debezium", capture, figure(rate(capture.rate), "records/s"), figure(size(capture.lag), "WAL held")),
     store("kafka", "Kafka", badge(kafka.state)),
     flink &&
-      hop("flink", "Flink SQL", flink, figure(rate(flink.rate), "records/s"), figure(duration(flink.lag), "behind")),
+      hop("flink", "Flink", flink, figure(rate(flink.rate), "records/s"), figure(duration(flink.lag), "behind")),
     element("div", "warehouses", ...warehouses.flatMap(warehouse)),
   ];
 }
 
-function named({ name, reason }) {
-  return element("div", "", element("span", "name", name), reason && note(reason.split(" Fix: ")[0]));
+function named({ name, reason, history, held_back: heldBack = [] }) {
+  const notes = [
+    reason?.split(" Fix: ")[0],
+    heldBack.length && `Held back: ${heldBack.join(", ")}`,
+    history && `History in ${history}`,
+  ];
+  return element("div", "", element("span", "name", name), ...notes.filter(Boolean).map(note));
 }
 
 function copyProgress({ copied, estimated }) {
@@ -63,7 +72,7 @@ function copyProgress({ copied, estimated }) {
 }
 
 function tables(all) {
-  const wanted = part("filter").value.toLowerCase();
+  const wanted = part("filter").value.trim().toLowerCase();
   const found = all.filter(({ name }) => name.toLowerCase().includes(wanted));
   if (!found.length) return [note(all.length ? "No table matches." : "There are none yet.")];
   const rows = found.slice(0, MOST_TABLES).map((each) => {
@@ -78,8 +87,7 @@ function tables(all) {
     ];
   });
   const columns = { Table: "", State: "", Changes: "number wide", Lag: "number wide", Behind: "number", Verify: "wide" };
-  const more = found.length - rows.length;
-  return [table(columns, rows), more ? note(`And ${count(more)} more, which the filter finds.`) : null];
+  return [table(columns, rows), more(found.length - rows.length, "the filter finds")];
 }
 
 function jobs(all) {
@@ -94,21 +102,23 @@ function jobs(all) {
       duration(job.freshness),
     ];
     const ended = ["stopped", "failed"].includes(job.state);
-    return [named(job), badge(job.state), ...figures.map((text) => (ended ? "" : text))];
+    return [named(job), badge(job.state), DIALECTS[job.dialect] ?? "", ...figures.map((text) => (ended ? "" : text))];
   });
   const wide = "number wide";
-  return table({ Job: "", State: "", Read: wide, Written: wide, Checkpoints: wide, Restarts: wide, Behind: "number" }, rows);
+  const counted = { Read: wide, Written: wide, Checkpoints: wide, Restarts: wide };
+  return table({ Job: "", State: "", SQL: "wide", ...counted, Behind: "number" }, rows);
 }
 
 function letters(found) {
-  if (!found) return note("Kafka cannot be asked.");
-  if (!found.count) return note("No record has been set aside.");
+  if (!found) return [note("Kafka cannot be asked.")];
+  if (!found.count) return [note("No record has been set aside.")];
   const rows = found.newest.map(({ topic, cause, id, set_aside_at: at }) => [
     element("div", "", element("span", "name", topic), element("p", "note", cause)),
     element("code", "", id),
     clock(at),
   ]);
-  return rows.length ? table({ Newest: "", Id: "wide", At: "number" }, rows) : note("`cdcctl dlq list` shows them.");
+  if (!rows.length) return [note("`cdcctl dlq list` shows them.")];
+  return [table({ Newest: "", Id: "wide", At: "number" }, rows), more(found.count - rows.length, "`cdcctl dlq list` shows")];
 }
 
 function service({ name, state, page }) {
@@ -121,7 +131,8 @@ function showHealth(state, wrong) {
   document.title = `${state} · cdcctl`;
   show(part("health"), badge(state));
   const item = ({ level: how, message, fix }) => element("li", how, element("p", "", ...prose(message)), note(fix));
-  show(part("wrong"), ...wrong.map(item));
+  const rest = more(wrong.length - MOST_PROBLEMS, "`cdcctl status` shows");
+  show(part("wrong"), ...wrong.slice(0, MOST_PROBLEMS).map(item), rest && element("li", wrong[MOST_PROBLEMS].level, rest));
 }
 
 function render(data) {
@@ -139,7 +150,7 @@ function render(data) {
   show(part("tables"), ...tables(details.tables));
   show(part("jobs"), jobs(details.jobs));
   show(part("letter-count"), count(data.dead_letters?.count));
-  show(part("letters"), letters(data.dead_letters));
+  show(part("letters"), ...letters(data.dead_letters));
   show(part("disk"), `${size(data.free_bytes)} of disk free`);
   show(part("services"), ...data.services.map(service));
   drawCharts(details.trend);
@@ -149,7 +160,7 @@ async function fetchData() {
   try {
     return await (await fetch("data.json", { signal: AbortSignal.timeout(PATIENCE_MS) })).json();
   } catch {
-    return { error: { message: "This page has lost its server.", fix: "Run `cdcctl dashboard` again." } };
+    return { error: { message: "This page has lost its server.", fix: "If this lasts, run `cdcctl dashboard` again." } };
   }
 }
 

@@ -1,5 +1,6 @@
 """The DuckDB file: opening it, and exporting it."""
 
+import re
 import secrets
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,17 @@ FILE_NAME = "cdcctl.duckdb"
 _ABOUT_THE_TABLES = """
     SELECT table_schema, table_name FROM information_schema.tables WHERE table_catalog = current_database()
         AND starts_with(table_schema, '_cdc') AND (table_type = 'VIEW' OR table_name = 'history_gaps')"""
+
+
+def holder(error: duckdb.Error) -> tuple[int, str] | None:
+    """The pid and the program that have the file, if that is why it cannot be opened."""
+    found = re.search(r"lock is held in (.*?) ?\(PID (\d+)\)|lock is held in PID (\d+)", str(error))
+    return (int(found[2] or found[3]), found[1] or "A program") if found else None
+
+
+def in_use(pid: int, program: str) -> tuple[str, str]:
+    """A message, and its fix."""
+    return f"{program} (pid {pid}) has the DuckDB file open.", "Close it. Read with `cdcctl query` or `export` instead."
 
 
 def open_file(folder: Path, memory_mb: int, *, read_only: bool) -> Connection:

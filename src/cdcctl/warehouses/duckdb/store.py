@@ -10,7 +10,6 @@ from pathlib import Path
 
 import duckdb
 from starlette.routing import Route
-from tenacity import Retrying, retry_if_exception_message, stop_after_delay, wait_fixed
 
 from cdcctl.errors import CdcctlError
 from cdcctl.tables.schema import TableRoute
@@ -20,7 +19,7 @@ from cdcctl.warehouses.duckdb.memory import Memory
 from cdcctl.warehouses.duckdb.query_routes import QueryRoutes
 from cdcctl.warehouses.duckdb.state_tables import StateTables
 from cdcctl.warehouses.duckdb.table import DuckDBTable
-from cdcctl.warehouses.loading.faults import Diverged, RolledBack
+from cdcctl.warehouses.loading.faults import Diverged, Outage, RolledBack
 from cdcctl.warehouses.loading.layouts import HistoryLayout
 from cdcctl.warehouses.loading.store import Store, Stored, Update
 from cdcctl.warehouses.loading.table import Target
@@ -40,14 +39,12 @@ class DuckDBStore(Store):
         self._file = folder / database.FILE_NAME
         if not self._file.exists():
             self._file.with_suffix(".duckdb.wal").unlink(missing_ok=True)
-        # A query that began while the loader was down may still have the file.
-        patiently = Retrying(
-            retry=retry_if_exception_message(match="(?s).*lock"),
-            wait=wait_fixed(0.2),
-            stop=stop_after_delay(60),
-            reraise=True,
-        )
-        self.database = patiently(database.open_file, folder, memory_mb, read_only=False)
+        try:
+            self.database = database.open_file(folder, memory_mb, read_only=False)
+        except duckdb.IOException as error:
+            if found := database.holder(error):
+                raise Outage(*database.in_use(*found)) from error
+            raise
         log.info("Loading into %s", self._file)
         self._inode = self._file.stat().st_ino
         self._memory = Memory(self.database.cursor(), memory_mb)

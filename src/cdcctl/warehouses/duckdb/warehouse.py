@@ -14,8 +14,9 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_f
 
 from cdcctl.clients.http import Refused
 from cdcctl.errors import CdcctlError, Unreachable, UsageError
-from cdcctl.folder import files
+from cdcctl.folder import files, processes
 from cdcctl.folder.jobs import Output
+from cdcctl.progress import Progress
 from cdcctl.tables.names import JOBS_SCHEMA
 from cdcctl.tables.patterns import quote
 from cdcctl.tables.schema import TableSchema
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from cdcctl.warehouses.loading.store import Store
 
 T = TypeVar("T")
+_HELD_SECONDS = 3
 
 
 def _route(path: str, moment: str | None) -> str:
@@ -42,6 +44,12 @@ def _begun(parts: Iterator[T]) -> Iterator[T]:
     return itertools.chain([next(parts)], parts)
 
 
+def _patiently(seconds: float) -> Retrying:
+    return Retrying(
+        retry=retry_if_exception_type(_Busy), wait=wait_fixed(0.2), stop=stop_after_delay(seconds), reraise=True
+    )
+
+
 class DuckDB(LoadedWarehouse):
     kind = "duckdb"
     title = "DuckDB"
@@ -49,6 +57,23 @@ class DuckDB(LoadedWarehouse):
     @property
     def file_writer(self) -> str:
         return self.loader_service
+
+    def prepare(self, progress: Progress) -> None:
+        import duckdb
+
+        from cdcctl.warehouses.duckdb import database
+
+        if not (file := self._home.warehouse / database.FILE_NAME).exists():
+            return
+        loader = processes.find(self._home.path, self.loader_service)
+        # A query that began while the loader was down may still have the file.
+        for attempt in _patiently(_HELD_SECONDS):
+            with attempt:
+                try:
+                    duckdb.connect(file).close()
+                except duckdb.Error as error:
+                    if (found := database.holder(error)) and not (loader and loader.pid == found[0]):
+                        raise _Busy(*database.in_use(*found)) from error
 
     def open_store(self) -> "Store":
         from cdcctl.warehouses.duckdb.store import DuckDBStore
@@ -114,10 +139,7 @@ class DuckDB(LoadedWarehouse):
 
     def _either(self, through_loader: Callable[[], T], from_file: Callable[[], T]) -> T:
         """Rides out the moments in which the loader has the file and does not answer yet."""
-        patiently = Retrying(
-            retry=retry_if_exception_type(_Busy), wait=wait_fixed(0.2), stop=stop_after_delay(30), reraise=True
-        )
-        return patiently(lambda: through_loader() if self._home.runs(self.loader_service) else from_file())
+        return _patiently(30)(lambda: through_loader() if self._home.runs(self.loader_service) else from_file())
 
     def _post(self, path: str, body: str) -> Iterator[dict[str, Any]]:
         answered = False
@@ -125,6 +147,8 @@ class DuckDB(LoadedWarehouse):
             # The answer starts at once, however long the query takes, unless the loader is frozen.
             self._loader.http.get("/alive", timeout=3)
             with self._loader.http.stream("POST", path, content=body, timeout=None) as response:
+                if response.status_code == httpx.codes.NOT_FOUND:
+                    raise _Busy("The loader has not opened the DuckDB file.", "`cdcctl status` says why.")
                 if response.is_error:
                     response.read()
                     raise Refused(self._loader.name, response)
@@ -147,7 +171,8 @@ class DuckDB(LoadedWarehouse):
         try:
             return database.open_file(self._home.warehouse, self._home.settings.loader_memory_mb, read_only=True)
         except duckdb.IOException as error:
-            raise _Busy(f"Cannot open the warehouse. {error}", "Close the program that has it open.") from error
+            found = database.holder(error)
+            raise _Busy(*(database.in_use(*found) if found else (f"Cannot open the warehouse. {error}", ""))) from error
 
     def digest(self, table: TableSchema | Output) -> Digest:
         name = (JOBS_SCHEMA, table.name) if isinstance(table, Output) else (table.target_schema, table.target_name)

@@ -44,7 +44,7 @@ class _Rewriter:
     def __init__(self, cursor: Connection, micros: int) -> None:
         self._cursor = cursor
         self._micros = micros
-        ((self._path,),) = cursor.execute("SELECT string_split(current_setting('search_path'), ',')").fetchall()
+        ((self._path,),) = cursor.execute("SELECT current_schemas(false)").fetchall()
         tables = cursor.execute(_TABLES)
         self._tables = {(schema.lower(), name.lower()): (schema, name) for schema, name in tables.fetchall()}
 

@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 from itertools import zip_longest
 
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, Message
-from starlette.routing import Route
+from starlette.routing import Route, Router
 
 from cdcctl.clients.kafka import Kafka, fault_of, is_end
 from cdcctl.errors import CdcctlError, Unhealthy, Unreachable
@@ -64,6 +64,7 @@ class Loader:
         self._errors: dict[str, str] = {}
         self._outage: Outage | None = None
         self._is_serving = False
+        self._store_routes = Router()
         self._purged: set[str] = set()
         self._purge_failure: str | None = None
         self._purge_after = 0.0
@@ -89,6 +90,7 @@ class Loader:
                 stopping.wait(_REOPEN_SECONDS)
 
     def _serve(self, routes: list[Route]) -> None:
+        self._store_routes.routes = [*routes]
         pages: dict[str, Callable[[], object]] = {
             "/health": self._health,
             "/alive": dict,
@@ -99,7 +101,7 @@ class Loader:
         service = self._warehouse.loader_service
         login = self._home.secrets.read().logins.of_service(service)
         if login and not self._is_serving:
-            server.serve(self._home.config.read().ports[KINDS[service].ports[0]], login, pages, routes)
+            server.serve(self._home.config.read().ports[KINDS[service].ports[0]], login, pages, self._store_routes)
             self._is_serving = True
 
     def _load_until(self, stopping: threading.Event) -> None:

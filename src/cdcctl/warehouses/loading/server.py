@@ -11,7 +11,7 @@ import uvicorn
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
-from starlette.routing import Route
+from starlette.routing import Mount, Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from cdcctl.errors import CdcctlError
@@ -40,9 +40,9 @@ def _page(path: str, read: Callable[[], object]) -> Route:
     return Route(path, respond)
 
 
-def serve(port: int, login: Login, pages: Mapping[str, Callable[[], object]], routes: list[Route]) -> None:
+def serve(port: int, login: Login, pages: Mapping[str, Callable[[], object]], others: Router) -> None:
     """Answers in the background. `pages` must not block; one that raises makes a 503."""
-    application = Starlette(routes=[*(_page(path, read) for path, read in pages.items()), *routes])
+    application = Starlette(routes=[*(_page(path, read) for path, read in pages.items()), Mount("", others)])
     config = uvicorn.Config(
         _behind(login, application),
         log_level="error",
