@@ -7,7 +7,7 @@ from pathlib import Path
 import typer.main
 
 from cdcctl.cli.main import app
-from cdcctl.settings import PREFIX, Settings
+from cdcctl.settings import PREFIX, TABLE_RULES, Settings, file
 
 ROOT = Path(__file__).parents[1]
 INTRODUCTION = """# Commands and settings
@@ -32,7 +32,8 @@ A pattern is `table`, `schema.table` or, for columns, `schema.table.column`; mis
 """
 SETTINGS = """## Settings
 
-A flag wins over a `CDCCTL_*` variable, and that over `.env` in the current folder. Save that, and every other file
+A flag wins over a `CDCCTL_*` variable, that over `.env` in the current folder, and that over
+[`cdcctl.toml`](pipeline-file.md) there. Save those, and every other file
 that you give cdcctl, as UTF-8. `up` remembers what it was
 given, and every other command uses what it remembered, so a change takes effect at the next `up`. An empty value
 goes back to the default. Lists are separated by commas.
@@ -62,11 +63,13 @@ def command_lines(command, path: str) -> list[str]:
 def default_of(field) -> str:
     if field.default in (None, []):
         return ""
+    if isinstance(field.default, list):
+        return ",".join(field.default)
     return json.dumps(field.default) if isinstance(field.default, bool) else str(field.default)
 
 
 def files() -> dict[Path, str]:
-    fields = {PREFIX + name.upper(): field for name, field in Settings.model_fields.items()}
+    fields = {PREFIX + name.upper(): field for name, field in Settings.model_fields.items() if name != TABLE_RULES}
     rows = [
         f"| `{name}` | {default_of(field) and f'`{default_of(field)}`'} | {cell(field.description)} |"
         for name, field in fields.items()
@@ -75,6 +78,7 @@ def files() -> dict[Path, str]:
     examples = [f"# {field.description}\n#{name}={default_of(field)}\n" for name, field in fields.items()]
     return {
         ROOT / "docs/reference.md": "\n".join([INTRODUCTION, "## Commands", "", *commands, SETTINGS, *rows, ""]),
+        ROOT / "docs/cdcctl.schema.json": json.dumps(file.json_schema(), indent=1) + "\n",
         ROOT / ".env.example": "\n".join(["# Copy this to .env, and uncomment what you need.\n", *examples]),
     }
 

@@ -47,7 +47,12 @@ parts AS (
         'unique_indexes', coalesce(k.names, '{}'),
         'logged', c.relkind = 'r' AND c.relpersistence = 'p',
         'owned', pg_has_role(c.relowner, 'USAGE'),
-        'readable', has_table_privilege(c.oid, 'SELECT') IS TRUE AND has_schema_privilege(n.oid, 'USAGE') IS TRUE,
+        'owner', (SELECT quote_ident(rolname) FROM pg_roles WHERE oid = c.relowner),
+        'owner_is_superuser', (SELECT rolsuper FROM pg_roles WHERE oid = c.relowner),
+        'readable', has_any_column_privilege(c.oid, 'SELECT') IS TRUE AND has_schema_privilege(n.oid, 'USAGE') IS TRUE,
+        'unreadable', CASE WHEN NOT has_table_privilege(c.oid, 'SELECT') THEN ARRAY(
+            SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
+            AND NOT has_column_privilege(c.oid, attnum, 'SELECT') ORDER BY attnum) END,
         'row_security', c.relrowsecurity AND row_security_active(c.oid),
         'missing', a.missing,
         'altered_in', a.altered_in

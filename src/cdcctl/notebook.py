@@ -27,7 +27,7 @@ def query(
     pipeline's `.cdcctl` folder, if it is not the one that the command would find from here.
     """
     try:
-        pipeline = Pipeline.at(settings.load().home if home is None else Path(home).expanduser().resolve())
+        pipeline = Pipeline.at(settings.home() if home is None else Path(home).expanduser().resolve())
         chosen = pipeline.warehouse(warehouse)
         result = pa.concat_tables(chosen.query_arrow(sql, as_of))
     except CdcctlError as error:

@@ -80,7 +80,7 @@ def restore(
     from cdcctl.folder.home import Home
     from cdcctl.lifecycle import backups
 
-    pipeline = backups.restore(file, Home(settings.load().home), lambda: _passphrase(new=False))
+    pipeline = backups.restore(file, Home(settings.home()), lambda: _passphrase(new=False))
     prefix, home = pipeline.home.settings.topic_prefix, pipeline.home.path
     if as_json:
         return emit({"home": home, "prefix": prefix})

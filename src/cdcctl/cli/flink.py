@@ -71,10 +71,11 @@ def submit(
 
     Submitting the same query again changes nothing; a changed one rebuilds its result.
     """
-    from cdcctl.jobs import job_control
+    from cdcctl.jobs import job_control, listed_jobs
 
-    drafts = job_control.read(files, name)
-    _submit(options.running(), drafts, as_json=as_json)
+    drafts, pipeline = job_control.read(files, name), options.running()
+    with listed_jobs.adding(pipeline.home, drafts):
+        _submit(pipeline, drafts, as_json=as_json)
 
 
 @app.command("list")
@@ -98,11 +99,12 @@ def start(names: Names, as_json: Json = False) -> None:
 @app.command(epilog=examples("flink remove by_status --yes"))
 def remove(names: Names, yes: Yes = False, as_json: Json = False) -> None:
     """Delete jobs, with their state, slots, topics and tables in the warehouse."""
-    from cdcctl.jobs import job_control
+    from cdcctl.jobs import job_control, listed_jobs
 
     pipeline = options.running()
     names = _known(pipeline, names)
     options.confirm(f"Remove {', '.join(names)}, with the topics and tables made for them?", yes=yes)
+    listed_jobs.remove(names)
     job_control.remove(pipeline.home, pipeline.runtime, pipeline.warehouses, names)
     emit({"removed": names}) if as_json else say(f"Removed {', '.join(names)}.")
 

@@ -7,7 +7,7 @@ import typer
 
 from cdcctl.cli import options
 from cdcctl.cli.options import DryRun, Exclude, Json, Publication, Source, Tables, Yes, examples
-from cdcctl.cli.screens.console import counted, emit, say, size
+from cdcctl.cli.screens.console import counted, emit, say, show, size
 from cdcctl.errors import CdcctlError
 from cdcctl.kinds import RUNTIMES, WAREHOUSES
 
@@ -42,7 +42,7 @@ def up(
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
-    """Start the pipeline: the demo shop, or your own database."""
+    """Start the pipeline, or bring it to what its settings and cdcctl.toml now say."""
     from cdcctl import settings
     from cdcctl.cli.screens import progress
     from cdcctl.cli.screens import source as screens
@@ -62,14 +62,14 @@ def up(
     _check_services(plan, take_over=take_over)
     if take_over:
         plans.compare_hiding_with_holder(plan)
-    if plan.first:
+    if plan.first or plan.changes:
         screens.show_plan(plan, stderr=True)
     else:
-        screens.show_warehouses(plan, stderr=True)
         screens.show_cost(plan, stderr=True)
-        screens.show_namesakes(plan, stderr=True)
     if plan.exposes:
         options.confirm(f"{screens.exposure(plan)} Go ahead?", yes=yes)
+    if plan.needs_asking:
+        options.confirm(f"{screens.taking_away(plan.needs_asking)} Go ahead?", yes=yes)
     if plan.needs_consent:
         options.confirm("Go ahead with this plan?", yes=yes)
     with progress.shown() as shown:
@@ -107,6 +107,7 @@ def _show_plan(plan: "Plan", *, take_over: bool, as_json: bool) -> None:
 
 def _show_started(pipeline: "Pipeline", *, as_json: bool) -> None:
     from cdcctl.cli.screens import status as screens
+    from cdcctl.monitoring import stopped_tables
     from cdcctl.monitoring.status import StatusReader
 
     if as_json:
@@ -117,8 +118,8 @@ def _show_started(pipeline: "Pipeline", *, as_json: bool) -> None:
         f"The pipeline is running{', and paused' if pipeline.home.config.read().paused else ''}, "
         f"with {counted(len(tables) - len(stopped), 'table')}."
     )
-    for table in stopped:
-        say(f"{table.label} is stopped. {table.reason}", style="yellow")
+    for line in screens.problems(list(stopped_tables.problems(tables)), "!", "yellow"):
+        show(line)
     hints = [
         "wait",
         "status",
@@ -199,7 +200,7 @@ def destroy(
     from cdcctl.folder.home import Home
     from cdcctl.lifecycle import removal
 
-    home = Home(settings.load().home)
+    home = Home(settings.home())
     things, left = removal.to_destroy(home), []
     if things and not dry_run:
         options.confirm(f"Remove {'; '.join(things)}?", yes=yes)

@@ -22,6 +22,7 @@ from cdcctl.cli import (
     dlq,
     evolve,
     flink,
+    init,
     kafka,
     keys,
     lifecycle,
@@ -44,7 +45,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for commands in (lifecycle.app, watching.app, data.app, demo.app, compose.app, clusters.app):
+for commands in (init.app, lifecycle.app, watching.app, data.app, demo.app, compose.app, clusters.app):
     app.add_typer(commands)
 for module in (table, source, warehouse, kafka, connector, schema, dlq, flink, evolve, chaos, keys, snowflake):
     app.add_typer(module.app, name=module.__name__.rpartition(".")[2])

@@ -46,7 +46,7 @@ def pipeline(*, even_if_failed: bool = False) -> "Pipeline":
     from cdcctl.folder.home import Home
     from cdcctl.lifecycle.pipeline import Pipeline
 
-    home = Home(settings.load().home)
+    home = Home(settings.home())
     return Pipeline(home) if even_if_failed and home.exists() else Pipeline.at(home.path)
 
 

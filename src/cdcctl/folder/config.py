@@ -17,6 +17,13 @@ def _token() -> str:
     return secrets.token_hex(24)
 
 
+class FromFile(Value):
+    """The names of what `cdcctl.toml` last gave, and so takes away when it no longer has them."""
+
+    settings: list[str] = []
+    jobs: list[str] = []
+
+
 class Config(BaseModel):
     """What the user asked for. Commands write it, and the keeper reads it."""
 
@@ -27,6 +34,7 @@ class Config(BaseModel):
     publication: str = ""
     owns_publication: bool = True
     overrides: list[Override] = []
+    from_file: FromFile = FromFile()
     paused: bool = False
     jobs: dict[str, Job] = {}
     demo_seeded: bool = False
@@ -42,7 +50,7 @@ class Config(BaseModel):
         return {name: value for name, value in settings.items() if name != "snowflake_dynamic_minutes"}
 
 
-GENERATED_SECRETS = ("demo_password", "signing", "hashing", "api", "flink")
+GENERATED_SECRETS = ("demo_password", "signing", "api", "flink")
 
 
 class Secrets(BaseModel):

@@ -78,7 +78,10 @@ class Home:
 
     @property
     def selection(self) -> Selection:
-        return Selection.of(self.settings, self.config.read().overrides)
+        """`table add` and `table remove` change it while the keeper runs."""
+        config = self.config.read()
+        lists = {name: config.settings.get(name, []) for name in ("tables", "exclude")}
+        return Selection.of(self.settings, config.overrides).but(**lists)
 
     @property
     def source_parameters(self) -> dict[str, str]:

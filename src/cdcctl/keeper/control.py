@@ -8,12 +8,14 @@ from cdcctl.errors import Unhealthy, UsageError
 from cdcctl.folder import mailbox, waiting
 from cdcctl.folder.home import Home
 from cdcctl.folder.report import Report, TableReport
+from cdcctl.settings import file, file_edits, validated
 from cdcctl.source import catalog, source_connector
 from cdcctl.source.connecting import connect_to_source
 from cdcctl.tables.patterns import any_matches, exactly, matches, require_match
-from cdcctl.tables.selection import Override
+from cdcctl.tables.selection import Override, Selection
 from cdcctl.tables.state import TableState
 
+_LISTS = ("tables", "exclude")
 # Schema, table and column.
 Column = tuple[str, str, str]
 
@@ -53,10 +55,34 @@ def _matching(patterns: list[str], names: list[tuple[str, str]], where: str) -> 
 
 
 def follow(home: Home, patterns: list[str], *, wanted: bool) -> list[TableReport]:
+    """Where the pipeline has a file, that is changed too."""
     with home.editing() as config:
-        config.overrides = [override for override in config.overrides if override.pattern not in patterns]
-        config.overrides += [Override(pattern=pattern, follow=wanted) for pattern in patterns]
+        if described := file.read():
+            with connect_to_source(home) as connection:
+                names = list(catalog.list_tables(connection))
+            running = home.selection.without_overrides(names)
+            written = running.but(**validated(described.settings).model_dump(include=described.names & {*_LISTS}))
+            in_file, in_force = (_following(each, patterns, names, wanted=wanted) for each in (written, running))
+            file_edits.set_lists(in_file)
+            config.settings, config.overrides = config.settings | in_force, []
+            config.from_file = config.from_file.but(settings=sorted({*config.from_file.settings, *_LISTS}))
+        else:
+            config.overrides = [override for override in config.overrides if override.pattern not in patterns]
+            config.overrides += [Override(pattern=pattern, follow=wanted) for pattern in patterns]
     return _taken_up(home)
+
+
+def _following(
+    selection: Selection, patterns: list[str], names: list[tuple[str, str]], *, wanted: bool
+) -> dict[str, list[str]]:
+    for pattern in patterns:
+        if (changed := selection.following(pattern, names, follow=wanted)) is None:
+            raise UsageError(
+                f"A wider pattern in `exclude` leaves {pattern} out.",
+                f"Narrow that in {file.PATH}, and run `cdcctl up`.",
+            )
+        selection = changed
+    return {name: getattr(selection, name) for name in _LISTS}
 
 
 def resync(home: Home, kafka: Kafka, table_states: list[TableState]) -> list[TableReport]:

@@ -43,7 +43,7 @@ def find(home: Home, pattern: str, pairs: Sequence[str]) -> tuple[TableState, di
 
 def _as_the_source_spells(home: Home, table_schema: TableSchema, key: dict[str, str]) -> dict[str, str]:
     """The row must be gone from there, or the new copy would bring it back."""
-    relation = table_schema.relation
+    relation = table_schema.relation()
     # This gives each text its column's base type, with no cast that could run another role's code.
     typed = {
         name: f"coalesce({literal(text)}, (SELECT {quote(name)} FROM {relation} LIMIT 0))" for name, text in key.items()

@@ -16,7 +16,7 @@ from cdcctl.folder.report import allowing_command
 from cdcctl.source import catalog, publications, replication, stream_gaps
 from cdcctl.tables import drift, schema
 from cdcctl.tables.hidden_columns import HiddenColumns
-from cdcctl.tables.schema import TableSchema
+from cdcctl.tables.schema import RowFilter, TableSchema
 from cdcctl.tables.source_table import SourceTable
 from cdcctl.tables.state import PipelineState, TableState
 from cdcctl.tables.state_machine import CopyRequested, Failed, Found, Left, Outdated, advance
@@ -43,6 +43,10 @@ class Outcome:
     incomplete: bool = False
 
 
+def _collations(table: SourceTable, row_filter: RowFilter) -> list[str | None]:
+    return [column.collation for column in table.columns if column.number in row_filter.columns]
+
+
 class TableReconciler:
     def __init__(self, home: Home, kafka: Kafka, registry: Registry, pipeline_state: PipelineState) -> None:
         self._home = home
@@ -52,6 +56,7 @@ class TableReconciler:
         self._catalog = catalog.Catalog()
         self._schemas = SchemaRegistration(registry)
         self._writers: dict[int, tuple[dict[int, str], set[tuple[int, str]]]] = {}
+        self._row_filters: dict[int, RowFilter | None] = {}
         self._tried_at: dict[int, float] = {}
         self.hidden_columns = HiddenColumns(pipeline_state, home.selection)
         self.sizes: dict[int, catalog.Size] = {}
@@ -72,6 +77,7 @@ class TableReconciler:
             owned=config.owns_publication,
             followed={name for name, table_state in table_states.items() if table_state.life.whole_generation},
         )
+        self._row_filters = found.row_filters
         for name, table_state in table_states.items():
             if name not in found.wanted and table_state.status != "removed":
                 gone = name not in found.existing and self._home.selection.follows(*name)
@@ -150,7 +156,8 @@ class TableReconciler:
         """Adds the copies and schema changes that are due. It holds no lock for longer than a statement."""
         topics = self._kafka.ensure_topics({table_state.route.topic: {} for table_state, _ in followed})
         parts = publications.part_oids(table for _, table in followed)
-        published = replication.memberships(connection, self._home.config.read().publication, parts)
+        config = self._home.config.read()
+        published = replication.memberships(connection, config.publication, parts, whole=config.owns_publication)
         for table_state, table in followed:
             if table_state.topic_id != topics[table_state.route.topic].id:
                 table_state.tell(Outdated("its topic was lost", fault=True))
@@ -218,10 +225,8 @@ class TableReconciler:
         """Call it in the transaction that emits the commands: no further ALTER can then get in before them."""
         locked = []
         for _, table, _ in outcome.alters:
-            names = ", ".join(f"ONLY {name}" for name in dict.fromkeys(part.sql_name for part in table.parts))
             with suppress(*_CANNOT_LOCK), connection.transaction():
-                if names:
-                    connection.execute(f"LOCK TABLE {names} IN ACCESS SHARE MODE NOWAIT")
+                catalog.lock(connection, table)
                 locked.append(table.oid)
         now = self._catalog.read(connection, locked) if locked else {}
         for table_state, table, command in outcome.alters:
@@ -241,8 +246,12 @@ class TableReconciler:
             former.get(number, now) != now for number, now in treatments.items()
         ):
             return "the columns to exclude or hash changed"
+        if (row_filter := self._row_filters[table.oid]) != table_state.table_schema.row_filter:
+            return "its row filter changed"
         if table_state.seen == table:
             return None
+        if row_filter and _collations(table_state.seen, row_filter) != _collations(table, row_filter):
+            return "a column of its row filter got another collation"
         for column in table.columns:
             if column.number not in former and treatments[column.number] == "hash":
                 return f"the new column {column.name} is hashed"
@@ -325,6 +334,8 @@ class TableReconciler:
             treatments,
             version=version + 1,
             generation=generation + generations,
+            row_filter=self._row_filters[table.oid],
+            unpublished=self.hidden_columns.unpublished(table.oid),
         )
         if table_state.table_schema is None:
             return table_schema

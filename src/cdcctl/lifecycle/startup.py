@@ -10,7 +10,7 @@ from cdcctl.folder.config import GENERATED_SECRETS, Config, Secrets
 from cdcctl.folder.home import Home
 from cdcctl.folder.report import Report
 from cdcctl.kinds import LOADERS
-from cdcctl.lifecycle import demo_database, ownership, plans, shutdown
+from cdcctl.lifecycle import changes, demo_database, ownership, plans, shutdown
 from cdcctl.lifecycle.pipeline import Pipeline
 from cdcctl.progress import Progress
 from cdcctl.runtimes import monitors, sequencing
@@ -42,7 +42,22 @@ def up(plan: plans.Plan, progress: Progress, *, take_over: bool = False) -> Pipe
             _ready_warehouse(pipeline, progress)
             _start_keeper(pipeline, ready, progress)
             _await_jobs(pipeline, progress)
+    _change_jobs(plan, pipeline, progress)
     return pipeline
+
+
+def _change_jobs(plan: plans.Plan, pipeline: Pipeline, progress: Progress) -> None:
+    """One that is refused leaves the pipeline running, and the next plan has it again."""
+    wanted, known = plan.jobs or {}, pipeline.home.config.read().jobs
+    drafts = [each for name, each in wanted.items() if name not in known or changes.differ(each.job, known[name])]
+    removed = plan.named("remove", "job")
+    if drafts or removed:
+        from cdcctl.jobs import job_control
+
+        if drafts:
+            job_control.submit(pipeline.home, pipeline.runtime, pipeline.warehouses, drafts, progress)
+        if removed:
+            job_control.remove(pipeline.home, pipeline.runtime, pipeline.warehouses, removed)
 
 
 def _ask_first(plan: plans.Plan, former: Config, progress: Progress, *, take_over: bool) -> list[str]:
@@ -70,7 +85,7 @@ def _remember(plan: plans.Plan) -> Pipeline:
         # Not those that are generated: the folder has its own by now.
         given = {name: getattr(plan.secrets, name) for name in Secrets.model_fields if name not in GENERATED_SECRETS}
         home.secrets.save(home.secrets.load().model_copy(update=given))
-        for name in ("id", "demo", "settings", "publication", "owns_publication", "overrides", "replicas"):
+        for name in ("id", "demo", "settings", "publication", "owns_publication", "overrides", "from_file", "replicas"):
             setattr(config, name, getattr(plan.config, name))
         if plan.first and config.demo:
             config.jobs |= demo_database.jobs(Selection.of(plan.settings, config.overrides))

@@ -16,8 +16,9 @@ from cdcctl.kinds import LOADERS
 from cdcctl.runtimes import jvm, monitors
 from cdcctl.runtimes.downloads import jar_name
 from cdcctl.runtimes.plugins import Plugin
-from cdcctl.settings import Settings
+from cdcctl.settings import Settings, validated
 from cdcctl.settings.limits import MAX_RECORD_BYTES
+from cdcctl.settings.monitoring import MonitoringSettings
 from cdcctl.tables.schema import keyed_hash
 from cdcctl.templates import java_properties, render
 
@@ -320,7 +321,11 @@ def _daemon(name: str) -> Callable[[Site], Launch]:
         # The port and settings are named only so that a change of them restarts the daemon.
         secrets = site.home.secrets.read()
         login = keyed_hash(secrets.signing, f"{secrets.postgres_warehouse}{secrets.iceberg_catalog}")
-        version = {"version": f"{__version__} {site.ports} {site.home.config.read().settings} {login}"}
+        unused = {"home", "tables", "exclude", *(MonitoringSettings.model_fields if name in LOADERS.values() else ())}
+        settings = validated(site.home.config.read().settings).model_dump(
+            mode="json", exclude=unused, exclude_defaults=True
+        )
+        version = {"version": f"{__version__} {site.ports} {settings} {login}"}
         command = [sys.executable, "-P", "-m", "cdcctl.lifecycle.daemon", name, str(site.home.path)]
         # Polars would take longer to hand a small batch to its threads than to work on it.
         return Launch(command, version, {"POLARS_MAX_THREADS": "1"})

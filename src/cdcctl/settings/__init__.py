@@ -1,4 +1,4 @@
-"""Settings: flags, then CDCCTL_* variables, then .env, then what `up` remembered."""
+"""Settings: flags, then CDCCTL_* variables, then .env, then cdcctl.toml, then what `up` remembered."""
 
 import difflib
 import io
@@ -9,56 +9,31 @@ from typing import Any
 
 from dotenv.parser import parse_stream
 from pydantic import ValidationError
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from cdcctl.errors import UsageError
-from cdcctl.settings.core import CoreSettings
-from cdcctl.settings.external import ExternalSettings
-from cdcctl.settings.monitoring import MonitoringSettings
+from cdcctl.settings import file
+from cdcctl.settings.model import PREFIX, SECRETS, TABLE_RULES, Settings
+from cdcctl.settings.text_files import decode, read_text
 
-PREFIX = "CDCCTL_"
-
-
-class Settings(ExternalSettings, MonitoringSettings, CoreSettings, BaseSettings):
-    model_config = SettingsConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-    @classmethod
-    def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        env_settings: PydanticBaseSettingsSource,
-        dotenv_settings: PydanticBaseSettingsSource,
-        file_secret_settings: PydanticBaseSettingsSource,
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        # Only `load` reads the environment: daemons must see what `up` saw, and nothing else.
-        return (init_settings,)
+__all__ = ["PREFIX", "SECRETS", "TABLE_RULES", "Settings", "decode", "read_text"]
 
 
-def decode(content: bytes, name: str) -> str:
-    """UTF-8, with or without a BOM, and with any line ends."""
-    fix = "Save it as UTF-8. In Windows PowerShell, write it with `Out-File -Encoding utf8`."
-    try:
-        text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{name} is not UTF-8 text.", fix) from error
-    if "\0" in text:  # As in UTF-16 without a BOM, which is valid UTF-8 too.
-        raise UsageError(f"{name} is not UTF-8 text.", fix)
-    return text
+def _variables_given() -> dict[str, Any]:
+    return _own(_read_dotenv(Path(".env")), "in .env") | _own(os.environ, "in the environment")
 
 
-def read_text(path: Path) -> str:
-    try:
-        return decode(path.read_bytes(), str(path))
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check the path and its permissions.") from error
-
-
-def load(flags: Mapping[str, Any] | None = None) -> Settings:
+def load(flags: Mapping[str, Any] | None = None, *, with_file: bool = True) -> Settings:
     """What this command was given. `model_fields_set` tells that from the defaults."""
-    given: dict[str, Any] = _own(_read_dotenv(Path(".env")), "in .env") | _own(os.environ, "in the environment")
-    given |= {name: value for name, value in (flags or {}).items() if value not in (None, [], False)}
-    return validated(given)
+    given = _variables_given() | {
+        name: value for name, value in (flags or {}).items() if value not in (None, [], False)
+    }
+    described = (with_file and file.read()) or file.PipelineFile()
+    return validated(described.settings | described.secrets(except_for=given) | given)
+
+
+def home() -> Path:
+    """The pipeline's folder, for commands that need no other setting, and so no file of secrets."""
+    return validated((file.read() or file.PipelineFile()).settings | _variables_given()).home
 
 
 def of_warehouse_flags(flags: Sequence[str]) -> dict[str, Any]:
@@ -107,8 +82,8 @@ def _own(variables: Mapping[str, str], where: str) -> dict[str, Any]:
         if not variable.upper().startswith(PREFIX):
             continue
         name = variable[len(PREFIX) :].lower()
-        if name not in Settings.model_fields:
-            nearest = difflib.get_close_matches(name, Settings.model_fields, n=1, cutoff=0)[0]
+        if name not in (known := Settings.model_fields.keys() - {TABLE_RULES}):
+            nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
             raise UsageError(f"{variable}, {where}, is not a setting.", f"Did you mean {PREFIX}{nearest.upper()}?")
         # An empty value goes back to the default, which is how a remembered setting is undone.
         values[name] = value.strip() or Settings.model_fields[name].default

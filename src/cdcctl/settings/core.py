@@ -6,7 +6,8 @@ from typing import Annotated
 from pydantic import BaseModel, Field, SecretStr
 
 from cdcctl.kinds import RUNTIMES, WAREHOUSES
-from cdcctl.settings.types import Folder, Image, Partitions, Patterns, Port, SnowflakeName, one_of, some_of
+from cdcctl.settings.tables import TableRules
+from cdcctl.settings.types import Folder, HashKey, Image, Partitions, Patterns, Port, SnowflakeName, one_of, some_of
 
 DEMO_POSTGRES = "18.6"
 
@@ -43,10 +44,15 @@ class CoreSettings(BaseModel):
     )
 
     source: SecretStr | None = Field(None, description="The source's URL or libpq keywords; unset, the demo shop.")
+    source_password: SecretStr | None = Field(None, description="The source's password, where its URL has none.")
     tables: Patterns = Field([], description="Patterns of the tables to follow; unset, all of them.")
     exclude: Patterns = Field([], description="Patterns of tables to leave out.")
     exclude_columns: Patterns = Field([], description="Patterns of columns whose values go nowhere.")
     hash_columns: Patterns = Field([], description="Patterns of columns that are replaced by a keyed hash.")
+    hash_key: HashKey | None = Field(
+        None, description="The key of the hashes, for pipelines that must have the same; unset, a random one."
+    )
+    table_rules: dict[str, TableRules] = Field({}, description="By a pattern of tables: their columns and rows.")
     history: Patterns = Field([], description="Patterns of the tables, with keys, whose every version is kept.")
     history_days: float = Field(
         0, ge=0, le=36500, description="Days for which an ended version is kept; 0 is for ever."

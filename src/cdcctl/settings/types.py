@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 from pydantic_core import PydanticCustomError
 from pydantic_settings import NoDecode
 
@@ -28,6 +28,13 @@ def _partitions(texts: list[str]) -> list[str]:
     return texts
 
 
+def _hash_key(key: SecretStr) -> SecretStr:
+    if not re.fullmatch("[!-~]{16,64}", key.get_secret_value()):
+        raise PydanticCustomError("key", "It takes 16 to 64 characters, as from `openssl rand -hex 24`")
+    return key
+
+
+HashKey = Annotated[SecretStr, AfterValidator(_hash_key)]
 Patterns = Annotated[list[str], NoDecode, BeforeValidator(_split_at_commas)]
 Partitions = Annotated[Patterns, AfterValidator(_partitions)]
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]

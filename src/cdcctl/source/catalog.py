@@ -12,6 +12,8 @@ from psycopg.rows import class_row
 
 from cdcctl import assets
 from cdcctl.clients.postgres import Connection, value
+from cdcctl.source.restrictions import Restrictions
+from cdcctl.tables.patterns import literal
 from cdcctl.tables.source_table import SourcePart, SourceTable
 from cdcctl.tables.types import TEXT, BaseType, ColumnType, column_type
 
@@ -105,8 +107,17 @@ def size(connection: Connection, table: SourceTable) -> Size:
     return Size(int(rows), int(on_disk))
 
 
+def lock(connection: Connection, table: SourceTable) -> None:
+    """Against ALTER, until the transaction ends. It does not wait. LOCK would need the right to read all columns."""
+    patience = value(connection, "SELECT current_setting('lock_timeout')")
+    reads = "".join(f"SELECT FROM ONLY {part.sql_name} LIMIT 0; " for part in table.parts)
+    connection.execute(f"SET LOCAL lock_timeout = '1ms'; {reads}SET LOCAL lock_timeout = {literal(patience)}")
+
+
 def has_row_from_before(connection: Connection, part: SourcePart, xid: int) -> bool:
     """Whether one of its first rows was written before that transaction began."""
+    if part.unreadable is not None:
+        return False
     # A frozen row may be so old that its number has come round again.
     older = "age(xmin) NOT BETWEEN 0 AND age(%s::text::xid8::xid)"
     rows = f"SELECT xmin FROM ONLY {part.sql_name.replace('%', '%%')} LIMIT {_ROWS_LOOKED_AT}"
@@ -128,6 +139,7 @@ class Catalog:
         self._built: dict[int, tuple[str, SourceTable]] = {}
         # Tables with a name, a default or a label that cannot be written in UTF-8.
         self.unconvertible: set[int] = set()
+        self.restrictions = Restrictions()
 
     def read(self, connection: Connection, oids: Collection[int]) -> dict[int, SourceTable]:
         """The tables that can be read now: one that is being altered may be left out."""

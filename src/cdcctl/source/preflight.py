@@ -1,6 +1,7 @@
 """Checks that a source can be read safely. Every check runs, and each problem comes with its fix."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 
 import psycopg
@@ -33,6 +34,12 @@ _REPLICATION = """ALTER ROLE {0} REPLICATION;
 -- Cloud SQL, Azure: the first statement, as the administrator that the provider made
 -- Neon: no SQL can grant it, so use a role that was made in Neon's console"""
 _PARAMETER = "ALTER SYSTEM SET {};  -- then {}\n-- On a managed service, set it among the server's parameters"
+
+
+def _safe_to_paste(fix: str) -> str:
+    """What is no SQL becomes a comment."""
+    is_sql = fix.startswith(("ALTER ", "GRANT ", "--"))
+    return fix if is_sql else "\n".join(f"-- {line}" for line in fix.splitlines())
 
 
 class Preflight:
@@ -85,7 +92,7 @@ class Preflight:
             WAL_LIMIT: self._wal_limit,
         }
         found = [Check(name, *self._attempt(check)) for name, check in checks.items()]
-        return found + self._tables()
+        return [replace(check, fix=_safe_to_paste(check.fix)) for check in found + self._tables()]
 
     def _attempt(self, check: Callable[[], Finding]) -> Finding:
         try:
@@ -172,7 +179,10 @@ class Preflight:
     def _publication_right(self) -> Finding:
         found = replication.publication(self._connection, self._publication)
         if found and not found.all_operations and not self._owns_publication:
-            fix = f"ALTER PUBLICATION {exactly(self._publication)} SET (publish = 'insert, update, delete, truncate');"
+            fix = (
+                "First give each of its tables a replica identity, or their UPDATE and DELETE would fail. Then:\n"
+                f"ALTER PUBLICATION {exactly(self._publication)} SET (publish = 'insert, update, delete, truncate');"
+            )
             return "problem", f"The publication {self._publication} leaves out some operations.", fix
         if found:
             return "ok", f"{self._publication} exists.", ""

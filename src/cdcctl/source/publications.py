@@ -7,10 +7,12 @@ from dataclasses import dataclass
 import psycopg
 
 from cdcctl.clients.postgres import Connection
-from cdcctl.source import catalog, replication
+from cdcctl.source import catalog, replication, row_filters
 from cdcctl.source.catalog import Catalog, Name
+from cdcctl.source.restrictions import Restriction
 from cdcctl.tables.hidden_columns import HiddenColumns
 from cdcctl.tables.patterns import exactly, quote
+from cdcctl.tables.schema import RowFilter
 from cdcctl.tables.selection import Selection
 from cdcctl.tables.source_table import SourceTable, obstacle
 from cdcctl.tables.state import PipelineState
@@ -44,6 +46,8 @@ class Discovery:
     # A wanted table that is missing here, and has no obstacle, is being altered, and is looked at next time.
     tables: dict[Name, SourceTable]
     obstacles: dict[Name, str]
+    # By oid.
+    row_filters: dict[int, RowFilter | None]
 
 
 def discover(
@@ -64,23 +68,36 @@ def discover(
     }
     # A table may have been renamed between the two reads.
     tables = {(table.schema_name, table.name): table for table in reader.read(connection, wanted.values()).values()}
-    looked_at = hidden_columns.look([table for name, table in tables.items() if name in wanted])
+    restrictions = {} if owned else reader.restrictions.read(connection, publication, tables.values())
+    for oid, restriction in restrictions.items():
+        hidden_columns.leave_out(oid, restriction.unpublished)
+    looked_at = hidden_columns.look(
+        [table for name, table in tables.items() if name in wanted and (owned or table.oid in restrictions)]
+    )
     tables = {(table.schema_name, table.name): table for table in looked_at}
     role, version = exactly(connection.info.user), connection.info.server_version
     theirs = None if owned else replication.publication(connection, publication)
     via_root = bool(theirs and theirs.via_root)
     streams_generated = theirs.streams_generated if theirs else replication.can_stream_generated(connection)
     obstacles = {name: _UNCONVERTIBLE for name, oid in wanted.items() if oid in reader.unconvertible}
+    filters: dict[int, RowFilter | None] = {}
     for name, table in tables.items():
-        excluded = [
-            c.name
-            for c in table.columns
-            if c.expression and hidden_columns.treatments(table.oid)[c.number] == "exclude"
-        ]
-        if why := obstacle(
+        treatments = hidden_columns.treatments(table.oid)
+        excluded = [column.name for column in table.columns if treatments[column.number] == "exclude"]
+        texts = [*hidden_columns.row_filters(table.oid), restrictions.get(table.oid, Restriction()).row_filter]
+        try:
+            row_filter = filters[table.oid] = row_filters.of_table(table, list(filter(None, texts)), excluded)
+        except row_filters.Unfit as unfit:
+            obstacles[name] = str(unfit)
+            continue
+        filtered_by = [column for column in table.columns if row_filter and column.number in row_filter.columns]
+        if any(column.number in hidden_columns.unpublished(table.oid) for column in filtered_by):
+            obstacles[name] = "Its row filter reads a column that the publication leaves out. Fix: publish that column."
+        elif why := obstacle(
             table,
             role,
             excluded,
+            filtered_by=[column.name for column in filtered_by],
             publishes=owned,
             via_root=via_root,
             streams_generated=streams_generated,
@@ -88,7 +105,7 @@ def discover(
         ):
             obstacles[name] = why
     if not owned:
-        published = replication.memberships(connection, publication, part_oids(tables.values()))
+        published = replication.memberships(connection, publication, part_oids(tables.values()), whole=False)
         for name, table in list(tables.items()):
             absent = [part for part in table.parts if part.oid not in published]
             if absent and len(absent) == len(table.parts) and not selection.names(*name):
@@ -98,10 +115,10 @@ def discover(
             elif absent:
                 obstacles.setdefault(
                     name,
-                    f"The publication {publication} leaves out {absent[0].sql_name}, or some of its rows or columns. "
+                    f"The publication {publication} leaves out {absent[0].sql_name}, or filters that partition. "
                     f"Fix: ALTER PUBLICATION {quote(publication)} ADD TABLE {table.sql_name};",
                 )
-    return Discovery(existing, wanted, tables, obstacles)
+    return Discovery(existing, wanted, tables, obstacles, filters)
 
 
 def part_oids(tables: Iterable[SourceTable]) -> list[int]:

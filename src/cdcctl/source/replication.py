@@ -39,7 +39,8 @@ _MEMBERSHIPS = """
     LEFT JOIN schemas s ON s.pnpubid = p.oid AND s.pnnspid = c.relnamespace
     WHERE p.puballtables OR r.oid IS NOT NULL OR s.oid IS NOT NULL
     GROUP BY part
-    HAVING bool_and(coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NULL)
+    HAVING bool_and(coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NULL
+                    OR NOT %(whole)s AND NOT c.relispartition AND (c.relkind = 'r' OR p.pubviaroot))
        AND (NOT bool_or(p.pubviaroot) OR bool_or(NOT c.relispartition) OR bool_and(lineage.oid = part))"""
 _SCHEMAS = "SELECT * FROM pg_publication_namespace"
 _NO_SCHEMAS = "SELECT 0::oid AS oid, 0::oid AS pnpubid, 0::oid AS pnnspid"
@@ -145,12 +146,13 @@ def unpublishable_relations(connection: Connection, name: str) -> dict[int, str]
     return dict(connection.execute(assets.text("sql/source/unpublishable.sql"), [name]).fetchall())
 
 
-def memberships(connection: Connection, name: str, parts: Collection[int]) -> dict[int, str]:
-    """For each part that is published whole: a text that changes if it was ever unpublished."""
-    schemas = _SCHEMAS if connection.info.server_version >= 150000 else _NO_SCHEMAS
-    return dict(
-        connection.execute(_MEMBERSHIPS.format(schemas=schemas), {"parts": list(parts), "name": name}).fetchall()
-    )
+def memberships(connection: Connection, name: str, parts: Collection[int], *, whole: bool = True) -> dict[int, str]:
+    """For each part that is published: a text that changes if it was ever unpublished, or got another filter or list.
+
+    Unless `whole`, its table may have a row filter and a column list.
+    """
+    query = _MEMBERSHIPS.format(schemas=_SCHEMAS if connection.info.server_version >= 150000 else _NO_SCHEMAS)
+    return dict(connection.execute(query, {"parts": list(parts), "name": name, "whole": whole}).fetchall())
 
 
 def publish(connection: Connection, name: str, relation: str) -> None:

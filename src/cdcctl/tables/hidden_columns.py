@@ -43,6 +43,8 @@ class HiddenColumns:
         self._looked_at: dict[int, tuple[SourceTable, SourceTable]] = {}
         self._treatments: dict[int, dict[int, Treatment]] = {}
         self._hidden_names: set[str] = set()
+        # By oid, the columns that the user's own publication leaves out.
+        self._unpublished: dict[int, frozenset[int]] = {}
         self._may_hide_more = True
 
     @property
@@ -51,6 +53,20 @@ class HiddenColumns:
             described = (table_state.seen for table_state in self._pipeline_state.tables if table_state.seen)
             self._pipeline_state.known_tables = {table.oid: KnownTable.of(table) for table in described}
         return self._pipeline_state.known_tables
+
+    def leave_out(self, oid: int, unpublished: frozenset[int]) -> None:
+        if self._unpublished.get(oid, frozenset()) != unpublished:
+            self._unpublished[oid] = unpublished
+            self._treatments.pop(oid, None)
+            self._looked_at.pop(oid, None)
+
+    def unpublished(self, oid: int) -> frozenset[int]:
+        return self._unpublished.get(oid, frozenset())
+
+    def row_filters(self, oid: int) -> list[str]:
+        table = self._known[oid]
+        names = [*table.filtered_as, (table.schema_name, table.name)]
+        return sorted({text for name in names for text in self._selection.row_filters(*name)})
 
     def look(self, tables: Collection[SourceTable]) -> list[SourceTable]:
         """Decides on all that is new in the tables. Returns them without the defaults of hidden columns."""
@@ -81,6 +97,9 @@ class HiddenColumns:
 
     def _note_names(self, table: SourceTable) -> None:
         self._treatments.pop(table.oid, None)
+        known, own_name = self._known[table.oid], (table.schema_name, table.name)
+        if own_name not in known.filtered_as and self._selection.row_filters(*own_name):
+            known.filtered_as = [*known.filtered_as, own_name]
         for column in table.columns:
             identity, name = f"{table.oid}/{column.number}", (table.schema_name, table.name, column.name)
             names = self._pipeline_state.hidden_as.get(identity, [])
@@ -93,7 +112,9 @@ class HiddenColumns:
             column.name.lower()
             for oid, table in self._known.items()
             for number, column in table.columns.items()
-            if self.treatments(oid)[number] != "keep" and not (column.held_back and column.composite)
+            if self.treatments(oid)[number] != "keep"
+            and not (column.held_back and column.composite)
+            and number not in self.unpublished(oid)
         }
 
     def _is_hidden_name(self, name: str) -> bool:
@@ -161,13 +182,21 @@ class HiddenColumns:
         names += self._pipeline_state.hidden_as.get(f"{oid}/{number}", [])
         return strictest(self._selection.treatment(*name) for name in names)
 
+    def _why_held_back(self, oid: int, number: int) -> str | None:
+        """To list a column, or to hide it, is to decide on it."""
+        table = self._known[oid]
+        if not (column := table.columns[number]).held_back or self._by_settings(oid, number) != "keep":
+            return None
+        return None if self._selection.is_listed(table.schema_name, table.name, column.name) else column.held_back
+
+    def _treatment(self, oid: int, number: int) -> Treatment:
+        is_left_out = number in self.unpublished(oid) or self._why_held_back(oid, number)
+        return "exclude" if is_left_out else self._by_settings(oid, number)
+
     def treatments(self, oid: int) -> dict[int, Treatment]:
         """By column number, for a table that has been looked at."""
         if oid not in self._treatments:
-            self._treatments[oid] = {
-                number: "exclude" if (asked := self._by_settings(oid, number)) == "keep" and column.held_back else asked
-                for number, column in self._known[oid].columns.items()
-            }
+            self._treatments[oid] = {number: self._treatment(oid, number) for number in self._known[oid].columns}
         return self._treatments[oid]
 
     def without_defaults(self, table: SourceTable) -> SourceTable:
@@ -186,9 +215,9 @@ class HiddenColumns:
         ):
             return {}
         return {
-            column.name: column.held_back
+            column.name: why
             for number, column in self._known[table_state.oid].columns.items()
-            if column.held_back and self._by_settings(table_state.oid, number) == "keep"
+            if (why := self._why_held_back(table_state.oid, number))
         }
 
     def allow(self, table_state: TableState, names: Collection[str]) -> None:
@@ -231,7 +260,10 @@ class HiddenColumns:
             for number, known in self._known[oid].columns.items() if oid in self._known else ():
                 label = exactly(table_state.route.schema_name, table_state.route.name, known.name)
                 exposed.pop(label, None)
-                if is_stricter(self._by_settings(oid, number), now := after.treatments(oid)[number]):
+                now = after.treatments(oid)[number]
+                if is_stricter(self._by_settings(oid, number), now) or (
+                    known.held_back and now == "keep" != self.treatments(oid)[number]
+                ):
                     exposed[label] = now
         return exposed
 

@@ -20,6 +20,8 @@ class KnownTable(BaseModel):
     relations: list[int]
     # By number, in the table's order.
     columns: dict[int, KnownColumn]
+    # The names that it has had while a row filter applied to it. So a rename lifts none.
+    filtered_as: list[tuple[str, str]] = []
 
     @classmethod
     def of(cls, table: SourceTable, before: "KnownTable | None" = None) -> "KnownTable":
@@ -32,7 +34,10 @@ class KnownTable(BaseModel):
             for column in table.columns
         }
         relations = sorted({table.oid, *(part.oid for part in table.parts)})
-        return cls(schema_name=table.schema_name, name=table.name, relations=relations, columns=columns)
+        names = before.filtered_as if before else []
+        return cls(
+            schema_name=table.schema_name, name=table.name, relations=relations, columns=columns, filtered_as=names
+        )
 
     @property
     def allowed(self) -> set[str]:

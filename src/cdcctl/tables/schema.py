@@ -33,6 +33,8 @@ class Column(Value):
     expression: str | None
     reproducible: bool = False
     labels: dict[str, int | None] | None = None
+    # Whether the user's own publication leaves it out of the stream.
+    unpublished: bool = False
     # What rows older than the column hold.
     missing: str | None
 
@@ -52,6 +54,12 @@ class Part(Value):
     sql_name: str
     # The table's columns by number, as this relation orders them.
     order: list[int] | None = None
+
+
+class RowFilter(Value):
+    sql: str
+    # The numbers of those that it reads.
+    columns: list[int]
 
 
 class TableRoute(Value):
@@ -82,6 +90,9 @@ class TableSchema(TableRoute):
     identity_is_key: bool = False
     parts: list[Part]
     search_path: str
+    row_filter: RowFilter | None = None
+    # Whether the role may read only some columns, and so may neither use LOCK nor read xmin.
+    column_grants: bool = False
     # Counts the value schemas. A registry would file a return to an earlier one under its old version.
     schema_version: int = 1
     key_schema_id: int = 0
@@ -105,11 +116,15 @@ class TableSchema(TableRoute):
         ]
         return self.but(columns=columns, key=[] if any(column in gone for column in self.key_columns) else self.key)
 
-    @property
-    def relation(self) -> str:
+    def relation(self, *system_columns: str) -> str:
         """SQL for the table's rows in the source: its partitions', but not those of tables that inherit from it."""
         only = "ONLY " if [part.oid for part in self.parts] == [self.oid] else ""
-        return only + quote(self.schema_name, self.name)
+        table = only + quote(self.schema_name, self.name)
+        if self.row_filter is None and not self.column_grants:
+            return table
+        picks = ", ".join([*(quote(column.name) for column in self.copied), *system_columns])
+        condition = self.row_filter.sql if self.row_filter else "true"
+        return f"(SELECT {picks} FROM {table} WHERE {condition}) AS {quote(self.name)}"
 
     @property
     def repairable(self) -> bool:
@@ -146,6 +161,8 @@ def describe(
     *,
     version: int,
     generation: int,
+    row_filter: RowFilter | None = None,
+    unpublished: Collection[int] = (),
 ) -> TableSchema:
     def column(source: SourceColumn) -> Column:
         treatment = treatments[source.number]
@@ -160,6 +177,7 @@ def describe(
             labels=None if treatment == "exclude" else source.labels,
             base_type=source.base_type if treatment == "keep" else None,
             missing=missing,
+            unpublished=source.number in unpublished,
         )
 
     # An extension's key type is compared by operators in the extension's schema.
@@ -179,4 +197,6 @@ def describe(
             for part in table.parts
         ],
         search_path=", ".join(["pg_catalog", *schemas]),
+        row_filter=row_filter,
+        column_grants=any(part.unreadable is not None for part in table.parts),
     )

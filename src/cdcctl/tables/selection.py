@@ -1,11 +1,12 @@
 """Which tables and columns a pipeline follows."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Literal, Self, get_args
 
 from cdcctl.settings import Settings
-from cdcctl.tables.patterns import any_matches, exactly, matches, names_last_part
+from cdcctl.settings.tables import TableRules
+from cdcctl.tables.patterns import any_matches, exactly, matches, names_last_part, quote
 from cdcctl.value import Value
 
 # From the plainest to the strictest.
@@ -25,6 +26,11 @@ def strictest(treatments: Iterable[Treatment]) -> Treatment:
     return max(treatments, key=_TREATMENTS.index)
 
 
+def column_of(tables: str, column: str) -> str:
+    """The pattern for a column of those tables. A dot is part of its name."""
+    return tables + "." + (quote(column) if "." in column and '"' not in column else column)
+
+
 class Override(Value):
     """One `table add` or `table remove`."""
 
@@ -39,6 +45,7 @@ class Selection(Value):
     exclude_columns: list[str] = []
     hash_columns: list[str] = []
     history: list[str] = []
+    table_rules: dict[str, TableRules] = {}
 
     @classmethod
     def of(cls, settings: Settings, overrides: list[Override]) -> Self:
@@ -65,15 +72,70 @@ class Selection(Value):
         """Whether a pattern asks for the table in this very schema, and would not take its namesake in any."""
         return self.names(schema, table) and not self.names("", table)
 
+    def following(self, pattern: str, names: Iterable[tuple[str, str]], *, follow: bool) -> Self | None:
+        """With `tables` and `exclude` changed as an override would, for these tables. None if they cannot say that."""
+        matched = [name for name in names if matches(pattern, *name)]
+        tables, exclude = ([each for each in listed if each != pattern] for listed in (self.tables, self.exclude))
+        if follow:
+            changed = self.but(exclude=exclude)
+            is_left_out = not all(changed.follows(*name) for name in matched)
+            changed = changed.but(tables=[*tables, pattern]) if self.tables and is_left_out else changed
+        else:
+            changed = self.but(tables=tables or self.tables)
+            is_followed = any(changed.follows(*name) for name in matched)
+            changed = changed.but(exclude=[*exclude, pattern]) if is_followed else changed
+        return changed if all(changed.follows(*name) == follow for name in matched) else None
+
+    def without_overrides(self, names: Collection[tuple[str, str]]) -> Self:
+        """It follows the same of these tables."""
+        changed: Self | None = self.but(overrides=[])
+        for override in self.overrides:
+            changed = changed and changed.following(override.pattern, names, follow=override.follow)
+        followed = [exactly(*name) for name in names if self.follows(*name)]
+        return changed or self.but(overrides=[], tables=followed, exclude=[] if followed else ["*"])
+
+    def _rules(self, schema: str, table: str) -> list[TableRules]:
+        return [rules for pattern, rules in self.table_rules.items() if matches(pattern, schema, table)]
+
     def keeps_history(self, schema: str, table: str) -> bool:
         """If it has a key."""
-        return any_matches(self.history, schema, table)
+        return any_matches(self.history, schema, table) or any(rules.history for rules in self._rules(schema, table))
+
+    def row_filters(self, schema: str, table: str) -> list[str]:
+        return [rules.where for rules in self._rules(schema, table) if rules.where]
+
+    @property
+    def _hiding(self) -> dict[Treatment, list[str]]:
+        """Patterns of columns."""
+        rules = self.table_rules.items()
+        return {
+            "exclude": [*self.exclude_columns, *(column_of(t, name) for t, each in rules for name in each.exclude)],
+            "hash": [*self.hash_columns, *(column_of(t, name) for t, each in rules for name in each.hash)],
+        }
+
+    @property
+    def hashes(self) -> bool:
+        return bool(self._hiding["hash"])
+
+    @property
+    def column_patterns(self) -> list[str]:
+        listed = (column_of(t, name) for t, rules in self.table_rules.items() for name in rules.columns or ())
+        return [*self._hiding["exclude"], *self._hiding["hash"], *listed]
+
+    def is_listed(self, schema: str, table: str, column: str) -> bool | None:
+        """None unless its table has a list of columns."""
+        lists = [rules.columns for rules in self._rules(schema, table) if rules.columns]
+        found = (any_matches((column_of("*", name) for name in names), schema, table, column) for names in lists)
+        return all(found) if lists else None
 
     def treatment(self, schema: str, table: str, column: str) -> Treatment:
-        if any_matches(self.exclude_columns, schema, table, column):
+        if (
+            any_matches(self._hiding["exclude"], schema, table, column)
+            or self.is_listed(schema, table, column) is False
+        ):
             return "exclude"
-        return "hash" if any_matches(self.hash_columns, schema, table, column) else "keep"
+        return "hash" if any_matches(self._hiding["hash"], schema, table, column) else "keep"
 
     def hides_namesake(self, column: str) -> bool:
         """Whether a pattern names a column so, in whatever table."""
-        return any(names_last_part(pattern, column) for pattern in (*self.exclude_columns, *self.hash_columns))
+        return any(names_last_part(pattern, column) for pattern in (*self._hiding["exclude"], *self._hiding["hash"]))

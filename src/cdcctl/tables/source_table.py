@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from cdcctl.tables.patterns import exactly
+from cdcctl.tables.patterns import exactly, quote
 from cdcctl.tables.types import BaseType, ColumnType
 from cdcctl.value import Value
 
@@ -56,7 +56,11 @@ class SourcePart(Value):
     unique_indexes: list[str] = []
     logged: bool = True
     owned: bool = True
+    owner: str = ""
+    owner_is_superuser: bool = False
+    # Whether the role may read any of it; and the columns that it may not, unless it may read the whole.
     readable: bool = True
+    unreadable: list[str] | None = None
     row_security: bool = False
     # By column, in order: the value in rows older than it, and the transaction that last altered it.
     missing: dict[str, str] = {}
@@ -106,6 +110,7 @@ def obstacle(
     role: str,
     excluded: Collection[str],
     *,
+    filtered_by: Collection[str] = (),
     publishes: bool,
     via_root: bool,
     streams_generated: bool,
@@ -127,19 +132,16 @@ def obstacle(
                 f"{name} has a virtual column and REPLICA IDENTITY FULL, so publishing it would make UPDATE fail. "
                 f"Fix: give it a primary key, then ALTER TABLE {name} REPLICA IDENTITY DEFAULT;"
             )
-        if not part.readable:
-            return (
-                f"The role may not read {name}. "
-                f"Fix: GRANT USAGE ON SCHEMA {part.sql_schema} TO {role}; GRANT SELECT ON {name} TO {role};"
-            )
+        needed = [column.name for column in table.columns if column.name not in excluded or column.name in filtered_by]
+        if not part.readable or set(needed) & set(part.unreadable or ()):
+            return _no_right_to_read(part, role, needed if len(needed) < len(table.columns) else None)
         if part.row_security or table.row_security:
             guarded = table.sql_name if table.row_security else name
             return f"Row-level security would hide rows of {guarded} from the copy. Fix: ALTER ROLE {role} BYPASSRLS;"
         if publishes and not part.owned:
-            return (
-                f"Only its owner can publish {name}. Fix: ALTER TABLE {name} OWNER TO {role}; "
-                "or have the owner make a publication, and pass --publication."
-            )
+            other_way = "have the owner make a publication, and pass --publication."
+            fix = other_way if part.owner_is_superuser else f"GRANT {part.owner} TO {role};  -- or {other_way}"
+            return f"Only its owner can publish {name}. Fix: {fix}"
     for column in (column for column in key if column.nests_domain):
         return (
             f"Its key column {column.name} has a domain inside its type, so looking a row up would run that domain's "
@@ -159,6 +161,16 @@ def obstacle(
             f"Fix: ALTER TABLE {table.sql_name} REPLICA IDENTITY FULL;"
         )
     return None
+
+
+def _no_right_to_read(part: SourcePart, role: str, columns: list[str] | None) -> str:
+    """With some columns left out, it asks for no right to those."""
+    listed = f" ({', '.join(map(quote, columns))})" if columns else ""
+    fix = f"GRANT USAGE ON SCHEMA {part.sql_schema} TO {role}; GRANT SELECT{listed} ON {part.sql_name} TO {role};"
+    if not (columns or part.readable):
+        later = f"FOR ROLE {part.owner} IN SCHEMA {part.sql_schema}"
+        fix += f" ALTER DEFAULT PRIVILEGES {later} GRANT SELECT ON TABLES TO {role};"
+    return f"The role may not read {'all that it needs of ' * part.readable}{part.sql_name}. Fix: {fix}"
 
 
 def _no_identity(part: SourcePart) -> str:

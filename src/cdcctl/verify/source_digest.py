@@ -23,7 +23,9 @@ def of_table(table_schema: TableSchema, *, hex_floats: bool = True, by_value: Co
 
     cells = {column.name: spelt(column) for column in table_schema.copied}
     key = [column.name for column in table_schema.key_columns]
-    return replace(digest(table_schema.relation, cells, key), version="xmin::text")
+    if table_schema.column_grants:
+        return digest(table_schema.relation(), cells, key)
+    return replace(digest(table_schema.relation("xmin"), cells, key), version="xmin::text")
 
 
 def _in_utc(value: str, type_: ColumnType) -> str:

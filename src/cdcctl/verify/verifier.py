@@ -84,7 +84,7 @@ class _Verifier:
             # With the usual work_mem, the sums of the ranges would spill to disk.
             source.execute("SET lock_timeout = '30s'; SET default_transaction_read_only = on; SET work_mem = '32MB'")
             self._foreign_cast = catalog.cast_by_other_role(source)
-            if self._home.settings.hash_columns:
+            if self._home.selection.hashes:
                 for name, text in hashing.hash_key_settings(self._home.secrets.read().hashing).items():
                     source.execute("SELECT set_config(%s, %s, false)", [name, text])
             for table in caught_up.tables:
@@ -175,6 +175,8 @@ class _Verifier:
         """Why a query in Flink's SQL is not even tried on the source."""
         if any(column.treatment == "hash" for table in job_builder.inputs(self._home, job) for column in table.columns):
             return "The job is in Flink's SQL, and reads hashed columns."
+        if any(table.table_schema.row_filter and not table.bare for table in job_builder.inputs(self._home, job)):
+            return "The job is in Flink's SQL, and names a table that has a row filter by its schema."
         if self._foreign_cast:
             return (
                 f"Its query could run the cast {self._foreign_cast}, with more rights than that function's owner has."

@@ -78,8 +78,10 @@ def test_an_outage_of_the_store_is_told_and_ridden_out(own, lake):
     (cdcctl, source), (_, _, store) = own, lake
     with writing(source.connect, MOVE):
         store.kill()
-        eventually(lambda: "catalog or storage failed" in cdcctl.run("status", code=None).stdout)
-        store.start()
+        try:
+            eventually(lambda: "catalog or storage failed" in cdcctl.run("status", code=None).stdout)
+        finally:
+            store.start()
     assert_whole(cdcctl)
 
 

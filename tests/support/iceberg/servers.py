@@ -60,6 +60,8 @@ def lake(folder):
     own = s3 | {
         "uri": f"jdbc:sqlite:{folder}/catalog.db",
         "clients": "1",
+        "s3.retry.num-retries": "1",
+        "s3.retry.min-wait-ms": "100",
         "warehouse": "s3://lake/",
         "io-impl": "org.apache.iceberg.aws.s3.S3FileIO",
         "s3.path-style-access": "true",

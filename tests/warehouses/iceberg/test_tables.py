@@ -4,6 +4,7 @@ import random
 import shutil
 from pathlib import Path
 
+import polars as pl
 import pyarrow as pa
 import pytest
 from pyiceberg.manifest import DataFileContent
@@ -12,6 +13,7 @@ from cdcctl.tables.types import TEXT, ColumnType
 from cdcctl.topics.commits import CommitPosition
 from cdcctl.warehouses.iceberg import catalogs, local_state
 from cdcctl.warehouses.loading.faults import Outage, RolledBack
+from cdcctl.warehouses.loading.table import Target
 from cdcctl.warehouses.sources import Sources, TableSource
 from tests.support.command import eventually
 from tests.support.stores import InIceberg
@@ -213,3 +215,14 @@ def test_a_copy_of_the_folder_goes_on_with_files_of_its_own(opened, tmp_path):
     assert before and sorted(first.folder.rglob("*/*/*/*/*/*")) == before
     shutil.rmtree(first.folder)
     assert second.rows() == [(2, "b")]
+
+
+def test_many_threads_read_one_file(opened):
+    place, count = opened(), 600_000
+    place.load(copied([]).messages)
+    described = schema_of(COLUMNS, keyed=True)
+    table = place.store.table(Target(described, described.copied, described.key))
+    table.apply(pl.DataFrame({"c0": range(count), "gone": False}).with_columns(c1=pl.col("c0").hash().cast(pl.String)))
+    connection = place.store._scanner.connection.execute("SET threads = 8")
+    sums = {connection.execute(f"SELECT sum(id), sum(hash(v)) FROM {table.relation()}").fetchone() for _ in range(20)}
+    assert [total for total, _ in sums] == [count * (count - 1) // 2]

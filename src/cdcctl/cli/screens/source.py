@@ -3,12 +3,15 @@
 from typing import Any
 
 from cdcctl.checks import Check
-from cdcctl.cli.screens.console import counted, say, show, size, table
+from cdcctl.cli.screens.console import counted, say, show, size, table, visible
 from cdcctl.clients import postgres
+from cdcctl.lifecycle.changes import Change
 from cdcctl.lifecycle.pipeline import runtime_class
 from cdcctl.lifecycle.plans import Plan
+from cdcctl.tables.patterns import some_of
 
 _MOST_TABLES = 30
+_ACTIONS = {"copy": "copy again"}
 
 
 def show_checks(checks: list[Check], *, stderr: bool = False) -> None:
@@ -17,7 +20,7 @@ def show_checks(checks: list[Check], *, stderr: bool = False) -> None:
         stderr=stderr,
     )
     for check in (check for check in checks if check.fix):
-        say(f"\n-- {check.name}", style="bold", stderr=stderr)
+        say(f"\n-- {visible(check.name)}", style="bold", stderr=stderr)
         say(check.fix, stderr=stderr)
 
 
@@ -26,7 +29,9 @@ def plan_document(plan: Plan) -> dict[str, Any]:
         "source": postgres.describe(plan.source) if plan.source else "demo",
         "runtime": plan.settings.runtime,
         "first": plan.first,
-        "warehouses": {"kinds": plan.settings.warehouse, "adds": plan.adds, "leaves": plan.leaves},
+        "warehouses": plan.settings.warehouse,
+        "differs": plan.first or bool(plan.changes),
+        "changes": plan.changes,
         "tables": plan.tables,
         "disk_needed_bytes": plan.disk_needed,
         "creates": plan.creates,
@@ -47,11 +52,22 @@ def show_namesakes(plan: Plan, *, stderr: bool) -> None:
         say(f"These have the name of a hidden column, and are not hidden: {named}.", style="yellow", stderr=stderr)
 
 
-def show_warehouses(plan: Plan, *, stderr: bool) -> None:
-    for kind in plan.adds:
-        say(f"It will fill {kind} too: from the topics, or by a new copy where they are trimmed.", stderr=stderr)
-    for kind in plan.leaves:
-        say(f"It will no longer write to {kind}. What is there stays.", style="yellow", stderr=stderr)
+def show_changes(plan: Plan, *, stderr: bool) -> None:
+    def sized(change: Change) -> str:
+        return "" if change.rows is None else f"about {counted(change.rows, 'row')}, {size(change.bytes)}"
+
+    for change in plan.changes:
+        notes = "; ".join(filter(None, [change.detail, sized(change)]))
+        line = f"  {_ACTIONS.get(change.action, change.action)} {_named(change)}{': ' * bool(notes)}{notes}"
+        say(line, style="yellow" if change.action in ("remove", "expose", "purge") else None, stderr=stderr)
+
+
+def _named(change: Change) -> str:
+    return f"the {change.kind}{' of' * (change.kind in ('rows', 'history'))} {change.name}"
+
+
+def taking_away(changes: list[Change]) -> str:
+    return f"This would {some_of([f'{change.action} {_named(change)}' for change in changes])}."
 
 
 def show_cost(plan: Plan, *, stderr: bool) -> None:
@@ -62,11 +78,12 @@ def show_cost(plan: Plan, *, stderr: bool) -> None:
 def show_plan(plan: Plan, *, stderr: bool) -> None:
     source = postgres.describe(plan.source) if plan.source else "the demo shop"
     if not plan.first:
-        say(f"Plan: go on copying {source}, from where the pipeline left off.", stderr=stderr)
-        show_warehouses(plan, stderr=stderr)
+        say(
+            f"Plan: go on copying {source}, {'with these changes' if plan.changes else 'with no change'}.",
+            stderr=stderr,
+        )
+        show_changes(plan, stderr=stderr)
         show_cost(plan, stderr=stderr)
-        if plan.exposes:
-            say(exposure(plan), style="yellow", stderr=stderr)
         show_namesakes(plan, stderr=stderr)
         return
     say(f"Plan: copy {source} into {' and '.join(plan.settings.warehouse)}", style="bold", stderr=stderr)
@@ -90,6 +107,8 @@ def show_plan(plan: Plan, *, stderr: bool) -> None:
         )
     say(f"It needs about {size(plan.disk_needed)} of disk in {plan.home.path}.", stderr=stderr)
     say(f"It will create: {'; '.join(plan.creates)}.", stderr=stderr)
+    if jobs := plan.named("add", "job"):
+        say(f"It will start the jobs {', '.join(jobs)}.", stderr=stderr)
     for item in (item for item in plan.tables if item.stopped):
         say(f"{item.name} will be stopped. {item.stopped}", style="yellow", stderr=stderr)
     show_namesakes(plan, stderr=stderr)

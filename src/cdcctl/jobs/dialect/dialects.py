@@ -95,7 +95,7 @@ def for_postgres(sql: str, tables: Sequence[Input]) -> str:
     text = render(token.spelt(respelt(place, token)) for place, token in enumerate(select))
     text = re.sub(r"(?i)\bFLOOR\s*\(([^()']+?)\s+TO\s+(\w+)\s*\)", r"date_trunc('\2', \1)", text)
     bare = [
-        f"{patterns.quote(table_schema.name)} AS NOT MATERIALIZED (SELECT * FROM {table_schema.relation})"
+        f"{patterns.quote(table_schema.name)} AS NOT MATERIALIZED (SELECT * FROM {table_schema.relation()})"
         for table_schema in (table.table_schema for table in tables if table.bare)
     ]
     return f"WITH {', '.join(bare)} SELECT * FROM ({text}\n) AS query" if bare else text

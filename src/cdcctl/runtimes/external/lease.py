@@ -25,6 +25,7 @@ from cdcctl.folder.config import Config, SharedState
 from cdcctl.folder.files import Document
 from cdcctl.folder.home import Home
 from cdcctl.runtimes.supervisor import Supervisor
+from cdcctl.settings import validated
 from cdcctl.value import Value
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,7 @@ _CONFIRM_SECONDS = 2
 _TOPIC_CONFIG = {"segment.ms": "14400000"}
 _CHOICES = {"overrides", "paused", "jobs", "connectors"}
 # An old backup must not bare a column that has been hidden since.
-_SELECTION = ("tables", "exclude", "exclude_columns", "hash_columns")
+_SELECTION = ("tables", "exclude", "exclude_columns", "hash_columns", "table_rules")
 _SIGNATURE_BYTES = 32
 
 
@@ -145,7 +146,7 @@ class Lease:
             pipeline_state=home.pipeline_state.read(),
             jobs=home.job_states.read(),
             choices=config.model_dump(mode="json", include=_CHOICES),
-            selection={name: config.settings.get(name, []) for name in _SELECTION},
+            selection=validated(config.settings).model_dump(mode="json", include=set(_SELECTION)),
         )
 
     # A topic that was just made takes a moment to have its leader.

@@ -4,6 +4,7 @@ import json
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,7 @@ _NEW_TABLE = {
 }
 _TRANSACTION = Endpoint.from_string("POST /v1/{prefix}/transactions/commit")
 _CONFLICT = 409
+_REQUEST_SECONDS = 60
 _RELEASED = "none"
 # Each of the libraries beneath PyIceberg has errors of its own, and none has a common base.
 _THEIR_ERRORS = ("pyiceberg", "sqlalchemy", "requests", "botocore")
@@ -65,6 +67,10 @@ class Catalog:
         self._folder = None if given else folder
         if given:
             self._catalog = load_catalog(**given)
+            if isinstance(self._catalog, RestCatalog):
+                # PyIceberg would wait for ever.
+                session: Any = self._catalog._session
+                session.request = partial(session.request, timeout=_REQUEST_SECONDS)
         else:
             (folder / OWN_TABLES).mkdir(parents=True, exist_ok=True)
             self._catalog = own = SqlCatalog(DEFAULT_NAME, **own_properties(folder))
@@ -177,7 +183,7 @@ def _commit_by_rest(catalog: RestCatalog, changes: Sequence[Change]) -> None:
         for change in changes
     )
     body = json.dumps({"table-changes": [json.loads(request.model_dump_json()) for request in requests]})
-    response = catalog._session.post(catalog.url("transactions/commit"), data=body, timeout=120)
+    response = catalog._session.post(catalog.url("transactions/commit"), data=body)
     if response.status_code == _CONFLICT:
         # Some servers check all the tables first, and then commit them one by one. So it is not known which were.
         raise exceptions.CommitStateUnknownException("another program has changed a table")

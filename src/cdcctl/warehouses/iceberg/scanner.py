@@ -1,5 +1,7 @@
 """Lets DuckDB read a snapshot's rows: by field id, without the deleted ones, and from any storage."""
 
+import io
+import threading
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -24,6 +26,26 @@ FILE, POSITION = "_cdc_file", "_cdc_position"
 _ROOT = "iceberg://"
 
 
+class _SharedFile(io.RawIOBase):
+    """DuckDB's threads each seek and then read, all in one file object. So each has a position of its own."""
+
+    def __init__(self, file: pa.NativeFile) -> None:
+        self._file = file
+        self._own = threading.local()
+
+    def tell(self) -> int:
+        return getattr(self._own, "position", 0)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        self._own.position = offset + (0, self.tell(), self._file.size())[whence]
+        return self.tell()
+
+    def read(self, size: int = -1, /) -> bytes:
+        content: bytes = self._file.read_at(self._file.size() - self.tell() if size < 0 else size, self.tell())
+        self.seek(len(content), io.SEEK_CUR)
+        return content
+
+
 class _Files(AbstractFileSystem):  # type: ignore[misc]
     """Those that scans have named, and no other."""
 
@@ -46,7 +68,7 @@ class _Files(AbstractFileSystem):  # type: ignore[misc]
     def _open(self, path: str, **_: Any) -> Any:
         storage, file = self.named[self._strip_protocol(path)]
         try:
-            return storage.new_input(file.file_path).open()
+            return _SharedFile(storage.new_input(file.file_path).open())
         except FileNotFoundError as error:
             self.missing = error
             raise

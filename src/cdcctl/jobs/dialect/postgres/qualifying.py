@@ -123,12 +123,12 @@ class Qualifier:
 
         def carried(node: Any) -> str | None:
             table = self.tables.get((node.schemaname, node.relname)) if isinstance(node, ast.RangeVar) else None
-            if table is None or all(column.treatment == "keep" for column in table.columns):
+            if table is None or (not table.row_filter and all(column.treatment == "keep" for column in table.columns)):
                 return None
             picks = (
                 f"{quote(c.name) if c.treatment == 'keep' else hashed_text(quote(c.name))} AS {quote(c.name)}"
                 for c in table.copied
             )
-            return _in_place_of(node, f"SELECT {', '.join(picks)} FROM {table.relation}")
+            return _in_place_of(node, f"SELECT {', '.join(picks)} FROM {table.relation()}")
 
         return _replaced(qualified, carried)

@@ -24,6 +24,7 @@ import cdcctl.connect.stream.ColumnMapping;
 import cdcctl.connect.stream.EnumLabels;
 import cdcctl.connect.stream.Relation;
 import cdcctl.connect.stream.RowEnricher;
+import cdcctl.connect.stream.RowFilter;
 import cdcctl.connect.stream.UnconfirmedRows;
 import java.sql.SQLException;
 import java.util.Collection;
@@ -55,6 +56,7 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
     private TableSchema schema;
     private TopicWriter writer;
     private RowEnricher enricher;
+    private RowFilter filter;
     private UnconfirmedRows unconfirmed = new UnconfirmedRows(null);
     private Long truncatedIn;
     private Long aheadUntil;
@@ -125,6 +127,7 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
         schema = next;
         writer = new TopicWriter(next, serial, options, buffer);
         enricher = new RowEnricher(next, source);
+        filter = new RowFilter(next, enricher::passing);
         labels.follow(next);
         mappings.clear();
         blocked = false;
@@ -217,7 +220,7 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
                 keyOnly[key[i]] = values.get(i);
             }
             String[] row = schema.columns().stream()
-                    .map(column -> column.excluded() ? null : Change.UNKNOWN)
+                    .map(column -> schema.needs(column) ? Change.UNKNOWN : null)
                     .toArray(String[]::new);
             enqueue(null, new Change('r', keyOnly, row, Change.Origin.now(lsn)));
         }
@@ -284,7 +287,7 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
         attempt(() -> {
             Obstacle obstacle;
             do {
-                obstacle = queue.writeBatch(labels, enricher, this::write);
+                obstacle = queue.writeBatch(labels, enricher, filter, this::write);
             } while (obstacle == Obstacle.NONE && !queue.isEmpty() && !buffer.full());
             blocked = obstacle == Obstacle.UNMAPPED_RELATION || obstacle == Obstacle.UNDESCRIBED_LABEL;
             if (obstacle == Obstacle.RENAMED_LABEL) {
@@ -303,6 +306,8 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
         boolean isUnsure = (copy != null || aheadUntil != null || readAhead)
                 && !change.unchanged().isEmpty()
                 && writer.movesRow(change);
+        // Under a filter, readers may not have had the row at all.
+        isUnsure |= schema.rowFilter() != null && !change.unchanged().isEmpty();
         readAhead |= isUnsure || change.op() == 'r' || queueIsInDoubt;
         writer.write(change, !isUnsure);
     }
@@ -320,11 +325,14 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
         long before = rowsCopied;
         attempt(() -> {
             copy.readSlice(mostRows, lsn, (row, origin) -> {
+                rowsCopied++;
+                if (row == null) {
+                    return;
+                }
                 if (!labels.knows(row)) {
                     throw new SQLException("an enum has a new label", SourceDatabase.REPLACED);
                 }
                 writer.write(new Change('r', null, row, origin), false);
-                rowsCopied++;
             });
             if (copy.read()) {
                 source.send(signer.sign(Json.write(Command.settle(options.epoch(), copy.token, schema.id()))));

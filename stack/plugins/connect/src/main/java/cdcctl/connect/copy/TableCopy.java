@@ -29,6 +29,7 @@ public final class TableCopy implements AutoCloseable {
             "SELECT count(*) FROM pg_attribute WHERE attrelid = ?::oid AND attnum > 0 AND NOT attisdropped";
 
     public interface Sink {
+        /** `row` is null for one that fails the row filter. */
         void accept(String[] row, Change.Origin origin) throws SQLException;
     }
 
@@ -103,7 +104,7 @@ public final class TableCopy implements AutoCloseable {
         int count = 0;
         long bytes = 0;
         for (String[] row = range.next(); row != null; row = range.next()) {
-            sink.accept(row, origin);
+            sink.accept(ifItPasses(row), origin);
             String[] last = row;
             after = Arrays.stream(key).mapToObj(i -> last[i]).toList();
             bytes += Change.size(row);
@@ -169,7 +170,7 @@ public final class TableCopy implements AutoCloseable {
                 return;
             }
             bytes += Change.size(row);
-            sink.accept(row, origin);
+            sink.accept(ifItPasses(row), origin);
         }
     }
 
@@ -177,7 +178,17 @@ public final class TableCopy implements AutoCloseable {
         String columns = schema.columns().stream()
                 .map(column -> column.excluded() ? "NULL" : column.quoted())
                 .collect(Collectors.joining(", "));
-        return "SELECT " + columns + " FROM ONLY " + part.sqlName();
+        // As a condition, it could make one slice scan the whole table.
+        String verdict =
+                schema.rowFilter() == null ? "" : ", " + schema.rowFilter().sql();
+        return "SELECT " + columns + verdict + " FROM ONLY " + part.sqlName();
+    }
+
+    private String[] ifItPasses(String[] row) {
+        if (schema.rowFilter() == null) {
+            return row;
+        }
+        return "t".equals(row[row.length - 1]) ? Arrays.copyOf(row, row.length - 1) : null;
     }
 
     @Override

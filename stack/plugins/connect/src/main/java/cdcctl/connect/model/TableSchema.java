@@ -25,6 +25,8 @@ public record TableSchema(
         List<Part> parts,
         long oid,
         String searchPath,
+        Filter rowFilter,
+        boolean columnGrants,
         String json) {
 
     /** Keeps the whole text too: readers need fields that the connector does not. */
@@ -46,6 +48,7 @@ public record TableSchema(
             String expression,
             boolean reproducible,
             Map<String, Long> labels,
+            boolean unpublished,
             String missing) {
 
         public boolean generated() {
@@ -68,6 +71,8 @@ public record TableSchema(
             return new Name(number, name, typeOid, collation);
         }
     }
+
+    public record Filter(String sql, List<Integer> columns) {}
 
     public record Type(boolean array) {}
 
@@ -114,6 +119,17 @@ public record TableSchema(
 
     public int[] keyIndexes() {
         return key.stream().mapToInt(this::indexOf).toArray();
+    }
+
+    public int[] filterIndexes() {
+        return rowFilter == null
+                ? new int[0]
+                : rowFilter.columns().stream().mapToInt(this::indexOf).toArray();
+    }
+
+    /** Whether its values are of use: to readers, or to the row filter. */
+    public boolean needs(Column column) {
+        return !column.excluded() || rowFilter != null && rowFilter.columns().contains(column.number());
     }
 
     public String keyList() {

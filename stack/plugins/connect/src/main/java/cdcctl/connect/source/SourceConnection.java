@@ -57,7 +57,7 @@ public final class SourceConnection implements AutoCloseable {
     }
 
     /** Starts a transaction that only reads, and that is ended as soon as someone waits for it. */
-    void begin(String firstStatements) throws SQLException {
+    public void begin(String firstStatements) throws SQLException {
         jdbc();
         watching = lockWatcher.watch(pid, () -> gaveWay = true);
         execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; " + firstStatements);

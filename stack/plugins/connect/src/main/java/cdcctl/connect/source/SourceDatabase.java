@@ -28,6 +28,9 @@ public final class SourceDatabase implements AutoCloseable {
               ON (attnum, attname, atttypid) = (number, name, type_oid)
             WHERE attrelid = ?::oid""";
 
+    private static final String REWRITTEN =
+            "SELECT count(*) FROM pg_class WHERE oid = ANY (?::text::oid[]) AND relfilenode <> pg_relation_filenode(oid)";
+
     private final JdbcConfiguration config;
     private final CaptureConfig options;
     private final LockWatcher lockWatcher;
@@ -72,13 +75,15 @@ public final class SourceDatabase implements AutoCloseable {
     /** Starts a read of the parts that sees every transaction that the stream has brought so far. */
     public Snapshot begin(SourceConnection connection, TableSchema schema, List<TableSchema.Part> parts)
             throws SQLException {
-        String names = parts.stream().map(part -> "ONLY " + part.sqlName()).collect(Collectors.joining(", "));
+        // The lock comes before the snapshot, since TRUNCATE and rewrites do not honour snapshots.
+        String lock = schema.columnGrants() ? "; SELECT FROM ONLY %s LIMIT 0" : "; LOCK ONLY %s IN ACCESS SHARE MODE";
+        String locks =
+                parts.stream().map(part -> lock.formatted(part.sqlName())).collect(Collectors.joining());
         for (int tries = 0; tries < VISIBILITY_TRIES; tries++) {
-            // The lock comes before the snapshot, since TRUNCATE and rewrites do not honour snapshots.
-            connection.begin("SET LOCAL lock_timeout = '250ms'; SET LOCAL search_path = " + schema.searchPath()
-                    + (parts.isEmpty() ? "" : "; LOCK TABLE " + names + " IN ACCESS SHARE MODE"));
+            connection.begin(
+                    "SET LOCAL lock_timeout = '250ms'; SET LOCAL search_path = " + schema.searchPath() + locks);
             Snapshot snapshot = takeSnapshot(connection);
-            if (unseen.isEmpty()) {
+            if (unseen.isEmpty() && !(schema.columnGrants() && wereRewritten(connection, parts))) {
                 checkNames(connection, schema, parts);
                 return snapshot;
             }
@@ -86,6 +91,13 @@ public final class SourceDatabase implements AutoCloseable {
             LockSupport.parkNanos(TimeUnit.MILLISECONDS.toNanos(2));
         }
         throw new SQLException("a streamed transaction is not visible yet", NOT_YET);
+    }
+
+    /** Since the snapshot. A role that may not use LOCK gets its snapshot first. */
+    private static boolean wereRewritten(SourceConnection connection, List<TableSchema.Part> parts)
+            throws SQLException {
+        String oids = parts.stream().map(part -> Long.toString(part.oid())).collect(Collectors.joining(",", "{", "}"));
+        return !connection.value(REWRITTEN, oids).equals("0");
     }
 
     /** Reads go by names, which must still mean what the schema says. */
@@ -99,7 +111,7 @@ public final class SourceDatabase implements AutoCloseable {
             }
         }
         List<TableSchema.Name> read = schema.columns().stream()
-                .filter(c -> !c.excluded())
+                .filter(schema::needs)
                 .map(TableSchema.Column::named)
                 .toList();
         if (Integer.parseInt(connection.value(COLUMNS, Json.write(read), Long.toString(schema.oid()))) != read.size()) {

@@ -74,7 +74,8 @@ public final class ChangeQueue implements AutoCloseable {
     }
 
     /** Writes the next batch, up to a change that the schema does not describe. Returns what is wrong with that. */
-    public Obstacle writeBatch(EnumLabels labels, RowEnricher enricher, Consumer<Change> writer) throws SQLException {
+    public Obstacle writeBatch(EnumLabels labels, RowEnricher enricher, RowFilter filter, Consumer<Change> writer)
+            throws SQLException {
         List<Change> changes = new ArrayList<>(batch.size());
         Obstacle obstacle = Obstacle.NONE;
         for (Backlog.Entry entry : batch) {
@@ -93,7 +94,7 @@ public final class ChangeQueue implements AutoCloseable {
         }
         enricher.fillGenerated(changes);
         List<Change> ready = changes.subList(0, lookUp(enricher, changes));
-        ready.forEach(writer);
+        filter.apply(ready, batch).forEach(writer);
         refill(List.copyOf(batch.subList(ready.size(), batch.size())));
         return ready.size() == changes.size() ? obstacle : Obstacle.NONE;
     }

@@ -80,6 +80,15 @@ public final class ColumnMapping {
                 : null;
     }
 
+    /** Whether updates and deletes have the former values of these columns, or show that they are the same. */
+    boolean identityHas(int[] indexes) {
+        return !schema.keyed()
+                || Arrays.stream(indexes)
+                        .allMatch(i -> places[i] >= 0
+                                && (relation.fullIdentity()
+                                        || relation.attributes().get(places[i]).identity()));
+    }
+
     Change arrange(Change change) {
         String[] after = arrange(change.after(), true);
         List<Integer> unchanged = List.of();
@@ -107,7 +116,7 @@ public final class ColumnMapping {
             if (places[i] >= 0) {
                 // No excluded value is worth a look-up.
                 boolean needless = Change.UNKNOWN.equals(values[places[i]])
-                        && schema.columns().get(i).excluded();
+                        && !schema.needs(schema.columns().get(i));
                 row[i] = needless ? null : values[places[i]];
             } else if (after || relation.fullIdentity()) {
                 row[i] = standIn(i, after);

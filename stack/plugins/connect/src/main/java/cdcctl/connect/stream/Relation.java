@@ -53,7 +53,9 @@ public record Relation(long oid, long xid, boolean fullIdentity, List<Attribute>
 
     private static boolean isStreamed(TableSchema schema, int number) {
         int index = schema.indexOf(number);
-        return index >= 0 && !schema.columns().get(index).generated();
+        return index >= 0
+                && !schema.columns().get(index).generated()
+                && !schema.columns().get(index).unpublished();
     }
 
     private boolean singlesOutRows(int[] places, TableSchema before, TableSchema now) {
@@ -76,7 +78,7 @@ public record Relation(long oid, long xid, boolean fullIdentity, List<Attribute>
         long shared = now.columns().stream()
                 .filter(column -> before.indexOf(column.number()) >= 0)
                 .count();
-        boolean allStreamed = before.columns().stream().noneMatch(TableSchema.Column::generated);
+        boolean allStreamed = before.columns().stream().noneMatch(column -> column.generated() || column.unpublished());
         return attributes.size() == before.columns().size() + now.columns().size() - shared
                 || allStreamed && attributes.size() == shared;
     }

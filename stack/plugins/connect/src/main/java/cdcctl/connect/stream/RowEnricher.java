@@ -9,7 +9,9 @@ import cdcctl.connect.source.SourceDatabase;
 import java.sql.SQLException;
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.HashSet;
 import java.util.List;
+import java.util.Set;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
@@ -50,7 +52,7 @@ public final class RowEnricher {
                 .collect(Collectors.joining(" UNION ALL "));
         source.begin(connection, schema, schema.parts());
         CopyTextReader found =
-                connection.copy("WITH v AS (" + keysAsTheyAreStored(keys, key) + ") " + select + " ORDER BY 1");
+                connection.copy("WITH v AS (" + asTheyAreStored(keys, key) + ") " + select + " ORDER BY 1");
         long bytes = 0;
         for (String[] result = found.next(); result != null; result = found.next()) {
             int place = Integer.parseInt(result[0]);
@@ -93,6 +95,23 @@ public final class RowEnricher {
         }
     }
 
+    /** Those of the rows that pass the table's row filter. */
+    public Set<String[]> passing(List<String[]> rows) throws SQLException {
+        Set<String[]> passing = new HashSet<>();
+        if (schema.parts().isEmpty()) {
+            return passing;
+        }
+        String given = asTheyAreStored(rows, schema.filterIndexes());
+        connection.begin("SET LOCAL lock_timeout = '250ms'; SET LOCAL search_path = " + schema.searchPath());
+        CopyTextReader found = connection.copy("SELECT ctid FROM (" + given + ") v WHERE ctid IS NOT NULL AND "
+                + schema.rowFilter().sql());
+        for (String[] result = found.next(); result != null; result = found.next()) {
+            passing.add(rows.get(Integer.parseInt(result[0])));
+        }
+        connection.end();
+        return passing;
+    }
+
     /** By its name, which may be part of another's. So one of a user's type, which is no input, must be left out. */
     private boolean isInputOf(int[] generated, TableSchema.Column input) {
         String name = input.name().replace("\"", "\"\"");
@@ -115,10 +134,10 @@ public final class RowEnricher {
     }
 
     /**
-     * The keys as a SELECT. A row's number is `ctid`, a name that no column can have.
+     * Some columns of the rows as a SELECT. A row's number is `ctid`, a name that no column can have.
      * A first row of NULLs gives the texts their columns' base types: a cast, or a domain's check, may be anyone's code.
      */
-    private String keysAsTheyAreStored(List<String[]> rows, int[] key) throws SQLException {
+    private String asTheyAreStored(List<String[]> rows, int[] key) throws SQLException {
         String from = " FROM ONLY " + schema.parts().get(0).sqlName() + " WHERE false)";
         String types = Arrays.stream(key)
                 .mapToObj(i -> "(SELECT " + column(i).quoted() + from)
