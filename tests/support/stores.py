@@ -59,6 +59,9 @@ class Place:
                 break
         return self.writer.holds.noted(self.writer.deliveries)[topic]
 
+    def has_table(self):
+        return bool(self.sql("SELECT 1 FROM information_schema.tables WHERE table_name = 't'"))
+
     def rows(self):
         return sorted(self.sql("SELECT * FROM public.t"), key=lambda row: [(v is None, v) for v in row])
 
@@ -110,6 +113,10 @@ class InIceberg(Place):
     @property
     def catalog(self):
         return load_catalog(**self.given or own_properties(self.folder))
+
+    def has_table(self):
+        with self.catalog as catalog:
+            return catalog.table_exists("public.t")
 
     def sql(self, statement):
         """On the tables that it names, as PyIceberg reads them. An idle pipeline does not commit `_cdc.tables`."""

@@ -42,8 +42,7 @@ def test_each_loader_shows_the_rows(sequence, restarted, warehouse):
     for batch in [messages[: at + 1] for at in range(len(messages))] if restarted else [messages]:
         # A change of key is two records of one transaction, so no commit comes between them.
         delivery = warehouse.load(batch, restart="change of key" not in sequence["name"])
-    is_shown = warehouse.sql("SELECT 1 FROM information_schema.tables WHERE table_name = 't'")
-    assert (list(map(list, warehouse.rows())) if is_shown else []) == sequence["rows"]
+    assert (list(map(list, warehouse.rows())) if warehouse.has_table() else []) == sequence["rows"]
     assert bool(delivery.fault) == sequence["fault"]
 
 

@@ -117,6 +117,7 @@ def test_spark_reads_the_tables_and_its_compaction_is_survived(own, lake, tmp_pa
     assert_whole(cdcctl)
 
     source.sql("ALTER TABLE accounts ADD tier text DEFAULT 'new', DROP opened")
+    cdcctl.wait()
     cdcctl.run("up", CDCCTL_EXCLUDE_COLUMNS="accounts.token")
     cdcctl.wait()
     assert spark.run(properties, tmp_path, "SELECT * EXCEPT (balance) FROM public.accounts WHERE id = 1") == [

@@ -154,7 +154,7 @@ def test_each_kind_of_entry_is_planned_applied_and_taken_out_again(own, source):
     assert not plan(own)
     assert_same(own, source, "FROM pages", "SELECT page, count(*) FROM visits WHERE region NOTNULL GROUP BY 1")
     passing = "SELECT id, plan::text FROM users WHERE region = 'eu' AND plan = 'free'"
-    assert_same(own, source, "SELECT id, plan FROM _cdc_history_public.users", passing)
+    assert_same(own, source, "SELECT id, plan FROM _cdc_history_public.users WHERE _cdc_valid_to IS NULL", passing)
     assert own.json("verify")["equal"] and own.pipeline.home.settings.alert_wal_gb == 3
 
     (own.folder / "jobs/pages.sql").write_text("SELECT count(*) AS n FROM visits")

@@ -86,7 +86,7 @@ def beside_duckdb(shop):
         shop.wait()
         yield
     finally:
-        assert "no longer write to duckdb" in shop.run("up", "--warehouse", "postgres").stderr
+        assert "remove the warehouse duckdb" in shop.run("up", "--warehouse", "postgres").stderr
         assert "loader" not in [service["name"] for service in shop.json("status", code=None)["services"]]
         assert not shop.pipeline.home.runs("loader")
 
