@@ -79,6 +79,9 @@ class _Table:
         assert len(table.scan().to_arrow()) == self._rows
         return statistics.median(_seconds(table.scan().to_arrow) for _ in range(5))
 
+    def index_bytes(self) -> int:
+        return (self._place.folder / "loader.db").stat().st_size
+
     def files(self) -> int:
         summary = self._place.catalog.load_table("public.t").current_snapshot().summary
         return int(summary["total-data-files"]) + int(summary["total-delete-files"])
@@ -94,11 +97,14 @@ def scattered_updates(size: Size, runs: int) -> Samples:
     for name, rows in (("iceberg updates s", size.changes), ("10x iceberg updates s", 10 * size.changes)):
         with _table(rows) as table:
             yield from ((name, table.update(_SCATTERED)) for _ in range(runs))
+            yield name.replace("updates s", "index bytes a row"), table.index_bytes() / rows
 
 
 def scans(size: Size) -> Samples:
     with _table(size.changes) as table:
         yield "iceberg fresh scan s", table.scan()
+        table.update(1)
+        yield "iceberg scan with one deleted row s", table.scan()
         yield "iceberg commit s", statistics.mean(table.update(_IN_A_COMMIT) for _ in range(_COMMITS))
         yield "iceberg aged scan s", table.scan()
         yield "iceberg aged files", table.files()

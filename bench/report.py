@@ -48,6 +48,7 @@ _TARGETS: list[tuple[str, str, str | None, Callable[[float], bool] | None, str]]
     ),
     ("Drain into Iceberg, to PyIceberg", "drain cdcctl into iceberg", "drain PyIceberg's upsert", None, ""),
     ("Iceberg's updates, at 10x the rows", "10x iceberg updates s", "iceberg updates s", lambda x: x <= 2, "2 or less"),
+    ("Iceberg's scan, with one deleted row", "iceberg scan with one deleted row s", "iceberg fresh scan s", None, ""),
     (
         "Iceberg's scan, after 1,000 commits",
         "iceberg aged scan s",

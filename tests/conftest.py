@@ -47,3 +47,5 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "e2e" in item.path.parts or {"cdcctl", "server", "served"} & set(item.fixturenames):
             item.add_marker("services")
+        if item.get_closest_marker("slow_except_on_duckdb") and item.cls.kind != "duckdb":
+            item.add_marker("slow")

@@ -165,6 +165,7 @@ class WarehouseSuite:
         shop.wait()
         shop.run("table", "purge", "papers", "--yes")
 
+    @pytest.mark.slow_except_on_duckdb
     def test_malformed_records_are_set_aside_and_change_no_table(self, shop):
         copies, before = shop.table("public", "orders").copies, len(shop.json("dlq", "list")["records"])
         shop.run("chaos", "inject-malformed", "--count", "5")
@@ -174,6 +175,7 @@ class WarehouseSuite:
         assert shop.table("public", "orders").copies == copies
         shop.run("dlq", "purge", "--yes")
 
+    @pytest.mark.slow_except_on_duckdb
     def test_a_changed_job_is_rebuilt_behind_its_former_result(self, shop, notes):
         def submitted(query):
             submit(shop, {"sums": query})

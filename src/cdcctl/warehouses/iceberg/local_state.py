@@ -15,6 +15,7 @@ from cdcctl.warehouses.loading.layouts import FORMAT, Layout
 from cdcctl.warehouses.loading.standings import Standing
 
 _SETUP = f"""
+    PRAGMA page_size = 1024;  -- In a large table, each changed row costs a page of the index.
     PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -131072;
     PRAGMA journal_size_limit = {64 << 20}; PRAGMA user_version = {FORMAT};
     CREATE TABLE IF NOT EXISTS state (kind TEXT, name TEXT, value TEXT, PRIMARY KEY (kind, name));

@@ -7,7 +7,8 @@ def test_a_source_on_the_hosts_loopback_is_copied_and_a_frozen_container_is_repl
     with postgres.server() as source:
         source.sql("CREATE TABLE notes (id int PRIMARY KEY, body text)")
         source.sql("INSERT INTO notes SELECT n, repeat(md5(n::text), 20) FROM generate_series(1, 20000) n")
-        cdcctl.run("up", "--runtime", "compose", "--source", source.url().replace("127.0.0.1", "localhost"))
+        url = source.url().replace("127.0.0.1", "localhost")
+        cdcctl.run("up", "--runtime", "compose", "--source", url, "--warehouse", "duckdb", "--warehouse", "postgres")
         cdcctl.wait()
         assert_exact(cdcctl, "public", "notes")
 
