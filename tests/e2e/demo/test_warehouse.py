@@ -7,12 +7,13 @@ from tests.support.command import eventually
 from tests.warehouses.suite import WarehouseSuite
 
 
+@pytest.fixture
+def shop(demo):
+    return demo
+
+
 class TestDuckDB(WarehouseSuite):
     kind = "duckdb"
-
-    @pytest.fixture
-    def shop(self, demo):
-        return demo
 
 
 def test_a_program_that_has_the_file_open_is_named(shop):

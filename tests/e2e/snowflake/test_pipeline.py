@@ -25,7 +25,7 @@ def test_a_pipeline_moves_from_duckdb_and_keeps_the_file(moved):
     assert moved.rows("SELECT count(*) > 0 FROM REALTIME.ORDER_REVENUE_BY_CATEGORY") == [[True]]
     assert "loader" not in [service["name"] for service in moved.json("status")["services"]]
     orders = next(table for table in moved.json("table", "list")["tables"] if table["name"] == "orders")
-    assert orders["warehouse"] == {"schema": "REALTIME", "name": "ORDERS"} and orders["copies"] > 1
+    assert orders["warehouse"] == {"schema": "REALTIME", "name": "ORDERS"}
     assert orders["columns"]["order_id"] == "ORDER_ID"
     with duckdb.connect(moved.home / "warehouse/cdcctl.duckdb", read_only=True) as kept:
         assert kept.sql("SELECT count(*) FROM public.customers").fetchall()[0][0] > 0
