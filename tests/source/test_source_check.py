@@ -13,9 +13,10 @@ def problems(cdcctl, url, *more, code=4):
 
 
 def test_every_check_runs_and_its_sql_fixes_it(cdcctl, server):
-    server.sql("CREATE DATABASE strict")
+    server.sql("CREATE ROLE strict_app")
+    server.sql("CREATE DATABASE strict OWNER strict_app")
     server.sql(
-        """CREATE ROLE "Weak role" LOGIN PASSWORD 'x'; CREATE SCHEMA "My schema";
+        """CREATE ROLE "Weak role" LOGIN PASSWORD 'x'; SET ROLE strict_app; CREATE SCHEMA "My schema";
         CREATE TABLE "My schema".bare (a int NOT NULL UNIQUE);
         CREATE TABLE guarded (id int PRIMARY KEY); ALTER TABLE guarded ENABLE ROW LEVEL SECURITY;
         CREATE UNLOGGED TABLE quick (id int PRIMARY KEY)""",
@@ -35,7 +36,7 @@ def test_every_check_runs_and_its_sql_fixes_it(cdcctl, server):
     assert not cdcctl.home.exists()
     for _ in range(5):
         for fix in found.values():
-            server.sql(fix.partition(" or have")[0].partition("\n")[0], "strict")
+            server.sql(fix, "strict")
         found = problems(cdcctl, url, code=None)
     assert found == {}
 

@@ -2,41 +2,26 @@
 
 import time
 from collections import Counter
-from contextlib import contextmanager
 
 import pyarrow.parquet as pq
 import pytest
 
 from cdcctl import notebook
-from cdcctl.demo.drills.steps import in_background, shop_load
+from cdcctl.demo.drills.steps import shop_load
 from tests.support import monitoring
 from tests.support.command import eventually
 from tests.support.exactness import assert_demo_exact, assert_exact, relation
 from tests.support.streaming import assert_equal_to_postgres, submit
 
 
-@contextmanager
-def sinks_paused(shop):
-    """The keeper would resume them."""
-    connect, names = shop.pipeline.runtime.connect, shop.pipeline.warehouse().sinks().values()
-
-    def keep_paused(stop):
-        while not stop.wait(0.05):
-            for name in names:
-                connect.request("PUT", f"/connectors/{name}/pause")
-
-    try:
-        with in_background(keep_paused):
-            eventually(lambda: not any(connect.statuses()[name].running for name in names))
-            yield
-    finally:
-        for name in names:
-            connect.request("PUT", f"/connectors/{name}/resume")
-
-
 class WarehouseSuite:
     # As `up --warehouse` takes it.
     kind: str
+
+    @pytest.fixture
+    def held_up(self, shop):
+        """Within it, no change of `products` arrives."""
+        return monitoring.frozen(shop, shop.pipeline.warehouse().services[-1])
 
     @pytest.fixture
     def notes(self, shop):
@@ -62,7 +47,8 @@ class WarehouseSuite:
         inserts = metrics[f"cdcctl_changes_total{{insert,public.orders,{self.kind}}}"]
         assert 0 < inserts <= metrics[f"cdcctl_latency_seconds_count{{{self.kind}}}"]
 
-    def test_the_page_status_and_the_metrics_agree(self, shop):
+    @pytest.mark.slow_except_on_duckdb
+    def test_the_page_status_and_the_metrics_agree(self, shop, held_up):
         def figures(url):
             page, status = monitoring.get(f"{url}data.json").json(), shop.json("status", code=None)
             if "error" in page:
@@ -74,16 +60,15 @@ class WarehouseSuite:
             is_agreed = on_page["public.products"] == listed["public.products"] == ("live", lag)
             return is_agreed and (totals, page["healthy"]) == (warehouse["lag"], status["healthy"]) and [lag, totals]
 
-        runtime, writer = shop.pipeline.runtime, next(iter(shop.pipeline.warehouse().services[-1:]), None)
         with monitoring.dashboard(shop) as url:
             shop.wait()
             eventually(lambda: figures(url) == [0, 0])
-            with monitoring.frozen(shop, writer) if writer else sinks_paused(shop):
+            with held_up:
                 shop.sql("UPDATE products SET price = price + 1 WHERE product_id < 4")
                 eventually(lambda: figures(url) == [3, 3])
         shop.wait()
         (registry,) = (each["url"] for each in shop.json("status", code=None)["services"] if each["name"] == "registry")
-        login = runtime.registry_login(reader=True)
+        login = shop.pipeline.runtime.registry_login(reader=True)
         assert (
             "cdc.public.orders-value"
             in monitoring.get(f"{registry}/subjects", auth=(login.user, login.password)).json()
@@ -133,6 +118,7 @@ class WarehouseSuite:
         assert_exact(shop, "public", "notes")
         assert shop.table("public", "notes").copies == copies + 1
 
+    @pytest.mark.slow_except_on_duckdb
     def test_a_history_has_each_version_though_a_large_value_is_left_alone(self, shop):
         shop.sql("""
             CREATE TABLE papers (id int PRIMARY KEY, n int, big text);

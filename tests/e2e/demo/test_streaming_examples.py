@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.command import ROOT, eventually
 
+pytestmark = pytest.mark.slow
 EXAMPLES = ["shipments_upsert", "shipments_debezium", "shipments_jdbc", "shipments_flat"]
 COLUMNS = ["shipment_id", "order_id", "origin", "destination", "is_arrived"]
 SHIPMENTS = f"SELECT {', '.join(COLUMNS)} FROM shipments ORDER BY 1"

@@ -1,3 +1,5 @@
+import pytest
+
 from cdcctl.clients.kafka import Record
 from tests.e2e.privacy.conftest import HIDDEN
 from tests.support.command import eventually
@@ -70,6 +72,7 @@ def test_the_old_values_of_a_column_go_when_it_becomes_hidden(private, source):
     private.run("up", "--yes", **HIDDEN)
 
 
+@pytest.mark.slow
 def test_table_purge_erases_a_removed_table_and_a_dropped_one(private, source):
     marker = "pUrGe5m3X"
     for name in ("removed", "dropped"):

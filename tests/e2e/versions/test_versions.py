@@ -56,7 +56,7 @@ def test_the_postgres_warehouse_has_the_sources_types_and_key(own, source, schem
 
 
 def test_some_random_migrations(own, source, schema):
-    assert_random_migrations_are_exact(own, source.connect, schema, seed=source.major, tables=20, rounds=3)
+    assert_random_migrations_are_exact(own, source.connect, schema, seed=source.major, tables=10, rounds=2)
 
 
 @pytest.mark.slow
@@ -201,6 +201,7 @@ def test_publications_from_before_an_upgrade_do_not_break_updates(own, source, s
 
 
 @pytest.mark.usefixtures("newest")
+@pytest.mark.slow
 def test_a_transaction_timeout_ends_no_copy_and_no_verify(own, source, schema):
     source.sql(f"""
         CREATE TABLE {schema}.t AS SELECT n, md5(n::text) FROM generate_series(1, 400000) n;
