@@ -62,11 +62,20 @@ def _warehouse(snapshot: Snapshot, warehouse: Warehouse) -> Document:
     }
 
 
+def _flinks_lag(snapshot: Snapshot) -> float | None:
+    """By the warehouse where its results are freshest, since a slow one says nothing of Flink."""
+    readings = snapshot.readings
+    ages = (
+        [age for job in own.report.jobs if (age := readings.age(job.settled_at)) is not None]
+        for own in readings.warehouses.values()
+    )
+    return min(map(max, filter(None, ages)), default=None)
+
+
 def _flow(snapshot: Snapshot) -> Document:
     status, readings, now = snapshot.status, snapshot.readings, next(iter(snapshot.trends.values()))[-1]
     retained, jobs = readings.retained_wal_bytes, status.report.jobs
     source = _state(status, "postgres")
-    job_ages = [age for job in jobs if (age := readings.age(job.settled_at)) is not None]
     troubled = [job.state for job in jobs if job.state not in ("running", "stopped")]
     flink = _state(status, *FLINK)
     return {
@@ -81,7 +90,7 @@ def _flow(snapshot: Snapshot) -> Document:
         "flink": {
             "state": next(iter(troubled), flink) if flink == "running" else flink,
             "rate": now.flink_records,
-            "lag": max(job_ages, default=None),
+            "lag": _flinks_lag(snapshot),
         }
         if jobs
         else None,

@@ -87,7 +87,7 @@ def _jobs(plan: Plan, description: Description) -> Iterator[str]:
 
 
 def _suggestions(table: PlannedTable) -> str:
-    lines = [f"{table.name}: about {table.rows:,} rows, {table.bytes / 1e6:,.1f} MB"]
+    lines = [f"{table.name}: about {table.rows:,} row{'s' * (table.rows != 1)}, {table.bytes / 1e6:,.1f} MB"]
     lines += [f"It would be stopped. {table.stopped}"] if table.stopped else []
     if personal := [exactly(name) for name in table.columns if _PERSONAL.search(name)]:
         lines.append("These columns look personal. To leave them out, take the # off the next two lines.")

@@ -12,6 +12,8 @@ from tests.support import streaming
 from tests.support.command import eventually
 from tests.support.streaming import QUERIES, assert_equal_to_postgres
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def mart(demo):
