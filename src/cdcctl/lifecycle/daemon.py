@@ -31,7 +31,8 @@ def _run_loader(pipeline: Pipeline, service: str, stopping: threading.Event) -> 
 
 def main(name: str, folder: Path) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
-    logging.getLogger("httpx").setLevel(logging.WARNING)
+    for chatty in ("httpx", "pyiceberg"):
+        logging.getLogger(chatty).setLevel(logging.WARNING)
     stopping = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     pipeline = Pipeline.at(folder)

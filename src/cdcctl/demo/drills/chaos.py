@@ -95,8 +95,9 @@ def fill(pipeline: Pipeline, kind: str) -> Fault:
             time.sleep(_CUT_SECONDS)
             if others := [each.kind for each in struck.warehouses if each.kind != warehouse.kind]:
                 waiting.wait(struck.home, PATIENCE, kinds=others)
-            if not struck.home.report.read().of(warehouse.kind).problems:
-                raise Unhealthy("The pipeline did not notice.")
+            with mailbox.waiting(struck.home):  # Or Iceberg might not try to commit for a long while.
+                if not _comes_true(lambda: bool(struck.home.report.read().of(warehouse.kind).problems)):
+                    raise Unhealthy("The pipeline did not notice.")
         return lambda: True
 
     return Fault(f"fill {warehouse.kind}", strike)

@@ -21,6 +21,7 @@ from pyiceberg.manifest import (
 from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.schema import Schema
 from pyiceberg.table.snapshots import Operation, Snapshot, SnapshotSummaryCollector, Summary, update_snapshot_summaries
+from pyiceberg.typedef import Record
 
 from cdcctl.warehouses.iceberg.catalog_table import FILE_PREFIX, CatalogTable
 from cdcctl.warehouses.iceberg.storage import Storage
@@ -75,6 +76,22 @@ def _operation(added: Sequence[DataFile], removed: Sequence[DataFile]) -> Operat
     return Operation.OVERWRITE if DataFileContent.DATA in kinds else Operation.DELETE
 
 
+def _without_values(entry: ManifestEntry, *, with_partition: bool) -> ManifestEntry:
+    """A removed file's bounds, or a partition of a column that is gone, would show values that were purged."""
+    file = entry.data_file
+    bare = DataFile.from_args(
+        content=file.content,
+        file_path=file.file_path,
+        file_format=file.file_format,
+        partition=file.partition if with_partition else Record(*[None] * len(file.partition)),
+        record_count=file.record_count,
+        file_size_in_bytes=file.file_size_in_bytes,
+    )
+    return ManifestEntry.from_args(
+        sequence_number=entry.sequence_number, file_sequence_number=entry.file_sequence_number, data_file=bare
+    )
+
+
 def write_snapshot(
     table: CatalogTable,
     parent: Snapshot | None,
@@ -107,8 +124,10 @@ def write_snapshot(
                 for entry in entries[start : start + _MOST_ENTRIES]:
                     if entry.snapshot_id is None:
                         writer.add(entry)
+                    elif entry.data_file.file_path in wanted:
+                        writer.existing(entry)
                     else:
-                        (writer.existing if entry.data_file.file_path in wanted else writer.delete)(entry)
+                        writer.delete(_without_values(entry, with_partition=spec_id == spec.spec_id))
             written.append(writer.to_manifest_file())
 
     parent_id, sequence = parent.snapshot_id if parent else None, table.metadata.next_sequence_number()
