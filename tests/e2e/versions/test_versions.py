@@ -56,7 +56,7 @@ def test_the_postgres_warehouse_has_the_sources_types_and_key(own, source, schem
 
 
 def test_some_random_migrations(own, source, schema):
-    assert_random_migrations_are_exact(own, source.connect, schema, seed=source.major, tables=10, rounds=2)
+    assert_random_migrations_are_exact(own, source.connect, schema, seed=source.major, tables=20, rounds=3)
 
 
 @pytest.mark.slow
