@@ -18,7 +18,7 @@ from cdcctl.folder.jobs import JobStates
 from cdcctl.folder.report import Report
 from cdcctl.settings import Settings, validated
 from cdcctl.tables.names import Topics
-from cdcctl.tables.selection import Selection
+from cdcctl.tables.selection import TABLE_LISTS, Selection
 from cdcctl.tables.source_state import LastSeen
 from cdcctl.tables.state import PipelineState
 
@@ -80,7 +80,7 @@ class Home:
     def selection(self) -> Selection:
         """`table add` and `table remove` change it while the keeper runs."""
         config = self.config.read()
-        lists = {name: config.settings.get(name, []) for name in ("tables", "exclude")}
+        lists = {name: config.settings.get(name, []) for name in TABLE_LISTS}
         return Selection.of(self.settings, config.overrides).but(**lists)
 
     @property

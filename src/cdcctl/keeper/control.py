@@ -12,10 +12,9 @@ from cdcctl.settings import file, file_edits, validated
 from cdcctl.source import catalog, source_connector
 from cdcctl.source.connecting import connect_to_source
 from cdcctl.tables.patterns import any_matches, exactly, matches, require_match
-from cdcctl.tables.selection import Override, Selection
+from cdcctl.tables.selection import TABLE_LISTS, Override, Selection
 from cdcctl.tables.state import TableState
 
-_LISTS = ("tables", "exclude")
 # Schema, table and column.
 Column = tuple[str, str, str]
 
@@ -61,11 +60,11 @@ def follow(home: Home, patterns: list[str], *, wanted: bool) -> list[TableReport
             with connect_to_source(home) as connection:
                 names = list(catalog.list_tables(connection))
             running = home.selection.without_overrides(names)
-            written = running.but(**validated(described.settings).model_dump(include=described.names & {*_LISTS}))
+            written = running.but(**validated(described.settings).model_dump(include=described.names & {*TABLE_LISTS}))
             in_file, in_force = (_following(each, patterns, names, wanted=wanted) for each in (written, running))
             file_edits.set_lists(in_file)
             config.settings, config.overrides = config.settings | in_force, []
-            config.from_file = config.from_file.but(settings=sorted({*config.from_file.settings, *_LISTS}))
+            config.from_file = config.from_file.but(settings=sorted({*config.from_file.settings, *TABLE_LISTS}))
         else:
             config.overrides = [override for override in config.overrides if override.pattern not in patterns]
             config.overrides += [Override(pattern=pattern, follow=wanted) for pattern in patterns]
@@ -82,7 +81,7 @@ def _following(
                 f"Narrow that in {file.PATH}, and run `cdcctl up`.",
             )
         selection = changed
-    return {name: getattr(selection, name) for name in _LISTS}
+    return {name: getattr(selection, name) for name in TABLE_LISTS}
 
 
 def resync(home: Home, kafka: Kafka, table_states: list[TableState]) -> list[TableReport]:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from cdcctl.folder.config import Config, Secrets
 from cdcctl.folder.jobs import Job, JobStates
-from cdcctl.settings import SECRETS, Settings
+from cdcctl.settings import SECRETS, TABLE_RULES, Settings, file
 from cdcctl.source.catalog import Name, Size
 from cdcctl.tables.hidden_columns import HiddenColumns
 from cdcctl.tables.patterns import exactly
@@ -41,7 +41,7 @@ def of_settings(former: Settings, settings: Settings) -> Iterator[Change]:
         if old[name] != new[name] and not is_told:
             is_plain = name not in SECRETS and not isinstance(new[name], dict)
             detail = f"from {_spelt(old[name])} to {_spelt(new[name])}" if is_plain else ""
-            yield Change("change", "setting", "table" if name == "table_rules" else name, detail)
+            yield Change("change", "setting", file.TABLE if name == TABLE_RULES else name, detail)
 
 
 def _spelt(value: object) -> str:
@@ -95,8 +95,9 @@ def _of_columns_and_rows(
     state: PipelineState, table_state: TableState, before: HiddenColumns, after: HiddenColumns
 ) -> Iterator[Change]:
     oid, route = table_state.oid, table_state.route
+    former, treatments = before.treatments(oid), after.treatments(oid)
     for number, column in (state.known_tables or {})[oid].columns.items():
-        if (old := before.treatments(oid)[number]) != (new := after.treatments(oid)[number]):
+        if (old := former[number]) != (new := treatments[number]):
             if is_stricter(new, old):
                 detail = "it would be hashed" if new == "hash" else "it would be left out"
                 yield Change("purge", "column", exactly(route.schema_name, route.name, column.name), detail)

@@ -15,7 +15,7 @@ from cdcctl.folder.config import FromFile
 from cdcctl.lifecycle.plans import Plan, PlannedTable
 from cdcctl.settings import SECRETS, TABLE_RULES, file, read_text
 from cdcctl.tables.patterns import exactly
-from cdcctl.tables.selection import Selection
+from cdcctl.tables.selection import TABLE_LISTS, Selection
 
 SCHEMA, SECRETS_FOLDER = Path("cdcctl.schema.json"), Path(".secrets")
 _OF_THIS_MACHINE = ("home", "cache", "java_home", "postgres_bin", "prometheus_program", "grafana_program")
@@ -124,4 +124,4 @@ def write(plan: Plan, description: Description) -> None:
         with plan.home.editing() as config:
             config.from_file = FromFile(settings=sorted(described.names), jobs=list(config.jobs))
             config.overrides = []
-            config.settings |= {name: described.settings.get(name, []) for name in ("tables", "exclude")}
+            config.settings |= {name: described.settings.get(name, []) for name in TABLE_LISTS}

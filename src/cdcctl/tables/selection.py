@@ -10,6 +10,8 @@ from cdcctl.tables.patterns import any_matches, exactly, matches, names_last_par
 from cdcctl.value import Value
 
 # From the plainest to the strictest.
+# The settings that choose the tables.
+TABLE_LISTS = ("tables", "exclude")
 Treatment = Literal["keep", "hash", "exclude"]
 _TREATMENTS: tuple[Treatment, ...] = get_args(Treatment)
 # What pg_repack, pg_squeeze and pg-osc work in, as schema.table. They hold other tables' rows for a while.
