@@ -1,4 +1,4 @@
-"""Writes lock.json from packages.toml. Needs Maven, which resolves dependencies as Java's own builds do."""
+"""Writes the locks from packages.toml. Needs Maven, which resolves dependencies as Java's own builds do, and uv."""
 
 import hashlib
 import json
@@ -10,6 +10,8 @@ import tomllib
 from pathlib import Path
 
 from jgo.maven import MavenContext
+
+from cdcctl.runtimes.python_environments import PYTHON
 
 HERE = Path(__file__).parent
 POM = """<project><modelVersion>4.0.0</modelVersion><groupId>x</groupId><artifactId>x</artifactId><version>1</version>
@@ -45,8 +47,19 @@ def lock_package(package: dict[str, list[str]], scratch: Path) -> list[dict[str,
     return files
 
 
+def lock_python(package: dict[str, list[str]]) -> str:
+    """In pip's format, for any machine."""
+    options = ["--generate-hashes", "--no-header", "--no-annotate", "--python-version", PYTHON]
+    options += [f"--no-emit-package={name}" for name in package["without"]]
+    command = ["uv", "pip", "compile", "--quiet", *options, "-"]
+    return subprocess.run(
+        command, input="\n".join(package["python"]), stdout=subprocess.PIPE, text=True, check=True
+    ).stdout
+
+
 def main() -> None:
     packages = tomllib.loads((HERE / "packages.toml").read_text())
+    (HERE / "pyflink.lock").write_text(lock_python(packages.pop("pyflink")))
     with tempfile.TemporaryDirectory() as scratch:
         lock = {name: lock_package(package, Path(scratch)) for name, package in packages.items()}
     blocks = [f'"{name}": [\n' + ",\n".join(map(json.dumps, files)) + "\n]" for name, files in lock.items()]

@@ -1,4 +1,4 @@
-"""The files under stack/, sql/ and connectors/."""
+"""The files under stack/, sql/, connectors/ and examples/."""
 
 from functools import cache
 from pathlib import Path

@@ -3,12 +3,18 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from cdcctl.errors import UsageError
+
 
 class Progress:
     """Silent by itself; the terminal has its own."""
 
     def say(self, message: str) -> None:
         """A line that stays."""
+
+    def confirm(self, question: str) -> None:
+        """Raises unless the user agrees."""
+        raise UsageError(f"{question} There is no one to ask.")
 
     @contextmanager
     def step(self, title: str, total_bytes: int | None = None) -> Iterator[Callable[[int], None]]:

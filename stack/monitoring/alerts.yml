@@ -86,6 +86,15 @@ groups:
           fix: See `cdcctl logs {{ $labels.service }}`.
           runbook_url: docs/runbook.md#a-service-keeps-crashing
 
+      - alert: CdcctlServiceBehind
+        expr: cdcctl_service_behind_seconds > ignoring (service) group_left cdcctl_freshness_limit_seconds
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The service {{ $labels.service }} is {{ $value | humanizeDuration }} behind its input.
+          fix: See `cdcctl logs {{ $labels.service }}`.
+          runbook_url: docs/runbook.md#a-job-has-failed-or-is-behind
+
       - alert: CdcctlNewDeadLetters
         expr: cdcctl_dead_letters - min_over_time(cdcctl_dead_letters[15m]) > 0
         labels: { severity: warning }

@@ -15,6 +15,7 @@
     <module>connect</module>
     <module>flink</module>
     <module>flink-login</module>
+    <module>flink-python</module>
     <module>kafka</module>
     <module>snowflake</module>
     <module>tunnel</module>

@@ -18,12 +18,13 @@ def load(
     seed: Seed = None,
     as_json: Json = False,
 ) -> None:
-    """Write shop traffic to the demo."""
+    """Write shop traffic to the demo, and to the pricing example's inputs while that runs."""
     from cdcctl.cli.screens import traffic as screens
-    from cdcctl.demo import shop
+    from cdcctl.demo import job_examples, shop
 
     pipeline = options.pipeline()
     pipeline.home.require_demo("`load`")
-    with screens.telling(rate, quiet=as_json) as tell:
-        traffic = shop.load(pipeline, rate, duration, seed, options.stop_event(), tell)
+    stop = options.stop_event()
+    with job_examples.loading(pipeline, rate, duration, seed, stop), screens.telling(rate, quiet=as_json) as tell:
+        traffic = shop.load(pipeline, rate, duration, seed, stop, tell)
     emit(screens.document(traffic)) if as_json else say(screens.summary(traffic))

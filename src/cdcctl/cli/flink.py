@@ -1,5 +1,6 @@
 """`cdcctl flink`."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,8 +15,9 @@ if TYPE_CHECKING:
     from cdcctl.jobs.job_control import Draft
     from cdcctl.lifecycle.pipeline import Pipeline
 
-app = options.group("Keep the results of SQL queries current, with Flink.")
+app = options.group("Run jobs on Flink: SQL queries, Python programs and jars.")
 Names = Annotated[list[str], typer.Argument(metavar="JOB...", help="From `flink list`.")]
+_PASSING_ON = {"ignore_unknown_options": True, "allow_interspersed_args": False}
 
 
 def _show(pipeline: "Pipeline", names: list[str] | None, *, as_json: bool) -> None:
@@ -31,17 +33,17 @@ def _show(pipeline: "Pipeline", names: list[str] | None, *, as_json: bool) -> No
         say("There are no jobs. `cdcctl flink submit FILE` starts one.")
 
 
-def _submit(pipeline: "Pipeline", drafts: "list[Draft]", *, as_json: bool) -> None:
+def _submit(pipeline: "Pipeline", drafts: "list[Draft]", *, yes: bool, as_json: bool) -> None:
     from cdcctl.cli.screens import jobs, progress
     from cdcctl.jobs import job_control
 
-    with progress.shown() as shown:
-        built = job_control.submit(pipeline.home, pipeline.runtime, pipeline.warehouses, drafts, shown)
-    listed = job_control.listed(pipeline.home, list(built))
+    with progress.shown(confirm=lambda question: options.confirm(question, yes=yes)) as shown:
+        outcomes = job_control.submit(pipeline.home, pipeline.runtime, pipeline.warehouses, drafts, shown)
+    listed = job_control.listed(pipeline.home, list(outcomes))
     if as_json:
-        emit({"jobs": [vars(job) | {"built": built[job.name]} for job in listed]})
+        emit({"jobs": [vars(job) | {"built": outcomes[job.name] == "built"} for job in listed]})
     else:
-        say("\n".join(jobs.submitted(job, built=built[job.name]) for job in listed))
+        say("\n".join(jobs.submitted(job, outcomes[job.name]) for job in listed))
 
 
 def _known(pipeline: "Pipeline", names: list[str]) -> list[str]:
@@ -61,21 +63,27 @@ def _set_running(names: list[str], *, running: bool, as_json: bool) -> None:
     _show(pipeline, names, as_json=as_json)
 
 
-@app.command(epilog=examples("flink submit by_status.sql", "flink submit jobs/*.sql"))
+@app.command(epilog=examples("flink submit by_status.sql", "flink submit jobs/*.sql", "flink submit totals.py"))
 def submit(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="One SELECT each, or a script.")],
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="Each a SELECT, a script, a Python job or a jar.")
+    ],
     name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="Unset, the file's name.")] = None,
+    main_class: Annotated[str | None, typer.Option("--class", metavar="NAME", help="A jar's main class.")] = None,
+    arguments: Annotated[list[str] | None, typer.Option("--arg", metavar="TEXT", help="For a jar. Repeatable.")] = None,
+    yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    """Start a job. A SELECT's result is kept current in streams.NAME.
+    """Start a job. Its result is kept current in streams.NAME.
 
-    Submitting the same query again changes nothing; a changed one rebuilds its result.
+    Submitting the same file again changes nothing. A changed query rebuilds its result. Changed code goes on from its
+    state, and asks before it drops state that does not fit.
     """
     from cdcctl.jobs import job_control, listed_jobs
 
-    drafts, pipeline = job_control.read(files, name), options.running()
+    drafts, pipeline = job_control.read(files, name, main_class, arguments or []), options.running()
     with listed_jobs.adding(pipeline.home, drafts):
-        _submit(pipeline, drafts, as_json=as_json)
+        _submit(pipeline, drafts, yes=yes, as_json=as_json)
 
 
 @app.command("list")
@@ -103,7 +111,9 @@ def remove(names: Names, yes: Yes = False, as_json: Json = False) -> None:
 
     pipeline = options.running()
     names = _known(pipeline, names)
-    options.confirm(f"Remove {', '.join(names)}, with the topics and tables made for them?", yes=yes)
+    options.confirm(
+        f"Remove {', '.join(names)}, with their state, and the topics, tables and files made for them?", yes=yes
+    )
     listed_jobs.remove(names)
     job_control.remove(pipeline.home, pipeline.runtime, pipeline.warehouses, names)
     emit({"removed": names}) if as_json else say(f"Removed {', '.join(names)}.")
@@ -113,38 +123,84 @@ def remove(names: Names, yes: Yes = False, as_json: Json = False) -> None:
 def explain(
     what: Annotated[str, typer.Argument(metavar="FILE|JOB", help="A file to check, or a job.")], as_json: Json = False
 ) -> None:
-    """Check a query without running it, and show its columns, key and plan."""
+    """Check a job without running it, and show its columns, key and plan."""
     from cdcctl.cli.screens import jobs, progress
     from cdcctl.jobs import job_control
 
-    drafts = job_control.read([Path(what)]) if Path(what).is_file() or what.lower().endswith(".sql") else []
+    drafts = (
+        job_control.read([Path(what)]) if Path(what).is_file() or what.lower().endswith((".sql", ".py", ".jar")) else []
+    )
     pipeline = options.running()
-    job = drafts[0].job if drafts else job_control.find(pipeline.home, what)
-    with progress.shown(log_steps=False) as shown, shown.step(f"Checking {job.file}"):
-        explanation = job_control.explain(pipeline.home, pipeline.runtime, job, shown)
+    draft = drafts[0] if drafts else job_control.as_submitted(pipeline.home, what)
+    with progress.shown(log_steps=False) as shown, shown.step(f"Checking {draft.job.file}"):
+        explanation = job_control.explain(pipeline.home, pipeline.runtime, draft, shown)
     emit(jobs.explanation_document(explanation)) if as_json else say(jobs.explanation_text(explanation))
 
 
-@app.command(epilog=examples("flink example", "flink example shipments_upsert", "flink example shipments_jdbc --print"))
+@app.command(epilog=examples("flink example", "flink example shipments_jdbc --print", "flink example pricing --copy ."))
 def example(
     names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="Without any, list them.")] = None,
-    only_print: Annotated[bool, typer.Option("--print", help="Print the SQL, and run nothing.")] = False,
+    only_print: Annotated[bool, typer.Option("--print", help="Print the job's file, and run nothing.")] = False,
+    copy_to: Annotated[
+        Path | None, typer.Option("--copy", metavar="FOLDER", help="Copy its files there, and run nothing.")
+    ] = None,
+    yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    """Run an example job on the demo, to which it adds a table of shipments."""
+    """Run an example job on the demo, to which it adds tables."""
     from cdcctl.demo import job_examples
 
-    drafts = list({draft.job.name: draft for draft in map(job_examples.draft, names or [])}.values())
-    if not drafts:
+    names = list(dict.fromkeys(map(job_examples.known, names or [])))
+    if not names:
         summaries = job_examples.summaries()
         emit({"examples": summaries}) if as_json else show(table(["EXAMPLE", ""], summaries.items()))
     elif only_print:
-        texts = {draft.job.name: draft.job.sql for draft in drafts}
+        texts = {name: job_examples.text(name) for name in names}
         emit({"sql": texts}) if as_json else print(*texts.values(), sep="\n", end="")
+    elif copy_to:
+        copied = [str(job_examples.copy(name, copy_to)) for name in names]
+        emit({"copied": copied}) if as_json else say(f"Copied. Try: cdcctl flink submit {shlex.join(copied)}")
     else:
         pipeline = options.running()
-        job_examples.prepare(pipeline, [draft.job.name for draft in drafts])
-        _submit(pipeline, drafts, as_json=as_json)
+        job_examples.prepare(pipeline, names)
+        _submit(pipeline, list(map(job_examples.draft, names)), yes=yes, as_json=as_json)
+        if job_examples.PRICING in names and not as_json:
+            say("Try: cdcctl flink run pricing calendar 7")
+
+
+@app.command(context_settings=_PASSING_ON, epilog=examples("flink run pricing calendar 7"))
+def run(
+    name: Annotated[str, typer.Argument(metavar="JOB", help="From `flink list`.")],
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="COMMAND [ARGUMENT]...", help="One of the job's.")
+    ] = None,
+) -> None:
+    """Run one of the commands that came with a Python job."""
+    from cdcctl.cli.screens import progress
+    from cdcctl.jobs import job_control
+    from cdcctl.jobs.programs import scripts
+
+    pipeline, (command, *arguments) = options.running(), words or [""]
+    job = job_control.find(pipeline.home, name)
+    with progress.shown() as shown:
+        scripts.fetch(pipeline.runtime, job, command, shown)
+    with scripts.running(pipeline.runtime, job, command, arguments) as process:
+        raise typer.Exit(process.wait())
+
+
+@app.command(context_settings=_PASSING_ON, epilog=examples("flink test", "flink test test_totals.py -k delete"))
+def test(
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARGUMENT]...", help="For pytest.")] = None,
+) -> None:
+    """Run pytest where PyFlink and the harness are installed. It needs no pipeline."""
+    from cdcctl import settings
+    from cdcctl.cli.screens import progress
+    from cdcctl.jobs.programs import scripts
+
+    given = settings.load({})
+    with progress.shown() as shown:
+        path = scripts.test_path(given, arguments or [], shown)
+    raise typer.Exit(1 if scripts.test(given, path, arguments or []) else 0)
 
 
 @app.command(epilog=examples("flink page", "flink page --port 8090 --no-open"))

@@ -72,7 +72,7 @@ def up(
         options.confirm(f"{screens.taking_away(plan.needs_asking)} Go ahead?", yes=yes)
     if plan.needs_consent:
         options.confirm("Go ahead with this plan?", yes=yes)
-    with progress.shown() as shown:
+    with progress.shown(confirm=lambda question: options.confirm(question, yes=yes)) as shown:
         pipeline = startup.up(plan, shown, take_over=take_over)
     # Before it says that it runs, upon which it may be told to stop.
     stop = options.stop_event() if foreground else None

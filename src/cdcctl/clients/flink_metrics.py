@@ -2,8 +2,9 @@
 
 import re
 import time
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from cdcctl.clients.flink import Flink, FlinkJob
 
@@ -11,6 +12,8 @@ _FETCH_SECONDS = 0.25
 # A vertex counts only what crosses the network, so its sources and sinks are asked themselves.
 _READ = re.compile(r"Source_.*\.numRecordsIn")
 _WRITTEN = re.compile(r"(Sink_(?!_Committer).*|.*__Writer)\.numRecordsIn")
+# What a Python job counts itself.
+_OWN = re.compile(r".*\.cdcctl\.(\w+)")
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class JobCounts:
     restarts: int | None
     records_read: int | None
     records_written: int | None
+    own: dict[str, int] = field(default_factory=dict)
 
 
 class FlinkMetrics:
@@ -30,10 +34,10 @@ class FlinkMetrics:
         # By job, and then by the path of a vertex: the names of its counters.
         self._counters: dict[str, dict[str, list[str]]] = {}
 
-    def read(self, ids: Collection[str]) -> dict[str, JobCounts]:
-        """By name, those of the jobs that have not ended."""
+    def read(self, ids: Mapping[str, bool]) -> dict[str, JobCounts]:
+        """By name, those of the jobs that have not ended. `ids` says of each whether it gains counters as it runs."""
         jobs = [job for job in self._flink.active_jobs() if job.id in ids]
-        self._counters = {job: counters for job, counters in self._counters.items() if job in ids}
+        self._counters = {job: counters for job, counters in self._counters.items() if not ids.get(job, True)}
         if jobs:
             # Flink answers with what it last fetched, and only a question makes it fetch again.
             self._restarts(jobs[0])
@@ -51,7 +55,11 @@ class FlinkMetrics:
         records = self._records(job) if job.state == "RUNNING" else []
         read = [count for name, count in records if _READ.fullmatch(name)]
         written = [count for name, count in records if _WRITTEN.fullmatch(name)]
+        own: Counter[str] = Counter()
+        for found, count in ((_OWN.fullmatch(name), count) for name, count in records):
+            own.update({found[1]: count} if found else {})
         return JobCounts(
+            own=dict(own),
             checkpoints_completed=checkpoints["counts"]["completed"] if checkpoints else 0,
             checkpoints_failed=checkpoints["counts"]["failed"] if checkpoints else 0,
             checkpoint_seconds=last["end_to_end_duration"] / 1000 if last else None,
@@ -72,7 +80,7 @@ class FlinkMetrics:
             self._counters[job.id] = {
                 path: wanted
                 for path, names in listed.items()
-                if (wanted := [name for name in names if _READ.fullmatch(name) or _WRITTEN.fullmatch(name)])
+                if (wanted := [name for name in names if any(kind.fullmatch(name) for kind in (_READ, _WRITTEN, _OWN))])
             }
         return [
             (metric["id"], int(metric["sum"]))

@@ -1,4 +1,4 @@
-"""Streaming SQL jobs: what the user asked for, and what the keeper has made of it."""
+"""Streaming jobs: what the user asked for, and what the keeper has made of it."""
 
 from typing import Any, Literal
 
@@ -8,7 +8,7 @@ from cdcctl.tables.schema import Column
 from cdcctl.tables.types import ColumnType
 from cdcctl.value import Value
 
-Dialect = Literal["postgres", "flink"]
+Dialect = Literal["postgres", "flink", "python", "jar"]
 JobStatus = Literal["starting", "running", "restarting", "stopped", "failed"]
 
 
@@ -78,11 +78,38 @@ class Design(Value):
     plan: list[dict[str, Any]] = []
     basis: str = ""
     views: str | None = None
+    # Of a Python job: the form of each state, by what people call it; and the topics that it reads, apart from tables'.
+    states: dict[str, str] = {}
+    read_topics: list[str] = []
+
+
+class PythonScript(Value):
+    file: str
+    dependencies: list[str] = []
+    has_port: bool = False
+
+
+class PythonCode(Value):
+    main: PythonScript
+    # Their texts, by their paths in the job's folder.
+    files: dict[str, str]
+    services: dict[str, PythonScript] = {}
+    commands: dict[str, PythonScript] = {}
+    # Made for its services, with whether each is compacted.
+    topics: dict[str, bool] = {}
+
+
+class Jar(Value):
+    sha256: str
+    main_class: str = ""
+    arguments: list[str] = []
 
 
 class Job(Value):
     name: str
-    sql: str
+    # Empty for a program.
+    sql: str = ""
+    program: PythonCode | Jar | None = None
     file: str = "The query"
     # The values of its ${env.NAME} names.
     variables: dict[str, str] = {}
@@ -110,6 +137,8 @@ class JobRun(BaseModel):
     submitted_with: str = ""
     # When, by Flink's clock, it took a checkpoint: its last, or one a little earlier.
     checkpointed_at: float = 0
+    # When it was built, in milliseconds.
+    epoch: int = 0
 
     @property
     def failures_topic(self) -> str | None:
@@ -128,6 +157,12 @@ class JobState(BaseModel):
     topics: dict[str, str] = {}
     # Why the query fails for some row. The job runs on, and its result is whole again once the row is mended.
     failure: str | None = None
+    # Why a program has failed, if dropping its state would mend that.
+    misfit: str | None = None
+    # Of a Python job: the services that should run, the ports of those that have one, and their topics, as in `topics`.
+    services: list[str] = []
+    ports: dict[str, int] = {}
+    service_topics: dict[str, str] = {}
 
     @property
     def shown(self) -> tuple[JobStatus, str | None]:

@@ -15,6 +15,7 @@ from cdcctl.jobs.dialect.postgres.catalog import Catalog
 from cdcctl.jobs.dialect.postgres.qualifying import Qualifier, statement
 from cdcctl.jobs.dialect.postgres.translation import NotPostgres, Translation
 from cdcctl.jobs.dialect.sql_text import Mistake
+from cdcctl.jobs.programs import program_designs
 from cdcctl.runtimes.base import Runtime
 from cdcctl.source.connecting import connect_to_source
 from cdcctl.tables.names import JOBS_SCHEMA
@@ -63,6 +64,8 @@ def _known(home: Home, job: Job) -> list[Design]:
 
 def is_current(home: Home, job: Job, design: Design, views: str | None) -> bool:
     """`views` is their stamp, where the source has told it."""
+    if job.program:
+        return design.basis == program_designs.basis(home, job, design.tables)
     if design.dialect == "postgres":
         has_same_views = design.views is None or views in (None, design.views)
         return has_same_views and design.basis == basis(home, job, home.config.read().jobs)
@@ -83,6 +86,8 @@ def design(home: Home, runtime: Runtime, job: Job, jobs: Jobs, *, keep_postgres:
 
     Flink's meaning is for what Postgres does not take; with `keep_postgres`, a changed table cannot bring that about.
     """
+    if job.program:
+        return program_designs.design(home, runtime, job)
     rejection: Mistake | None = None
     if may_be_postgres(job):
         try:

@@ -20,7 +20,7 @@ from cdcctl.tables.patterns import literal
 from cdcctl.tables.schema import TableSchema, keyed_hash
 from cdcctl.value import digest
 
-_SESSION = {
+SETTINGS = {
     "table.local-time-zone": "UTC",
     "parallelism.default": "1",
     "pipeline.max-parallelism": "128",
@@ -38,7 +38,8 @@ _BATCH_SESSION = {"execution.runtime-mode": "batch", "table.local-time-zone": "U
 
 
 def parsed(job: Job) -> Select | Script:
-    return job_files.parse(job.sql, job.file)
+    """A program is as a script with no statement."""
+    return Script([], [], []) if job.program else job_files.parse(job.sql, job.file)
 
 
 def table_schemas(home: Home) -> list[TableSchema]:
@@ -76,8 +77,16 @@ def kafka_properties(runtime: Runtime) -> dict[str, str]:
     return {"enable.metrics.push": "false"} | service_secrets.flink_login(runtime)
 
 
-def _reader_properties(runtime: Runtime, group: str) -> dict[str, str]:
+def reader_properties(runtime: Runtime, group: str) -> dict[str, str]:
     return kafka_properties(runtime) | _QUIET_READER | {"group.id": group}
+
+
+def writer_properties(runtime: Runtime) -> dict[str, str]:
+    return kafka_properties(runtime) | {
+        "register.producer.metrics": "false",
+        "transaction.timeout.ms": str(runtime.max_transaction_ms),
+        "max.request.size": str(runtime.settings.max_record_bytes),
+    }
 
 
 @contextmanager
@@ -97,13 +106,13 @@ def _session(
     home: Home, runtime: Runtime, job: Job, tables: Sequence[Input], run: JobRun | None = None
 ) -> Iterator[Session]:
     """A session in which the captured tables are defined."""
-    kafka = _reader_properties(runtime, run.id if run else job.name)
+    kafka = reader_properties(runtime, run.id if run else job.name)
     file = parsed(job)
     if isinstance(file, Select):
-        settings, seconds = _SESSION | _SELECT_SESSION, job_checkpoints.resting_interval(runtime)
+        settings, seconds = SETTINGS | _SELECT_SESSION, job_checkpoints.resting_interval(runtime)
     else:
         # A script may read what the keeper cannot watch.
-        settings, seconds = _SESSION, job_checkpoints.busy_interval(len(home.config.read().jobs))
+        settings, seconds = SETTINGS, job_checkpoints.busy_interval(len(home.config.read().jobs))
     interval = {"execution.checkpointing.interval": f"{seconds}s"}
     with _explained(job), runtime.gateway.session(settings | interval) as session:
         for table in tables:
@@ -254,10 +263,12 @@ def _set_up(
 
 
 def connections(home: Home, runtime: Runtime, job: Job, run: JobRun) -> str:
-    """Changes with the addresses and secrets that a job uses, and gives none of them away."""
-    file = parsed(job)
+    """Changes with the addresses and secrets that a job uses, and with a program's code. It gives none of them away."""
     used: list[object] = [runtime.kafka_login_for_jobs().model_dump(), runtime.max_transaction_ms]
-    if isinstance(file, Script):
+    if job.program:
+        ports = home.job_states.read().jobs[job.name].ports
+        used += [run.design.fingerprint, job_values.stored_secrets(home, job.name), ports]
+    elif isinstance(file := parsed(job), Script):
         values = job_values.for_running(home, runtime, job, run)
         used += [values.get(name) for name, _ in script_names.used(file.tokens)]
     return keyed_hash(home.secrets.read().signing, repr(used))
@@ -277,28 +288,25 @@ def submit(home: Home, runtime: Runtime, job: Job, run: JobRun, restore_from: st
             _set_up(home, runtime, session, job, file, values)
             insert = flink_sql.statement_set(render(script_names.filled(insert, values)) for insert in file.inserts)
         # After a script's own settings, since the keeper finds and resumes the job by these.
-        fixed = {
-            "pipeline.name": runtime.scope + job.name,
-            "table.dml-sync": "false",
-            "execution.checkpointing.dir": state_url(runtime, run),
-            "execution.checkpointing.externalized-checkpoint-retention": "RETAIN_ON_CANCELLATION",
-            **({"execution.state-recovery.path": restore_from} if restore_from else {}),
-        }
-        for key, value in fixed.items():
+        for key, value in (fixed_settings(runtime, job, run, restore_from) | {"table.dml-sync": "false"}).items():
             session.run(f"SET {literal(key)} = {literal(value)}")
         return str(session.run(insert)[0][0])
 
 
-def _prepare_select(home: Home, runtime: Runtime, select: Select, run: JobRun, session: Session) -> str:
-    writer = {
-        "register.producer.metrics": "false",
-        "transaction.timeout.ms": str(runtime.max_transaction_ms),
-        "max.request.size": str(home.settings.max_record_bytes),
+def fixed_settings(runtime: Runtime, job: Job, run: JobRun, restore_from: str | None) -> dict[str, str]:
+    return {
+        "pipeline.name": runtime.scope + job.name,
+        "execution.checkpointing.dir": state_url(runtime, run),
+        "execution.checkpointing.externalized-checkpoint-retention": "RETAIN_ON_CANCELLATION",
+        **({"execution.state-recovery.path": restore_from} if restore_from else {}),
     }
-    sinks = flink_sql.Sinks(run, kafka_properties(runtime) | writer)
+
+
+def _prepare_select(home: Home, runtime: Runtime, select: Select, run: JobRun, session: Session) -> str:
+    sinks = flink_sql.Sinks(run, writer_properties(runtime))
     if run.design.dialect == "postgres":
         *setup, insert = sinks.of_plan(
-            {each.id: each for each in table_schemas(home)}, _reader_properties(runtime, run.id)
+            {each.id: each for each in table_schemas(home)}, reader_properties(runtime, run.id)
         )
     else:
         *setup, insert = sinks.of_select(_respelt(select, session))

@@ -73,6 +73,8 @@ class JobCheckpoints:
             (name, state.run.flink_id): [topics[table] for table in state.run.inputs]
             for name, state in states.items()
             if state.run and state.run.output and state.run.flink_id and state.status not in ("stopped", "failed")
+            # A program may read what the keeper cannot watch, and so takes its checkpoints unasked.
+            if state.run.design.dialect != "python"
         }
         ends: dict[str, int] = {}
         with suppress(CdcctlError):

@@ -18,8 +18,7 @@ def _folded(topic: str) -> str:
     return topic.lower().replace(".", "_")
 
 
-def _own(kafka: Kafka, state: JobState | None) -> list[str]:
-    made = state.topics if state else {}
+def _own(kafka: Kafka, made: Mapping[str, str]) -> list[str]:
     return [name for name, topic in kafka.topics(made).items() if made[name] in ("", topic.id)]
 
 
@@ -34,7 +33,7 @@ def obstacle(home: Home, runtime: Runtime, job: str, topic: str) -> str | None:
     if re.fullmatch(reserved, _folded(topic)) or topic in vars(home.topics).values():
         return "is a name that the pipeline keeps for itself"
     states = home.job_states.read().jobs
-    claims = {name: list(state.topics) for name, state in states.items()}
+    claims = {name: [*state.topics, *state.service_topics] for name, state in states.items()}
     for name, wanted in home.config.read().jobs.items():
         claims[name] = [*claims.get(name, []), *(wanted.design.topics if wanted.design else [])]
     for other, topics in claims.items():
@@ -45,26 +44,30 @@ def obstacle(home: Home, runtime: Runtime, job: str, topic: str) -> str | None:
 
 def for_result(home: Home, runtime: Runtime, job: str) -> str:
     """The job's own name, where no one else has it."""
-    own = _own(runtime.kafka, home.job_states.read().jobs.get(job))
+    own = _own(runtime.kafka, home.job_states.read().jobs.get(job, JobState()).topics)
     taken = {_folded(topic) for topic in runtime.kafka.topic_names() if topic not in own}
     names = itertools.chain([job], (f"{JOBS_SCHEMA}-{job}-{number}" for number in itertools.count(1)))
     candidates = (runtime.scope + name for name in names)
     return next(name for name in candidates if _folded(name) not in taken and not obstacle(home, runtime, job, name))
 
 
-def make(kafka: Kafka, state: JobState, compacted: Mapping[str, bool], save: Callable[[], None]) -> None:
-    """Makes those that do not exist. One that does stays its maker's."""
+def make(kafka: Kafka, made: dict[str, str], compacted: Mapping[str, bool], save: Callable[[], None]) -> None:
+    """Makes those that do not exist, and notes their ids in `made`. One that does exist stays its maker's."""
     existing = kafka.topics(compacted)
-    state.topics = {name: "" for name in compacted if name not in existing}
+    made |= {name: "" for name in compacted if name not in existing}
     save()
-    configs = {name: {"cleanup.policy": "compact" if compacted[name] else "delete"} for name in state.topics}
-    state.topics = {name: topic.id for name, topic in kafka.ensure_topics(configs).items()}
+    configs = {
+        name: {"cleanup.policy": "compact" if compacted[name] else "delete"}
+        for name in compacted
+        if made.get(name) == ""
+    }
+    made |= {name: topic.id for name, topic in kafka.ensure_topics(configs).items()}
 
 
-def are_intact(kafka: Kafka, state: JobState) -> bool:
-    return len(_own(kafka, state)) == len(state.topics)
+def are_intact(kafka: Kafka, made: Mapping[str, str]) -> bool:
+    return len(_own(kafka, made)) == len(made)
 
 
-def delete(kafka: Kafka, state: JobState) -> None:
-    kafka.delete_topics(_own(kafka, state))
-    state.topics = {}
+def delete(kafka: Kafka, made: dict[str, str]) -> None:
+    kafka.delete_topics(_own(kafka, made))
+    made.clear()

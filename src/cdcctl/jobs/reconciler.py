@@ -6,12 +6,11 @@ import shutil
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 import psycopg
 
 from cdcctl.clients import postgres
-from cdcctl.clients.flink import FlinkJob
+from cdcctl.clients.flink import Failure, FlinkJob
 from cdcctl.clients.http import Refused
 from cdcctl.errors import CdcctlError, Unhealthy, Unreachable
 from cdcctl.folder import mailbox
@@ -21,6 +20,10 @@ from cdcctl.folder.report import JobReport, Moment, Settled
 from cdcctl.jobs import designs, job_builder, job_slots, job_topics, savepoints
 from cdcctl.jobs.dialect import flink_errors
 from cdcctl.jobs.job_progress import JobProgress
+from cdcctl.jobs.programs import program_designs, python_errors, resuming
+from cdcctl.jobs.programs.clients import Client
+from cdcctl.jobs.programs.job_services import JobServices
+from cdcctl.jobs.programs.resuming import StateDoesNotFit
 from cdcctl.runtimes.base import Runtime
 from cdcctl.source.connecting import connect_to_source
 from cdcctl.tables.state import TableState
@@ -47,6 +50,7 @@ class JobReconciler:
         self._runtime = runtime
         self._stored = home.job_states.load()
         self._progress = JobProgress(home, runtime.kafka, warehouses)
+        self._services = JobServices(home, runtime, self._save)
         self._slots: list[JobSlot] = []
         self._slots_at = 0.0
         self._source = postgres.Reconnecting(lambda: home.source_parameters, _SOURCE_SECONDS)
@@ -76,6 +80,7 @@ class JobReconciler:
                     self._progress.has_ended(name, Moment(described))
             for name in states.keys() - jobs.keys():
                 self._discard(states[name], active.get(name))
+                self._services.remove(name, states[name])
                 self._progress.forget(name)
                 del states[name]
             self._progress.track(running, tables, described)
@@ -136,7 +141,7 @@ class JobReconciler:
 
     def _tend(self, job: Job, state: JobState, active: FlinkJob | None) -> bool:
         """Returns whether the job runs. One job's trouble does not keep the others waiting."""
-        before = state.model_copy()
+        before = state.model_copy(update={"topics": dict(state.topics)})
         try:
             self._keep(job, state, active)
         except _PASSING as error:
@@ -158,12 +163,14 @@ class JobReconciler:
         if not job.running:
             if active and state.run:
                 savepoints.stop_with_savepoint(self._runtime, active, state.run)
+            self._services.stop(job.name, state)
             if state.ended_as is None:
                 state.reason = None
             state.status, state.attempt = "stopped", job.attempt
             return
         if not self._described():
             return
+        self._services.start(job, state)
         # A job that has ended is tried again when anything that it depends on has changed.
         as_it_is = digest(self._dependencies(job), job.attempt)
         if state.ended_as == as_it_is:
@@ -172,7 +179,8 @@ class JobReconciler:
             state.status, state.reason, state.attempt = "starting", None, job.attempt
         try:
             design = self._design(job, state)
-            if state.ended_as or not self._intact(job, state, design, active):
+            state.misfit = None
+            if not (self._resumes if job.program else self._intact)(job, state, design, active):
                 self._rebuild(job, state, active, design)
                 active = None
             assert state.run is not None
@@ -181,8 +189,8 @@ class JobReconciler:
             ):
                 savepoints.stop_with_savepoint(self._runtime, active, state.run)
             elif active:
-                self._watch(state, state.run, active)
-            elif self._has_finished(state.run):
+                self._watch(job, state, state.run, active)
+            elif self._has_finished(job, state.run):
                 state.status, state.reason, state.ended_as = "stopped", "It has finished.", as_it_is
             else:
                 self._submit(job, state, state.run)
@@ -192,6 +200,9 @@ class JobReconciler:
             log.warning("The job %s failed: %s", job.name, error.message)
             if active:
                 self._runtime.flink.cancel(active.id)
+            if job.program and state.run and state.run.flink_id:
+                state.run.flink_id = _UNKNOWN_TO_FLINK
+            state.misfit = error.why if isinstance(error, StateDoesNotFit) else None
             state.status, state.reason, state.ended_as = "failed", f"{error.message} {error.fix}".strip(), as_it_is
 
     def _purged_input(self, job: Job) -> TableState | None:
@@ -212,6 +223,8 @@ class JobReconciler:
         return bool(pipeline_state.tables) and all(table_state.table_schema for table_state in pipeline_state.followed)
 
     def _dependencies(self, job: Job) -> object:
+        if job.program:
+            return program_designs.basis(self._home, job)
         if designs.may_be_postgres(job):
             return designs.basis(self._home, job, self._home.config.read().jobs), self._views
         tables = job_builder.inputs(self._home, job)
@@ -232,12 +245,37 @@ class JobReconciler:
         jobs = self._home.config.read().jobs
         return designs.design(self._home, self._runtime, job, jobs, keep_postgres=was_postgres)[0]
 
+    def _resumes(self, job: Job, state: JobState, design: Design, active: FlinkJob | None) -> bool:
+        """For a program, which goes on from its state after a failure, and with changed code."""
+        if (run := state.run) is None or run.rebuilds != job.rebuilds:
+            return False
+        if run.flink_id == _UNKNOWN_TO_FLINK:
+            state.ended_as = None
+        why = resuming.misfit(run.design, design)
+        if why is None and run.design.fingerprint != design.fingerprint:
+            self._extend(state, run, design)
+        if why is None and self._intact(job, state, design, active):
+            return True
+        if run.checkpointed_at:
+            raise StateDoesNotFit(why or "it has finished, or its checkpoints or topics are lost or too old")
+        return False
+
+    def _extend(self, state: JobState, run: JobRun, design: Design) -> None:
+        """Changed code may read more tables, and write more topics."""
+        run.inputs |= self._first_generations([table for table in design.tables if table not in run.inputs])
+        job_topics.make(self._runtime.kafka, state.topics, design.topics, self._save)
+        run.design = design
+
     def _intact(self, job: Job, state: JobState, design: Design, active: FlinkJob | None) -> bool:
         run = state.run
-        if run is None or (run.design.fingerprint, run.rebuilds) != (design.fingerprint, job.rebuilds):
+        if (
+            state.ended_as
+            or run is None
+            or (run.design.fingerprint, run.rebuilds) != (design.fingerprint, job.rebuilds)
+        ):
             return False
         run.design = run.design.but(dialect=design.dialect or "flink", basis=design.basis, views=design.views)
-        if not job_topics.are_intact(self._runtime.kafka, state):
+        if not job_topics.are_intact(self._runtime.kafka, state.topics):
             return False
         if run.flink_id is None:
             return True
@@ -247,7 +285,11 @@ class JobReconciler:
         # The connector would make a new slot, and pass over the changes in between.
         if any(slot.lost for slot in slots) or (run.slot and not active and not slots):
             return False
-        return bool(active or self._states(run) or self._runtime.flink.state(run.flink_id) not in (None, "CANCELED"))
+        return bool(
+            active
+            or savepoints.states(self._runtime, run)
+            or self._runtime.flink.state(run.flink_id) not in (None, "CANCELED")
+        )
 
     def _rebuild(self, job: Job, state: JobState, active: FlinkJob | None, design: Design) -> None:
         # A run that could not be submitted is built again, so nothing is discarded while that would be futile.
@@ -260,29 +302,30 @@ class JobReconciler:
         if output := design.output:
             output = output.but(topic=job_topics.for_result(self._home, self._runtime, job.name))
             design = design.but(output=output, topics={output.topic: True})
-        table_schemas = [each for each in job_builder.table_schemas(self._home) if each.id in design.tables]
-        starts = self._runtime.kafka.starts([table_schema.topic for table_schema in table_schemas])
-        # The job needs a whole copy of each table, which a trimmed topic may no longer hold.
-        trimmed = [table_schema.id for table_schema in table_schemas if starts[table_schema.topic] > 0]
-        if trimmed:
-            mailbox.send(self._home, mailbox.Request(type="recopy", tables=trimmed))
         token = secrets.token_hex(4)
         run = JobRun(
             id=f"{self._home.settings.topic_prefix}-{job.name}-{token}",
             design=design,
-            inputs={
-                table_schema.id: table_schema.generation + (table_schema.id in trimmed)
-                for table_schema in table_schemas
-            },
+            inputs=self._first_generations(design.tables),
+            epoch=time.time_ns() // 1_000_000,
             output=None,
             rebuilds=job.rebuilds,
             slot=job_slots.name(self._home, job.name, token) if design.has_slots else None,
         )
         topics = design.topics | ({run.failures_topic: True} if run.failures_topic else {})
-        job_topics.make(self._runtime.kafka, state, topics, self._save)
+        job_topics.make(self._runtime.kafka, state.topics, topics, self._save)
         run.output = output.but(topic_id=state.topics[output.topic], staged=has_result) if output else None
         state.run, state.ended_as = run, None
         self._save()
+
+    def _first_generations(self, tables: Sequence[int]) -> dict[int, int]:
+        table_schemas = [each for each in job_builder.table_schemas(self._home) if each.id in tables]
+        starts = self._runtime.kafka.starts([table_schema.topic for table_schema in table_schemas])
+        # The job needs a whole copy of each table, which a trimmed topic may no longer hold.
+        trimmed = [table_schema.id for table_schema in table_schemas if starts[table_schema.topic] > 0]
+        if trimmed:
+            mailbox.send(self._home, mailbox.Request(type="recopy", tables=trimmed))
+        return {each.id: each.generation + (each.id in trimmed) for each in table_schemas}
 
     def _discard(self, state: JobState, active: FlinkJob | None) -> None:
         if run := state.run:
@@ -293,42 +336,24 @@ class JobReconciler:
             if run.slot:
                 with connect_to_source(self._home) as connection:
                     job_slots.drop(connection, run.slot)
-        job_topics.delete(self._runtime.kafka, state)
+        job_topics.delete(self._runtime.kafka, state.topics)
         # Not saved here: the loader drops a table only if it sees its job and its output go together.
         state.run, state.failure = None, None
 
-    def _states(self, run: JobRun) -> list[Path]:
-        """The run's checkpoints and savepoints, oldest first."""
-        found = []
-        for path in (self._runtime.checkpoints() / run.id).glob("*/*/_metadata"):
-            with suppress(FileNotFoundError):  # Flink removes each checkpoint as the next is complete.
-                found.append((path.stat().st_mtime_ns, path.parent))
-        return [path for _, path in sorted(found)]
-
-    def _newest_state(self, run: JobRun) -> str | None:
-        """Of state that this machine cannot see, only a savepoint that ended the job is sure to be the newest."""
-        for path in self._states(run)[-1:]:
-            return f"{job_builder.state_url(self._runtime, run)}/{path.parent.name}/{path.name}"
-        flink = self._runtime.flink
-        if run.flink_id and flink.state(run.flink_id) == "FINISHED":
-            savepoint = flink.last_checkpoint(run.flink_id, "savepoint")
-            return str(savepoint["external_path"]) if savepoint else None
-        return None
-
-    def _has_finished(self, run: JobRun) -> bool:
+    def _has_finished(self, job: Job, run: JobRun) -> bool:
         """Whether a script came to the end of its input. One that Flink has given up on is an error."""
         flink = self._runtime.flink
         if run.flink_id is None:
             return False
         ended = flink.state(run.flink_id)
         for failure in flink.failures(run.flink_id)[:1] if ended == "FAILED" else ():
-            if not flink_errors.is_passing(failure.trace):
-                raise _failed(run, failure.cause)
+            if not _is_passing(failure):
+                raise _failed(job, run, failure)
         return ended == "FINISHED" and run.output is None and not flink.last_checkpoint(run.flink_id, "savepoint")
 
     def _submit(self, job: Job, state: JobState, run: JobRun) -> None:
         state.status, state.reason = "starting", None
-        restore_from = self._newest_state(run)
+        restore_from = savepoints.newest_state(self._runtime, run)
         if restore_from is None and run.flink_id and self._runtime.flink.last_checkpoint(run.flink_id):
             # It has written, and its checkpoints are not to be seen from here: the next look rebuilds it.
             run.flink_id = _UNKNOWN_TO_FLINK
@@ -338,9 +363,12 @@ class JobReconciler:
         run.flink_id = _UNKNOWN_TO_FLINK
         self._save()
         run.submitted_with = job_builder.connections(self._home, self._runtime, job, run)
-        run.flink_id = job_builder.submit(self._home, self._runtime, job, run, restore_from)
+        if job.program:
+            run.flink_id = Client(self._runtime, job, run, restore_from).answer()
+        else:
+            run.flink_id = job_builder.submit(self._home, self._runtime, job, run, restore_from)
 
-    def _watch(self, state: JobState, run: JobRun, active: FlinkJob) -> None:
+    def _watch(self, job: Job, state: JobState, run: JobRun, active: FlinkJob) -> None:
         flink, now = self._runtime.flink, time.monotonic()
         if (state.status, active.state) == ("running", "RUNNING") and now < self._watched_at.get(
             active.name, 0
@@ -354,15 +382,16 @@ class JobReconciler:
             state.status, state.reason, state.ended_as = "restarting", reason, "cut off"
             return
         lately = [f for f in flink.failures(active.id) if f.at > min(checkpointed_at, time.time() - _LOOP_SECONDS)]
-        own = [failure for failure in lately if not flink_errors.is_passing(failure.trace)]
+        own = [failure for failure in lately if not _is_passing(failure)]
         # A checkpoint can slip in between a restart and the same failure, so it does not prove progress.
         if sum(1 if failure.at > checkpointed_at else 0.5 for failure in own) >= _FAILURES_IN_A_LOOP:
-            raise _failed(run, own[0].cause)
+            raise _failed(job, run, own[0])
         if failures := [failure for failure in lately if failure.at > checkpointed_at]:
-            state.status, state.reason = "restarting", failures[0].cause
+            in_python = python_errors.mistake(job, failures[0].trace)
+            state.status, state.reason = "restarting", in_python.message if in_python else failures[0].cause
         elif active.state == "RUNNING" and (checkpoint or (not run.output and active.seconds > _STEADY_SECONDS)):
             if checkpoint:
-                self._remove_older_states(run)
+                savepoints.remove_older_states(self._runtime, run)
             state.status, state.reason = "running", self._stale_inputs(run)
 
     def _outlasted_its_transaction(self, run: JobRun, active: FlinkJob, checkpointed_at: float) -> bool:
@@ -385,16 +414,17 @@ class JobReconciler:
         ]
         return f"It reads {', '.join(stopped)}, which is stopped." if stopped else None
 
-    def _remove_older_states(self, run: JobRun) -> None:
-        for folder in (self._runtime.checkpoints() / run.id).glob("*"):
-            # A savepoint that `down` is taking must stay.
-            if folder.name not in (run.flink_id, "savepoints"):
-                shutil.rmtree(folder, ignore_errors=True)
-        for savepoint in self._states(run)[:-1]:
-            if savepoint.parent.name == "savepoints":
-                shutil.rmtree(savepoint, ignore_errors=True)
+
+def _is_passing(failure: Failure) -> bool:
+    in_python = python_errors.is_passing(failure.trace)
+    return flink_errors.is_passing(failure.trace) if in_python is None else in_python
 
 
-def _failed(run: JobRun, cause: str) -> CdcctlError:
+def _failed(job: Job, run: JobRun, failure: Failure) -> CdcctlError:
+    if of_program := job.program and (
+        resuming.refused_by_flink(failure.trace) or python_errors.mistake(job, failure.trace)
+    ):
+        return of_program
     fix = "Change the query; or mend any such rows in the source, and run `cdcctl table resync` on their table."
-    return CdcctlError(f"{cause.rstrip('.')}.", fix if run.output else "Mend that, and submit the file again.")
+    is_query = run.output and not job.program
+    return CdcctlError(f"{failure.cause.rstrip('.')}.", fix if is_query else "Mend that, and submit the file again.")

@@ -110,7 +110,9 @@ class Purger:
             purge.job_topics += [topic for name in found for topic in states[name].topics]
 
     def _reads_any(self, name: str, table_state: TableState, purge: Purge) -> bool:
-        job = self._home.config.read().jobs[name]
+        job, run = self._home.config.read().jobs[name], self._home.job_states.read().jobs[name].run
+        if job.program:
+            return bool(run and set(run.design.read_topics) & set(purge.job_topics))
         if not isinstance(script := job_builder.parsed(job), Script):
             return False
         values = job_values.for_checking(self._home, self._runtime, job, script)

@@ -24,7 +24,14 @@ from cdcctl.lifecycle.pipeline import Pipeline
 from cdcctl.progress import Progress
 from cdcctl.runtimes import sequencing
 
-_KEPT = ("*.json", "keys/*", "warehouse/cdcctl.duckdb", "warehouse/cdcctl.duckdb.wal", "warehouse/iceberg/**/*")
+_KEPT = (
+    "*.json",
+    "keys/*",
+    "jars/*",
+    "warehouse/cdcctl.duckdb",
+    "warehouse/cdcctl.duckdb.wal",
+    "warehouse/iceberg/**/*",
+)
 _KEY, _ENCRYPTED = "key.age", ".age"
 _DAMAGE = (zipfile.BadZipFile, zlib.error, pyrage.DecryptError, KeyError, ValueError, TypeError)
 _WRITERS = (("watchdog", "keeper"), tuple(LOADERS.values()))

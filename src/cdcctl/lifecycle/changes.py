@@ -109,7 +109,7 @@ def _of_columns_and_rows(
 
 
 def differ(job: Job, other: Job) -> bool:
-    return (job.sql.strip(), job.variables) != (other.sql.strip(), other.variables)
+    return (job.sql.strip(), job.variables, job.program) != (other.sql.strip(), other.variables, other.program)
 
 
 def of_jobs(former: Config, described: Mapping[str, Job] | None) -> Iterator[Change]:
@@ -118,7 +118,7 @@ def of_jobs(former: Config, described: Mapping[str, Job] | None) -> Iterator[Cha
         if name not in former.jobs:
             yield Change("add", "job", name)
         elif differ(job, former.jobs[name]):
-            yield Change("rebuild", "job", name, f"{job.file} has changed")
+            yield Change("change" if job.program else "rebuild", "job", name, f"{job.file} has changed")
     for name in former.from_file.jobs if described is not None else ():
         if name in former.jobs and name not in (described or {}):
             yield Change("remove", "job", name, "with its topics and its table")

@@ -78,6 +78,9 @@ def _settings(plan: Plan) -> dict[str, Any]:
 
 def _jobs(plan: Plan, description: Description) -> Iterator[str]:
     for name, job in plan.config.jobs.items():
+        if job.program:
+            yield job.file
+            continue
         paths = (Path(job.file), Path(f"jobs/{name}.sql"), Path(f"jobs/running/{name}.sql"))
         same = (path for path in paths if path.stem == name and path.is_file() and read_text(path) == job.sql)
         if (path := next(same, None)) is None:

@@ -15,10 +15,13 @@ from cdcctl import __version__
 from cdcctl.checks import Check
 from cdcctl.errors import CdcctlError
 from cdcctl.folder.home import Home
+from cdcctl.jobs import job_values
 from cdcctl.monitoring import connectors, service_logs
 from cdcctl.runtimes.base import Runtime
 
 _LOG_LINES = 5000
+# Of a job's variables. Masking a value such as 1 would garble the logs.
+_SHORTEST_SECRET = 6
 
 
 def _secrets(home: Home) -> list[str]:
@@ -28,6 +31,8 @@ def _secrets(home: Home) -> list[str]:
     found = [*stored.values(), *(login.get(name) for login in logins for name in ("password", "sslpassword"))]
     found += home.secrets.read().logins.passwords()
     found += stored["cluster_passwords"].values()
+    of_jobs = (value for job in home.config.read().jobs for value in job_values.stored_secrets(home, job).values())
+    found += [value for value in of_jobs if len(value) >= _SHORTEST_SECRET]
     found += [value for name, value in stored["iceberg_catalog"].items() if re.search("secret|token|credential", name)]
     return [form for secret in found if secret and isinstance(secret, str) for form in (secret, quote(secret, safe=""))]
 

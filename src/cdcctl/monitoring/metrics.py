@@ -131,6 +131,13 @@ def _jobs(readings: Readings) -> Iterator[Metric]:
     ):
         rows = (([job], getattr(counts, field)) for job, counts in (readings.flink or {}).items())
         yield _family(f"job_{name}", meaning, labels, rows)
+    own = (([job, name], count) for job, counts in (readings.flink or {}).items() for name, count in counts.own.items())
+    yield _family("job_counter_total", "What a Python job has counted itself.", [*labels, "counter"], own)
+    reports = readings.services.items()
+    counted = (([service, name], count) for service, report in reports for name, count in report.counts.items())
+    yield _family("service_counter_total", "What a job's service has counted.", ["service", "counter"], counted)
+    behind = (([service], report.behind) for service, report in reports)
+    yield _family("service_behind_seconds", "How far a job's service is behind its input.", ["service"], behind)
 
 
 def _checks(readings: Readings) -> Iterator[Metric]:

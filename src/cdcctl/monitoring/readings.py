@@ -5,14 +5,14 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
 from cdcctl.clients.connect import ConnectorStatus
 from cdcctl.clients.flink_metrics import FlinkMetrics, JobCounts
 from cdcctl.errors import CdcctlError
-from cdcctl.folder import disk
+from cdcctl.folder import disk, service_reports
 from cdcctl.folder.home import Home
 from cdcctl.folder.report import Report
 from cdcctl.monitoring import current_report
@@ -84,6 +84,8 @@ class Readings:
     connectors: list[ConnectorStatus] | None
     flink: dict[str, JobCounts] | None
     dead_letters: DeadLetters | None
+    # Of the jobs' services, by name.
+    services: dict[str, service_reports.ServiceReport] = field(default_factory=dict)
 
     def age(self, moment: float | None) -> float | None:
         return None if moment is None else max(0, self.at - moment)
@@ -156,6 +158,9 @@ class MetricsReader:
             connectors=self._connectors.result(deadline) if running else None,
             flink=self._flink.result(deadline) if running else None,
             dead_letters=self._letters.result(deadline) if running else None,
+            services={
+                name: service_reports.read(self._home, name) for name in service_reports.names(self._home) if running
+            },
         )
 
     def _retained(self, report: Report) -> dict[str, int]:
@@ -174,8 +179,8 @@ class MetricsReader:
         return self._runtime.kafka.ends([*tables, *(run.output.topic for run in runs if run and run.output)])
 
     def _read_flink(self) -> dict[str, JobCounts]:
-        runs = (job.run for job in self._home.job_states.read().jobs.values())
-        ids = [run.flink_id for run in runs if run and run.flink_id]
+        runs = [job.run for job in self._home.job_states.read().jobs.values() if job.run and job.run.flink_id]
+        ids = {run.flink_id or "": run.design.dialect == "python" for run in runs}
         return self._flink_metrics.read(ids) if ids else {}
 
     def _read_letters(self) -> DeadLetters:

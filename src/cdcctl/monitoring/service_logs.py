@@ -6,11 +6,12 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from cdcctl.errors import UsageError
+from cdcctl.folder import service_reports
 from cdcctl.runtimes.base import Runtime
 
 
 def choose(runtime: Runtime, service: str | None) -> list[str]:
-    known = runtime.services
+    known = [*runtime.services, *service_reports.names(runtime.home)]
     if service is not None and service not in known and not runtime.log_file(Path(service).name).exists():
         raise UsageError(f"This pipeline has no service {service}.", f"Its services are {', '.join(known)}.")
     return [service] if service else known

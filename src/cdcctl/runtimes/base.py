@@ -24,6 +24,7 @@ from cdcctl.runtimes import monitors, ports
 from cdcctl.runtimes.downloads import Packages
 from cdcctl.runtimes.logs import FileLog, Log
 from cdcctl.runtimes.plugins import PLUGINS
+from cdcctl.runtimes.python_environments import PythonEnvironments
 from cdcctl.runtimes.services import FLINK, KINDS, MAX_TRANSACTION_MS, Additions, Site, checkpoints_url
 from cdcctl.runtimes.supervisor import Process, Supervisor
 from cdcctl.runtimes.workload import Findings, Needs, NewTable, Workload
@@ -110,6 +111,11 @@ class Runtime(ABC):
         """Where Flink writes them."""
         return checkpoints_url(self.site)
 
+    def python_workers(self, environments: PythonEnvironments) -> dict[str, str]:
+        """The settings by which a TaskManager finds Python and PyFlink."""
+        paths = {"python.executable": environments.interpreter(), "python.pythonpath": environments.pyflink()}
+        return {name: str(path) for name, path in paths.items()}
+
     def host_memory_mb(self, names: Collection[str]) -> int:
         """About how much of this machine's free memory the services will take."""
         return sum(KINDS[name].memory_mb for name in names)
@@ -126,7 +132,12 @@ class Runtime(ABC):
         return f"{kind.scheme}://127.0.0.1:{chosen[kind.ports[0]]}" if kind.ports and kind.ports[0] in chosen else None
 
     def choose_ports(self, names: Collection[str]) -> None:
-        ours = [port for name, process in self.processes().items() if process.pid for port in KINDS[name].ports]
+        ours = [
+            port
+            for name, process in self.processes().items()
+            if process.pid and name in KINDS
+            for port in KINDS[name].ports
+        ]
         if self.home.is_running():
             ours.append("supervisor")
         else:

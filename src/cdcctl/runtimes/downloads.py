@@ -5,6 +5,7 @@ import hashlib
 import json
 import re
 import shutil
+import stat
 import subprocess
 import sys
 import tempfile
@@ -78,7 +79,7 @@ def build_once(folder: Path, fill: Callable[[Path], None]) -> Path:
             (building / _MANIFEST).write_text(json.dumps(manifest))
             # Containers read these as other users.
             for path in [building, *building.rglob("*")]:
-                path.chmod(0o755 if path.is_dir() else 0o644)
+                path.chmod(0o755 if path.stat().st_mode & stat.S_IXUSR else 0o644)
             building.rename(folder)
     return folder
 

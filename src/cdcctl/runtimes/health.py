@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from cdcctl.clients.http import HttpService
 from cdcctl.errors import CdcctlError
+from cdcctl.folder import service_reports
 from cdcctl.folder.home import Home
 from cdcctl.runtimes.base import Runtime
 from cdcctl.runtimes.services import KINDS, SERVERS
@@ -35,11 +36,14 @@ class Health:
 
     def services(self, names: list[str] | None = None) -> list[ServiceStatus]:
         processes = self._runtime.processes()
-        names = names or self._runtime.services
+        names = names or [*self._runtime.services, *service_reports.names(self._home)]
         return list(self._pool.map(lambda name: self._status(name, processes.get(name, Process("stopped"))), names))
 
     def _status(self, name: str, process: Process) -> ServiceStatus:
         state = process.state
+        if name not in KINDS:
+            hangs = state == "running" and service_reports.read(self._home, name).shows_hang_of(process.pid)
+            return ServiceStatus(name, "unresponsive" if hangs else state, process.pid, None)
         if state == "running" and not self._answers(name, process):
             state = "starting" if time.time() - process.started_at < STARTING_SECONDS else "unresponsive"
         url = self._runtime.url(name)

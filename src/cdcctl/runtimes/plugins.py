@@ -57,4 +57,5 @@ PLUGINS: dict[str, Plugin] = {
     "kafka-plugin": OwnPlugin("kafka", ("kafka",)),
     "flink-plugin": FLINK,
     "flink-login-plugin": OwnPlugin("flink-login", ("flink",)),
+    "flink-python-plugin": OwnPlugin("flink-python", ("flink",)),
 }

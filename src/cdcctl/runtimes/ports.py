@@ -53,6 +53,10 @@ def is_free(port: int) -> bool:
     return True
 
 
+def spare() -> int:
+    return next(filter(is_free, random.sample(_SPARE, 200)))
+
+
 def choose(
     settings: Settings, home: Path, remembered: Mapping[str, int], ours: Collection[str], needed: Collection[str]
 ) -> dict[str, int]:

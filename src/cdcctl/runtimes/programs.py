@@ -132,7 +132,7 @@ def grafana(settings: Settings) -> Path | None:
     return Path(installed).absolute() if installed and grafana_home(Path(installed)) else None
 
 
-def from_conda(package: str, major: int, cache: Path, settings: Settings, progress: Progress, fix: str) -> Path:
+def from_conda(package: str, major: int | str, cache: Path, settings: Settings, progress: Progress, fix: str) -> Path:
     prefix = cache / "programs" / f"{package}-{major}"
     finished = prefix / ".finished"
     if finished.exists():

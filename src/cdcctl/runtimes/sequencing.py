@@ -46,7 +46,8 @@ def stop_in_order(runtime: Runtime, names: Collection[str], stop_jobs: Callable[
     runtime.stop(first)
     if set(FLINK) & set(names):
         stop_jobs()
-    runtime.stop(second)
+    # The keeper starts the jobs' services again. They outlast a restart of anything but Kafka.
+    runtime.stop([*second, *(runtime.supervisor.of_jobs() if "kafka" in names else ())])
     runtime.stop([name for name in names if name not in first + second])
 
 

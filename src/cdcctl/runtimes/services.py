@@ -268,7 +268,7 @@ def _flink_files(site: Site, service: str) -> dict[str, str | bytes]:
         "secrets/kafka.properties": java_properties(site.kafka_login().java_secrets(FLINK_SHADING)),
         "secrets/collect-password": site.logins.password("flink"),
         **keystore,
-        **_logging("org.apache.flink.runtime.executiongraph.ExecutionGraph"),
+        **_logging("org.apache.flink.runtime.executiongraph.ExecutionGraph", "python"),
     }
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -50,6 +51,14 @@ class Process:
     started_at: float = 0
 
 
+def inherited_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
+
+
+def _stop_signal(name: str) -> str:
+    return KINDS[name].stop_signal if name in KINDS else "TERM"
+
+
 class Supervisor:
     def __init__(self, home: Home) -> None:
         self._home = home
@@ -69,16 +78,11 @@ class Supervisor:
         if self._home.is_running():
             return
         self.end_strays()
-        signals = {name: kind.stop_signal for name, kind in KINDS.items()}
-        port, password = self._home.config.read().ports["supervisor"], self._home.secrets.read().api
-        config = render("stack/templates/supervisord.conf", programs=signals, port=port, password=password)
-        command = [sys.executable, "-P", "-m", "supervisor.supervisord", "-n", "-c", "supervisord.conf"]
-        self.define("supervisor", Launch(command, {"supervisord.conf": config}))
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
+        self._configure()
         subprocess.Popen(
             [*_LAUNCHER, "supervisor"],
             cwd=self._home.run,
-            env=inherited | ENVIRONMENT | {"LAUNCH": shlex.join(_LAUNCHER)},
+            env=inherited_environment() | ENVIRONMENT | {"LAUNCH": shlex.join(_LAUNCHER)},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             # It tells there of a log that it cannot write, and would die if that failed too, as on a full disk.
@@ -89,6 +93,37 @@ class Supervisor:
             retry=retry_if_exception_type(CdcctlError), wait=wait_fixed(0.05), stop=stop_after_delay(20), reraise=True
         )
         patiently(self._call, "getState")
+
+    def _configure(self) -> None:
+        signals = {name: _stop_signal(name) for name in (*KINDS, *self.of_jobs())}
+        port, password = self._home.config.read().ports["supervisor"], self._home.secrets.read().api
+        config = render("stack/templates/supervisord.conf", programs=signals, port=port, password=password)
+        command = [sys.executable, "-P", "-m", "supervisor.supervisord", "-n", "-c", "supervisord.conf"]
+        self.define("supervisor", Launch(command, {"supervisord.conf": config}))
+
+    def of_jobs(self) -> list[str]:
+        """The services that are defined for jobs. Only their names have a dot."""
+        return sorted(path.stem for path in self._home.run.glob("*.*.json"))
+
+    def add(self, names: Collection[str]) -> None:
+        """Has the running supervisor take on services of jobs, which are defined."""
+        if new := [name for name in names if name not in self.processes()]:
+            self._configure()
+            self._call("reloadConfig")
+            for name in new:
+                self._call("addProcessGroup", name)
+
+    def remove(self, names: Collection[str]) -> None:
+        """Stops services of jobs, and removes their definitions. Their logs stay."""
+        while known := [name for name in names if name in self.processes()]:
+            self.stop(known)
+            for name in known:
+                with suppress(xmlrpc.client.Fault):  # The healer has started it again.
+                    self._call("removeProcessGroup", name)
+        for name in names:
+            shutil.rmtree(self._home.conf(name), ignore_errors=True)
+            for path in self._home.run.glob(f"{name}.*"):
+                path.unlink()
 
     def is_outdated(self) -> bool:
         """Whether it lacks services that an upgrade has added, or starts them through a file that is gone."""
@@ -127,7 +162,7 @@ class Supervisor:
                     self._call("stopProcess", name, False)
         else:
             for name in names:
-                self.signal(name, KINDS[name].stop_signal)
+                self.signal(name, _stop_signal(name))
         self._see_off(names)
         # The supervisor starts nothing that it has yet to notice the end of.
         while any(process.pid and name in names for name, process in self.processes().items()):
@@ -150,7 +185,7 @@ class Supervisor:
 
     def end_strays(self) -> None:
         """Stops what outlived a supervisor that was killed."""
-        self.stop(list(KINDS))
+        self.stop([*KINDS, *self.of_jobs()])
 
     def close(self) -> None:
         self.signal("supervisor", "TERM")

@@ -155,6 +155,8 @@ class _Verifier:
         if run is None or run.output is None:
             return Verdict(label, "skipped", reason="The job writes no table.")
         wanted = self._home.config.read().jobs[job.name]
+        if wanted.program:
+            return Verdict(label, "skipped", reason="The job is a program, and has no query to run in Postgres.")
         if run.design.dialect != "postgres" and (reason := self._why_not_respelt(wanted)):
             return Verdict(label, "skipped", reason=reason)
         try:

@@ -5,7 +5,7 @@ from typing import Any
 from rich.console import RenderableType
 
 from cdcctl.cli.screens.console import size, table
-from cdcctl.jobs.job_control import Explanation, Listed
+from cdcctl.jobs.job_control import Explanation, Listed, Outcome
 
 
 def _writes(job: Listed) -> str:
@@ -21,8 +21,9 @@ def listing(jobs: list[Listed]) -> RenderableType:
     return table(["JOB", "STATE", "DIALECT", "WRITES", "KEY", ""], rows, state=1)
 
 
-def submitted(job: Listed, *, built: bool) -> str:
-    state = "has finished" if job.state == "stopped" else "is running" if built else "is running, unchanged"
+def submitted(job: Listed, outcome: Outcome) -> str:
+    how = {"built": "", "resumed": " the new code, from its former state", "unchanged": ", unchanged"}
+    state = "has finished" if job.state == "stopped" else f"is running{how[outcome]}"
     if job.table:
         state += ", with Flink's meaning, since Postgres does not take its query" if job.dialect == "flink" else ""
         return f'{job.name} {state}. Try: cdcctl wait && cdcctl query "FROM {job.table}"'
@@ -38,6 +39,7 @@ def explanation_document(explanation: Explanation) -> dict[str, Any]:
         "columns": {column.name: column.sql_type for column in output.columns} if output else None,
         "key": output.key if output else None,
         "topics": list(explanation.design.topics),
+        "states": explanation.design.states,
         "plan": explanation.plan,
     }
 
@@ -48,6 +50,7 @@ def explanation_text(explanation: Explanation) -> str:
         "Dialect": [explanation.design.dialect or ""],
         "Reads": explanation.reads,
         "Topics": list(explanation.design.topics),
+        "Keeps": list(explanation.design.states),
     }
     if output:
         facts["Columns"] = [f"{column.name} {column.sql_type}" for column in output.columns]

@@ -17,9 +17,17 @@ class _Amount(bars.DownloadColumn):
 
 
 class _Shown(Progress):
-    def __init__(self, display: bars.Progress, *, log_steps: bool) -> None:
+    def __init__(self, display: bars.Progress, *, log_steps: bool, confirm: Callable[[str], None] | None) -> None:
         self._display = display
         self._log_steps = log_steps
+        self._confirm = confirm or super().confirm
+
+    def confirm(self, question: str) -> None:
+        if is_live := self._display.live.is_started:
+            self._display.stop()
+        self._confirm(question)
+        if is_live:
+            self._display.start()
 
     def say(self, message: str) -> None:
         say(message, stderr=True)
@@ -39,9 +47,9 @@ class _Shown(Progress):
 
 
 @contextmanager
-def shown(*, log_steps: bool = True) -> Iterator[Progress]:
+def shown(*, log_steps: bool = True, confirm: Callable[[str], None] | None = None) -> Iterator[Progress]:
     screen = console(stderr=True)
     columns = [bars.SpinnerColumn(), bars.TextColumn("{task.description}", markup=False), bars.BarColumn(20), _Amount()]
     display = bars.Progress(*columns, bars.TimeElapsedColumn(), console=screen, transient=True, redirect_stdout=False)
     with display if screen.is_terminal else nullcontext():
-        yield _Shown(display, log_steps=log_steps)
+        yield _Shown(display, log_steps=log_steps, confirm=confirm)

@@ -20,7 +20,7 @@ def changes_by_itself(what: str) -> str:
 
 
 class Mistake(UsageError):
-    """In a file of SQL."""
+    """In a job's file."""
 
     # Whether Flink could not even parse the text, or find what it names.
     is_about_names = False

@@ -14,6 +14,7 @@ from cdcctl.runtimes.compose import site as inside
 from cdcctl.runtimes.compose.compose_engine import Engine
 from cdcctl.runtimes.compose.site import ComposeSite
 from cdcctl.runtimes.monitors import MONITORS
+from cdcctl.runtimes.python_environments import PythonEnvironments
 from cdcctl.runtimes.services import DEPENDS_ON, ENVIRONMENT, FLINK, INITDB_OPTIONS, KINDS, SERVERS, Launch
 from cdcctl.value import digest
 
@@ -150,6 +151,9 @@ def _java(site: ComposeSite, engine: Engine, name: str, launch: Launch) -> Secti
         mounts.append(_mount(site.home.conf("tunnel"), inside.TUNNEL))
     if name in FLINK:
         mounts.append(_mount(site.home.data("checkpoints"), inside.CHECKPOINTS, read_only=False))
+    if name == "flink-taskmanager":
+        # Empty until the first Python job, which then needs no restart.
+        mounts.append(_mount(PythonEnvironments(site.settings).folder, inside.PYTHON))
     mounts += [_mount(source, target) for target, source in site.named_packages.items()]
     heap_mb = next(int(found[1]) for part in command if (found := re.fullmatch(r"-Xmx(\d+)m", part)))
     if launch.prepare:

@@ -1,6 +1,7 @@
 """Runs the services in containers, under Docker Compose."""
 
 import json
+import sys
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
@@ -15,9 +16,10 @@ from cdcctl.runtimes.compose import compose_engine, compose_file
 from cdcctl.runtimes.compose.compose_engine import Engine
 from cdcctl.runtimes.compose.container_log import ContainerLog
 from cdcctl.runtimes.compose.project import Project
-from cdcctl.runtimes.compose.site import ComposeSite
+from cdcctl.runtimes.compose.site import PYTHON, ComposeSite
 from cdcctl.runtimes.logs import Log
 from cdcctl.runtimes.plugins import PLUGINS
+from cdcctl.runtimes.python_environments import PythonEnvironments
 from cdcctl.runtimes.services import FLINK, KINDS, SERVERS, Additions
 from cdcctl.runtimes.supervisor import Process
 from cdcctl.settings import Settings
@@ -50,6 +52,15 @@ class ComposeRuntime(Runtime):
     def host_memory_mb(self, names: Collection[str]) -> int:
         # A virtual machine has its memory already.
         return super().host_memory_mb(_on_host(names) if compose_engine.find().virtual else names)
+
+    def python_workers(self, environments: PythonEnvironments) -> dict[str, str]:
+        if sys.platform != "linux":
+            raise UsageError(
+                "Under Compose, Python jobs run only on Linux, since the containers use this machine's PyFlink.",
+                "Start a pipeline in another folder, with `cdcctl up --runtime local`.",
+            )
+        outside = super().python_workers(environments)
+        return {name: PYTHON + path.removeprefix(str(environments.folder)) for name, path in outside.items()}
 
     def find_monitors(self, progress: Progress) -> None:
         def obtain(name: str) -> bool:
@@ -98,7 +109,8 @@ class ComposeRuntime(Runtime):
         for name in ("tunnel", *names):
             self.home.conf(name).mkdir(parents=True, exist_ok=True)
         if set(FLINK) & set(names):
-            self.checkpoints().mkdir(parents=True, exist_ok=True)
+            for folder in (self.checkpoints(), PythonEnvironments(self.settings).folder):
+                folder.mkdir(parents=True, exist_ok=True)
         write_if_changed(self.project.file, description.text())
 
     def start(self, names: Collection[str]) -> None:

@@ -16,6 +16,7 @@ CONF = "/cdcctl/conf"
 CHECKPOINTS = "/cdcctl/checkpoints"
 TUNNEL = "/cdcctl/tunnel"
 PACKAGES = "/cdcctl/packages"
+PYTHON = "/cdcctl/python"
 # A new volume takes the mode of the folder that it covers, and any user may write to this one.
 JAVA_VOLUME = "/var/tmp"
 POSTGRES_VOLUME = "/var/lib/postgresql"

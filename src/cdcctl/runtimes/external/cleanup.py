@@ -52,7 +52,7 @@ def remove_topics(home: Home, kafka: Kafka, registry: Registry, sinks_groups: li
     for subject in made.intersection(registry.subjects(deleted=True)):
         registry.delete(subject)
     kafka.delete_groups([*(state.run.id for state in states if state.run), *sinks_groups])
-    for_jobs = {name: id_ for state in states for name, id_ in state.topics.items()}
+    for_jobs = {name: id_ for state in states for name, id_ in (state.topics | state.service_topics).items()}
     *others, lease = topics(home)
     kafka.delete_topics(
         [*others, *(name for name, now in kafka.topics(for_jobs).items() if for_jobs[name] in ("", now.id))]

@@ -21,6 +21,7 @@ from cdcctl.runtimes.external.cluster_checks import ClusterChecks
 from cdcctl.runtimes.external.lease import Lease, PrefixTaken
 from cdcctl.runtimes.host_site import HostSite
 from cdcctl.runtimes.logs import Log
+from cdcctl.runtimes.python_environments import PythonEnvironments
 from cdcctl.runtimes.services import FLINK, KINDS, SERVERS
 from cdcctl.runtimes.supervisor import Process
 from cdcctl.runtimes.workload import Findings, Needs, NewTable, Workload
@@ -115,6 +116,10 @@ class ExternalRuntime(Runtime):
     def checkpoints_url(self) -> str:
         return f"file://{self._state()}" if self._shared_folder() else self._state()
 
+    def python_workers(self, environments: PythonEnvironments) -> dict[str, str]:
+        """The `python` on their PATH, as in the image of `cdcctl bundle`."""
+        return {}
+
     def host_memory_mb(self, names: Collection[str]) -> int:
         return super().host_memory_mb(_ours(names))
 
@@ -208,7 +213,11 @@ class ExternalRuntime(Runtime):
         }
         for table in new_tables:
             tables[names.topic_name(prefix, table.schema, table.name, tables)] = table.keyed
-        of_jobs = [topic for state in self.home.job_states.read().jobs.values() for topic in state.topics]
+        of_jobs = [
+            topic
+            for state in self.home.job_states.read().jobs.values()
+            for topic in state.topics | state.service_topics
+        ]
         return Needs(
             topics=list(dict.fromkeys([*tables, *of_jobs, *cleanup.topics(self.home)])),
             subjects=[name for topic, keyed in tables.items() for name in names.subjects(topic, keyed=keyed)],

@@ -113,7 +113,7 @@ final class Materializer<T> extends KeyedProcessFunction<Boolean, TopicRecord, T
 
     @Override
     public void processElement(TopicRecord record, Context context, Collector<T> downstream) throws Exception {
-        read(record, row -> downstream.collect(changelog.of(row)));
+        read(record, row -> changelog.pass(row, at.generation, at.serial, downstream));
         changelog.reached(at.generation, at.serial, downstream);
     }
 

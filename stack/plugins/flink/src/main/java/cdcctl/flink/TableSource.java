@@ -69,7 +69,7 @@ public record TableSource(String topic, Properties kafka, String columns, int ge
         return new DataStreamScanProvider() {
             @Override
             public DataStream<RowData> produceDataStream(ProviderContext ids, StreamExecutionEnvironment environment) {
-                return rows(records(environment), change -> change, InternalTypeInfo.of(type));
+                return rows(records(environment), Changelog.unchanged(), InternalTypeInfo.of(type));
             }
 
             @Override

@@ -86,7 +86,7 @@ class MaterializerTest {
     /** Starts from the last checkpoint, and ends with a new one. */
     private void run(Iterable<JsonNode> records) throws Exception {
         var operator =
-                new KeyedProcessOperator<>(new Materializer<RowData>(TOPIC, DECLARED, 1, TYPE, change -> change));
+                new KeyedProcessOperator<>(new Materializer<RowData>(TOPIC, DECLARED, 1, TYPE, Changelog.unchanged()));
         var flink = new KeyedOneInputStreamOperatorTestHarness<>(operator, record -> true, Types.BOOLEAN);
         try {
             flink.setup(new RowDataSerializer(TYPE));

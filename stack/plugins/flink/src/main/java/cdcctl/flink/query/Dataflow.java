@@ -74,13 +74,13 @@ final class Dataflow {
 
     private record TableInput(int step) implements Changelog<Tuple3<Integer, String, Long>> {
         @Override
-        public Tuple3<Integer, String, Long> of(RowData row) {
+        public void pass(RowData row, int generation, long serial, Collector<Tuple3<Integer, String, Long>> out) {
             String[] values = new String[row.getArity()];
             for (int i = 0; i < values.length; i++) {
                 values[i] = row.isNullAt(i) ? null : row.getString(i).toString();
             }
             boolean isAdded = row.getRowKind() == RowKind.INSERT || row.getRowKind() == RowKind.UPDATE_AFTER;
-            return Tuple3.of(step, Packed.of(values), isAdded ? 1L : -1L);
+            out.collect(Tuple3.of(step, Packed.of(values), isAdded ? 1L : -1L));
         }
 
         @Override

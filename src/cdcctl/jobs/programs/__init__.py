@@ -1,0 +1,1 @@
+"""Jobs that are programs: in Python, or in a jar."""
