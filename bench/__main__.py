@@ -8,19 +8,32 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench import data, iceberg, logical, ours, report, stock, works
+from bench import data, iceberg, logical, ours, pricing, report, stock, works
 from bench.works import Samples, Size
 from tests.support.command import Cdcctl
 
 FULL, SHORT = Size(1_000_000, 2_000_000, 200, 30), Size(100_000, 240_000, 20, 10)
-WORKS = ("idle", "copy", "drain", "latency", "10x-drain", "10x-copy", "history", "tables", "demo", "scattered", "scans")
+WORKS = (
+    "idle",
+    "copy",
+    "drain",
+    "latency",
+    "10x-drain",
+    "10x-copy",
+    "history",
+    "tables",
+    "demo",
+    "scattered",
+    "scans",
+    "pricing",
+)
 _RESULTS = Path(__file__).with_name("results.json")
 # The JVMs are still compiling for a while after they start.
 _SETTLING_SECONDS = 60
 
 
 def _cdcctl(wanted: list[str], size: Size, runs: int) -> Samples:
-    if set(wanted) - {"tables", "demo", "scattered", "scans"}:
+    if set(wanted) - {"tables", "demo", "scattered", "scans", "pricing"}:
         with data.database() as source, ours.started(source) as cdcctl:
             contestant = ours.Ours(source, cdcctl)
             if "idle" in wanted:
@@ -41,6 +54,8 @@ def _cdcctl(wanted: list[str], size: Size, runs: int) -> Samples:
     if "demo" in wanted:
         with ours.started(None) as demo:
             yield from _idle(demo, size, runs, "demo")
+    if "pricing" in wanted:
+        yield from pricing.pricing(size, runs)
 
 
 def _idle(cdcctl: Cdcctl, size: Size, runs: int, work: str) -> Samples:

@@ -2,6 +2,12 @@
 # Mount the secrets at {{ settings.cluster_secrets }}/flink, and give it config.yaml's lines in FLINK_PROPERTIES.
 ARG BASE=flink:2.2.1-java21
 FROM ${BASE}
+# For Python jobs, which need the version that cdcctl submits them from. It is the one that this base image has.
+COPY pyflink.lock /opt/cdcctl/
+RUN apt-get update && apt-get install --yes --no-install-recommends python{{ python_version }}-venv \
+    && python{{ python_version }} -m venv /opt/cdcctl/python \
+    && /opt/cdcctl/python/bin/pip install --no-cache-dir --no-deps --require-hashes --requirement /opt/cdcctl/pyflink.lock
+ENV PATH="/opt/cdcctl/python/bin:${PATH}"
 COPY lib /opt/flink/lib
 COPY connectors /opt/cdcctl/connectors
 COPY libraries /opt/cdcctl/libraries

@@ -107,3 +107,19 @@ tests:
               summary: There are no figures from any keeper, so alerts on them cannot fire.
               fix: *fix
               runbook_url: *runbook
+
+  - name: a job's service that stays behind
+    interval: 1m
+    input_series:
+      - { series: 'cdcctl_service_behind_seconds{service="pricing.trail"}', values: 90x9 }
+      - { series: 'cdcctl_service_behind_seconds{service="pricing.bridge"}', values: 90x2 0x6 }
+      - { series: 'cdcctl_freshness_limit_seconds', values: 60x9 }
+    alert_rule_test:
+      - alertname: CdcctlServiceBehind
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: warning, service: pricing.trail }
+            exp_annotations:
+              summary: The service pricing.trail is 1m 30s behind its input.
+              fix: See `cdcctl logs pricing.trail`.
+              runbook_url: docs/runbook.md#a-job-has-failed-or-is-behind

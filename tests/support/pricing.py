@@ -12,6 +12,8 @@ from boto3.dynamodb.types import TypeDeserializer
 from botocore.config import Config
 from pyiceberg.catalog import load_catalog
 
+from cdcctl.folder import service_reports
+
 _COSTS = """
     SELECT flat_id, segment, coalesce(sum(amount), 0)
     FROM flats LEFT JOIN invoice_lines USING (flat_id) GROUP BY 1, 2"""
@@ -68,6 +70,10 @@ class Pricing:
         """Every decision that DynamoDB has stored, in order."""
         stream = self.client("dynamodb").describe_table(TableName="prices")["Table"]["LatestStreamArn"]
         return [_plain(record["dynamodb"]["NewImage"]) for record in self._records("dynamodbstreams", StreamArn=stream)]
+
+    def write_count(self):
+        """As the trail's consumer has counted them, which asks nothing more of a busy emulator."""
+        return service_reports.read(self._cdcctl.pipeline.home, "pricing.trail").counts["decisions"]
 
     def trail(self):
         catalog = load_catalog("pricing", type="sql", uri=f"sqlite:///{self._cdcctl.home}/data/jobs/pricing/trail.db")

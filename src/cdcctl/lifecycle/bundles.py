@@ -16,7 +16,7 @@ from cdcctl.folder.logins import KafkaLogin
 from cdcctl.lifecycle import plans
 from cdcctl.lifecycle.pipeline import Pipeline, additions, runtime_class
 from cdcctl.progress import Progress
-from cdcctl.runtimes import service_secrets
+from cdcctl.runtimes import python_environments, service_secrets
 from cdcctl.runtimes.external import acls, connect_checks
 from cdcctl.runtimes.services import JOB_SLOTS
 from cdcctl.settings import Settings, validated
@@ -83,6 +83,7 @@ def _copy_flink_jars(package: Callable[[str], Path], target: Path) -> None:
         (target / folder).mkdir()
     for jar in (jar for pattern in _FLINK_CONNECTORS for jar in package("flink").glob(pattern)):
         shutil.copy(jar, target / "lib")
+    shutil.copy(assets.ROOT / python_environments.LOCK, target)
     for name in ("connectors", "libraries"):
         shutil.copytree(package(f"flink-{name}"), target / name, ignore=_hidden)
     with (
@@ -106,6 +107,7 @@ def texts(settings: Settings, kafka: KafkaLogin | None, home: Home) -> dict[str,
         "pipeline_acls": acls.arguments(acls.of_pipeline(prefix, settings.connect_group)),
         "worker_acls": acls.arguments(acls.of_workers(settings.connect_group)),
         "job_slots": JOB_SLOTS,
+        "python_version": python_environments.PYTHON,
         "user": getpass.getuser(),
         "python": _systemd_word(sys.executable).replace("$", "$$"),
         "folder": str(Path.cwd()).replace("%", "%%"),

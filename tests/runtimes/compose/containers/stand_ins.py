@@ -24,7 +24,15 @@ IMAGES = {
 }
 _PATH = "/usr/local/bin:/usr/bin:/bin"
 # RocksDB and the codecs bring native code, which needs these.
-_LOADED_LATER = ("libstdc++.so.6", "libpthread.so.0", "libdl.so.2", "librt.so.1", "libm.so.6", "libz.so.1")
+_LOADED_LATER = (
+    "libstdc++.so.6",
+    "libpthread.so.0",
+    "libdl.so.2",
+    "librt.so.1",
+    "libm.so.6",
+    "libz.so.1",
+    "libutil.so.1",
+)
 # Like the real one: it reads the password as root, and sets up through a socket on a server of its own.
 _POSTGRES_ENTRYPOINT = """#!/bin/bash
 set -eu
@@ -100,6 +108,9 @@ def make_java():
     path = f"ENV PATH=/opt/java/openjdk/bin:{_PATH}"
     with _imported(IMAGES["CDCCTL_JAVA_IMAGE"], path, "ENV LANG=C.UTF-8") as tree:
         tree.put("etc/passwd", 0o644, "root:x:0:0::/root:/bin/bash\n")
+        # PyFlink starts its workers through a script.
+        tree.copy_programs("tee")
+        tree.copy(shutil.which("env"), "/usr/bin/env")
         for part in ("bin/java", "conf", "lib", "release"):
             tree.copy(home / part, f"/opt/java/openjdk/{part}")
         known = subprocess.run(["ldconfig", "-p"], capture_output=True, text=True, check=True).stdout.split()

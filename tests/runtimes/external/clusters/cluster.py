@@ -25,6 +25,7 @@ from confluent_kafka.admin import (
 from cdcctl.progress import Progress
 from cdcctl.runtimes import ports, programs
 from cdcctl.runtimes.downloads import Packages
+from cdcctl.runtimes.python_environments import PythonEnvironments
 from cdcctl.settings import Settings
 from cdcctl.templates import java_properties
 from tests.support.certificates import Authority
@@ -315,6 +316,10 @@ class Cluster:
             "jobmanager": ["runtime.entrypoint.StandaloneSessionClusterEntrypoint", "--configDir", "."],
             "gateway": ["table.gateway.SqlGateway"],
         } | dict.fromkeys(TASK_MANAGERS, ("runtime.taskexecutor.TaskManagerRunner", "--configDir", "."))
+        # As the bundle's image has it.
+        environments = PythonEnvironments(Settings())
+        path = f"{environments.interpreter().parent}:/usr/bin:/bin"
+        python = {"PATH": path, "PYTHONPATH": str(environments.pyflink())}
         opens = [f"--add-opens=java.base/java.{package}=ALL-UNNAMED" for package in _OPENS]
         for name, (main, *arguments) in mains.items():
             folder = self.folder / name
@@ -322,7 +327,7 @@ class Cluster:
             files = {"config.yaml": (added / "config.yaml").read_text() + yaml.safe_dump(config | own)}
             java = [*opens, f"-Djava.io.tmpdir={folder}", "-cp", ":".join(map(str, jars))]
             command = self._command(512, *java, f"org.apache.flink.{main}", *arguments)
-            self._define(name, command, files, FLINK_CONF_DIR=str(folder), FLINK_PLUGINS_DIR="none")
+            self._define(name, command, files, FLINK_CONF_DIR=str(folder), FLINK_PLUGINS_DIR="none", **python)
             self.start(name)
 
     def await_kafka(self):

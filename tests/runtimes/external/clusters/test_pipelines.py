@@ -273,6 +273,16 @@ def test_a_script_and_the_shell_log_in_as_the_pipeline(shop):
     assert "keyless" in shop.run("flink", "shell", "--file", file).stdout
 
 
+def test_a_python_job_runs_on_the_teams_flink(shop):
+    (shop.folder / "same.py").write_text(
+        "def build(job):\n    job.result(job.table('keyed', 'id'), {'id': 'bigint'}, key='id')\n"
+    )
+    shop.run("flink", "submit", "same.py")
+    shop.wait()
+    assert shop.rows("SELECT count(*), sum(id) FROM streams.same") == shop.rows("SELECT count(*), sum(id) FROM keyed")
+    shop.run("flink", "remove", "same", "--yes")
+
+
 @pytest.mark.parametrize("daemon", ["keeper", "loader"])
 def test_a_second_daemon_in_the_folder_is_fenced_off(shop, daemon):
     command = [sys.executable, "-m", "cdcctl.lifecycle.daemon", daemon, shop.home]

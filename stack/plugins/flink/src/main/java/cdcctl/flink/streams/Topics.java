@@ -5,6 +5,7 @@ import java.util.Properties;
 import org.apache.flink.api.common.eventtime.WatermarkGenerator;
 import org.apache.flink.api.common.eventtime.WatermarkOutput;
 import org.apache.flink.api.common.eventtime.WatermarkStrategy;
+import org.apache.flink.api.common.serialization.SerializationSchema;
 import org.apache.flink.api.common.typeinfo.TypeInformation;
 import org.apache.flink.api.common.typeinfo.Types;
 import org.apache.flink.connector.base.DeliveryGuarantee;
@@ -49,8 +50,8 @@ public final class Topics {
                 .setKafkaProducerConfig(kafka)
                 .setRecordSerializer(KafkaRecordSerializationSchema.<Row>builder()
                         .setTopic(topic)
-                        .setKeySerializationSchema(record -> (byte[]) record.getField(0))
-                        .setValueSerializationSchema(record -> (byte[]) record.getField(1))
+                        .setKeySerializationSchema(new Field(0))
+                        .setValueSerializationSchema(new Field(1))
                         .build())
                 .setDeliveryGuarantee(DeliveryGuarantee.EXACTLY_ONCE)
                 .setTransactionalIdPrefix(transactionPrefix)
@@ -70,6 +71,13 @@ public final class Topics {
                 output.markIdle();
             }
         };
+    }
+
+    private record Field(int place) implements SerializationSchema<Row> {
+        @Override
+        public byte[] serialize(Row record) {
+            return (byte[]) record.getField(place);
+        }
     }
 
     private static final class AsRows implements KafkaRecordDeserializationSchema<Row> {
