@@ -8,6 +8,7 @@ import random
 import signal
 import threading
 from collections.abc import Iterable
+from types import SimpleNamespace
 from typing import Any
 
 import aws
@@ -16,7 +17,7 @@ import create_resources
 import market
 from moto.core import DEFAULT_ACCOUNT_ID
 from moto.dynamodb.models import dynamodb_backends
-from moto.kinesis.models import kinesis_backends
+from moto.kinesis.models import Stream, kinesis_backends
 from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 
@@ -25,7 +26,26 @@ from cdcctl.streams import services
 _TARGETS = ("Kinesis_", "DynamoDB_", "DynamoDBStreams_")
 
 
+def split_shards_as_kinesis_does() -> None:
+    """Moto goes on writing to a shard that was split, and numbers that shard's records anew."""
+    find, split = Stream.get_shard_for_key, Stream.split_shard
+
+    def find_open(stream: Stream, *key: str) -> Any:
+        return find(SimpleNamespace(shards={name: each for name, each in stream.shards.items() if each.is_open}), *key)
+
+    def split_in_place(stream: Stream, name: str, hash_key: str) -> None:
+        parent = stream.shards[name]
+        records, parent.records = parent.records, {}
+        try:
+            split(stream, name, hash_key)
+        finally:
+            parent.records = records
+
+    Stream.get_shard_for_key, Stream.split_shard = find_open, split_in_place
+
+
 def main() -> None:
+    split_shards_as_kinesis_does()
     logging.getLogger("werkzeug").setLevel(logging.WARNING)
     saved, stopping, turn = services.folder() / "emulator.pickle", threading.Event(), threading.Lock()
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())

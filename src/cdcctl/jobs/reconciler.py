@@ -300,8 +300,9 @@ class JobReconciler:
         has_result = bool(state.run and state.run.output)
         self._discard(state, active)
         if output := design.output:
+            others = {topic: compacted for topic, compacted in design.topics.items() if topic != output.topic}
             output = output.but(topic=job_topics.for_result(self._home, self._runtime, job.name))
-            design = design.but(output=output, topics={output.topic: True})
+            design = design.but(output=output, topics=others | {output.topic: True})
         token = secrets.token_hex(4)
         run = JobRun(
             id=f"{self._home.settings.topic_prefix}-{job.name}-{token}",

@@ -70,7 +70,8 @@ def submit(cdcctl, text, *options, name="totals", code=0):
 
 def totals(cdcctl):
     cdcctl.wait()
-    return {kind: tuple(rest) for kind, *rest in cdcctl.rows("SELECT kind, total, changes, code FROM streams.totals")}
+    rows = cdcctl.rows("SELECT kind, total, changes, code FROM streams.totals")
+    return {kind: (Decimal(total), *rest) for kind, total, *rest in rows}
 
 
 def test_a_python_job_keeps_a_result_and_its_error_is_shown_with_its_line(sales):
@@ -146,7 +147,7 @@ def build(job):
     submit(lab, job, name="same")
     lab.wait()
     same = " AND ".join(f"a.{name}::text IS NOT DISTINCT FROM b.{name}::text" for name in columns)
-    assert lab.rows(f"SELECT count(*) FROM streams.same a JOIN public.kinds b ON {same}") == [(2,)]
+    assert lab.rows(f"SELECT count(*) FROM streams.same a JOIN public.kinds b ON {same}") == [[2]]
     written = [json.loads(message.value()) for message in lab.pipeline.runtime.kafka.read("odd-values")]
     assert written == [[[1, None], "infinity"], [None, None]]
 

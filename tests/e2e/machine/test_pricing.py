@@ -43,8 +43,8 @@ def test_the_prices_and_the_trail_are_right_through_kills_a_split_and_a_restart(
 
         with cdcctl.start("load", "--rate", 12, "--duration", 50, "--seed", 1) as load:
             for service in ("pricing.bridge", "pricing.trail", "flink-taskmanager", "pricing.bridge", "pricing.trail"):
-                written = len(pricing.writes())
-                eventually(lambda before=written: time.sleep(1) or len(pricing.writes()) > before + 20, 120)
+                written = pricing.write_count()
+                eventually(lambda before=written: time.sleep(1) or pricing.write_count() > before + 20, 120)
                 assert cdcctl.pid(service)
                 runtime.signal(service, "KILL")
             assert load.wait() == 0, load.stderr.read()
