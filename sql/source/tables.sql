@@ -1,9 +1,15 @@
 -- One JSON text for each table. Nothing here locks a table, so a long ALTER does not hold it up.
 -- A catalog row's xmin is its version: it changes with the row, even if a later change undoes the first.
-WITH RECURSIVE tree (root, oid, attached_in) AS (
-    SELECT oid, oid, '' FROM pg_class WHERE oid = ANY (%(tables)s::oid[])
+WITH RECURSIVE tree (root, oid, attached_in, bounds) AS (
+    SELECT oid, oid, '', '[]'::jsonb FROM pg_class WHERE oid = ANY (%(tables)s::oid[])
     UNION ALL
-    SELECT tree.root, i.inhrelid, concat(tree.attached_in, '/', i.inhparent, ':', i.xmin)
+    SELECT tree.root, i.inhrelid, concat(tree.attached_in, '/', i.inhparent, ':', i.xmin), tree.bounds || coalesce((
+        SELECT jsonb_build_array(jsonb_build_array(a.attname, bound))
+        FROM pg_partitioned_table p
+        JOIN pg_attribute a ON a.attrelid = p.partrelid AND a.attnum = p.partattrs[0]
+        JOIN pg_opclass o ON o.oid = p.partclass[0] AND o.opcdefault
+        CROSS JOIN pg_get_expr(c.relpartbound, 0) AS bound
+        WHERE p.partrelid = tree.oid AND p.partcollation[0] IN (0, 100) AND bound COLLATE "C" ~ '^[ -~]*$'), '[]')
     FROM tree JOIN pg_inherits i ON i.inhparent = tree.oid AND NOT i.inhdetachpending
     JOIN pg_class c ON c.oid = i.inhrelid AND c.relispartition
 ),
@@ -37,6 +43,7 @@ parts AS (
         'file', c.relfilenode::bigint,
         'toast', c.reltoastrelid::bigint,
         'attached_in', tree.attached_in,
+        'bounds', tree.bounds,
         'moved_in', (SELECT min(xmin::text) FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid
                      AND objsubid = 0 AND refclassid = 'pg_namespace'::regclass),
         'full_identity', c.relreplident = 'f',

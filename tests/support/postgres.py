@@ -1,5 +1,6 @@
 """A Postgres server of the tests' own, on loopback."""
 
+import copy
 import os
 import platform
 import pwd
@@ -50,8 +51,7 @@ class Server:
         self._run("initdb", "-U", "postgres", "-A", "scram-sha-256", "--pwfile=password", "-E", encoding, "--locale=C")
         self.major = int((self.data / "PG_VERSION").read_text())
         usual = {"port": self.port, "listen_addresses": "127.0.0.1", "unix_socket_directories": "", "fsync": "off"}
-        with (self.data / "postgresql.conf").open("a") as config:
-            config.writelines(f"{name} = '{value}'\n" for name, value in (usual | settings).items())
+        self.configure(**usual | settings)
 
     def own(self, path):
         if self._user is not None:
@@ -74,6 +74,50 @@ class Server:
 
     def stop(self):
         self._run("pg_ctl", "-w", "-m", "immediate", "stop", check=False)
+
+    def promote(self):
+        self._run("pg_ctl", "-w", "promote")
+
+    def beside(self, name):
+        """A server with no data yet, and a port of its own."""
+        other = copy.copy(self)
+        other.data, other.port = self.folder / name, free_port()
+        return other
+
+    def configure(self, **settings):
+        with (self.data / "postgresql.conf").open("a") as config:
+            config.writelines(f"{name} = '{value}'\n" for name, value in settings.items())
+
+    @contextmanager
+    def standby(self, name, **settings):
+        """With a physical slot of that name. From Postgres 17, it keeps copies of the failover slots."""
+        made = self.beside(name)
+        made._run("pg_basebackup", "-d", self.url(), "-R", "-C", "-S", name, "-c", "fast", "--no-sync")
+        (made.data / "postgresql.auto.conf").write_text("")
+        login = f"host=127.0.0.1 port={self.port} user=postgres password={PASSWORD} dbname=postgres"
+        made.configure(port=made.port, primary_conninfo=login, primary_slot_name=name, hot_standby_feedback="on")
+        made.configure(**({"sync_replication_slots": "on"} if self.major >= 17 else {}) | settings)
+        try:
+            made.start()
+            yield made
+        finally:
+            made.stop()
+
+    @contextmanager
+    def upgraded(self, major):
+        """By pg_upgrade, in this server's place."""
+        self._run("pg_ctl", "-w", "-m", "fast", "stop")
+        new = self.beside("upgraded")
+        new.programs, new.major, new.port = programs(major), major, self.port
+        new._run("initdb", "-U", "postgres", "--pwfile=password", "-E", "UTF8", "--locale=C", "--no-data-checksums")
+        (self.data / "pg_hba.conf").write_text("local all all trust")
+        new._run("pg_upgrade", "-d", self.data, "-b", self.programs, "-U", "postgres", "--no-sync")
+        new.configure(port=new.port, wal_level="logical", listen_addresses="127.0.0.1", unix_socket_directories="")
+        try:
+            new.start()
+            yield new
+        finally:
+            new.stop()
 
     def url(self, database="postgres", user="postgres", password=PASSWORD, port=None):
         return f"postgresql://{user}:{password}@127.0.0.1:{port or self.port}/{database}"

@@ -4,7 +4,7 @@ import duckdb
 import pytest
 
 from cdcctl.verify import comparison
-from cdcctl.verify.comparison import Difference, Side, compare
+from cdcctl.verify.comparison import Difference, Side, Sums, compare
 from cdcctl.warehouses.digests import Cell, Digest
 
 
@@ -26,7 +26,7 @@ def compared(database, key, catch_up=lambda: None):
         )
         for name in ("source", "copy")
     )
-    return compare(*sides, catch_up)
+    return compare([Sums(*sides)], catch_up)
 
 
 def test_null_is_not_the_empty_text(database):

@@ -118,6 +118,24 @@ class WarehouseSuite:
         assert_exact(shop, "public", "notes")
         assert shop.table("public", "notes").copies == copies + 1
 
+    @pytest.mark.slow
+    def test_a_dropped_partition_and_missed_changes_are_mended_without_a_copy(self, shop):
+        shop.sql("""
+            CREATE TABLE visits (id int, at timestamptz, page text, PRIMARY KEY (id, at)) PARTITION BY RANGE (at);
+            CREATE TABLE visits_1 PARTITION OF visits FOR VALUES FROM ('2030-01-01') TO ('2030-02-01');
+            CREATE TABLE visits_2 PARTITION OF visits FOR VALUES FROM ('2030-02-01') TO ('2030-03-01');
+            INSERT INTO visits SELECT n, date '2030-01-01' + n FROM generate_series(0, 50) n""")
+        shop.wait()
+        for script in (
+            "DROP TABLE visits_1",
+            "ALTER PUBLICATION {} DROP TABLE visits_2; UPDATE visits SET page = 'unseen', id = -id WHERE id > 45",
+        ):
+            shop.sql(script.format(shop.pipeline.home.config.read().publication))
+            shop.wait()
+            assert_exact(shop, "public", "visits")
+        assert shop.table("public", "visits").copies == 1
+        shop.sql("DROP TABLE visits")
+
     @pytest.mark.slow_except_on_duckdb
     def test_a_history_has_each_version_though_a_large_value_is_left_alone(self, shop):
         shop.sql("""

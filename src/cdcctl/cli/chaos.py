@@ -72,6 +72,14 @@ def drop_slot(seed: Seed = 0, as_json: Json = False) -> None:
     _run(options.pipeline(), [chaos.DROP_SLOT], seed, as_json=as_json)
 
 
+@app.command()
+def failover(seed: Seed = 0, as_json: Json = False) -> None:
+    """Kill the demo's server, and promote a standby in its place."""
+    from cdcctl.demo.drills import chaos
+
+    _run(options.pipeline(), [chaos.FAILOVER], seed, as_json=as_json)
+
+
 @app.command(epilog=examples("chaos suite --seed 1"))
 def suite(seed: Seed = 0, as_json: Json = False) -> None:
     """Run all of these, with kills during a table's copy too."""

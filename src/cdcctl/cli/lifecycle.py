@@ -1,6 +1,7 @@
 """Starting, pausing and stopping a pipeline."""
 
 import threading
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -46,7 +47,7 @@ def up(
     from cdcctl import settings
     from cdcctl.cli.screens import progress
     from cdcctl.cli.screens import source as screens
-    from cdcctl.lifecycle import plans, startup
+    from cdcctl.lifecycle import autostart, plans, startup
 
     flags = {
         "runtime": runtime,
@@ -77,7 +78,16 @@ def up(
     # Before it says that it runs, upon which it may be told to stop.
     stop = options.stop_event() if foreground else None
     _show_started(pipeline, as_json=as_json)
-    return _stay(pipeline, stop) if stop else None
+    if stop:
+        return _stay(pipeline, stop)
+    if not (pipeline.home.config.read().demo or as_json or autostart.is_watched(pipeline.home)):
+        say(
+            "Nothing would restart this pipeline after a reboot, or if its supervisor died, and the slot would keep "
+            "the source's WAL meanwhile. `cdcctl service install` sees to that.",
+            style="yellow",
+            stderr=True,
+        )
+    return None
 
 
 def _check_services(plan: "Plan", *, take_over: bool) -> None:
@@ -133,13 +143,16 @@ def _show_started(pipeline: "Pipeline", *, as_json: bool) -> None:
 
 def _stay(pipeline: "Pipeline", stop: threading.Event) -> None:
     from cdcctl.cli.screens import progress
-    from cdcctl.lifecycle import shutdown
+    from cdcctl.lifecycle import autostart, shutdown
 
+    watching = autostart.watch_lock(pipeline.home)
+    with suppress(TimeoutError):
+        watching.acquire(timeout=1, blocking=True)
     while not stop.wait(1):
         if not pipeline.home.is_running():
             if pipeline.home.fenced.exists():
                 pipeline.home.require_running()
-            if pipeline.home.runs("keeper"):
+            if not pipeline.home.was_stopped():
                 shutdown.stop_services(pipeline)
                 raise CdcctlError("The pipeline's supervisor died.", "Run `cdcctl up` again.")
             return
@@ -150,7 +163,7 @@ def _stay(pipeline: "Pipeline", stop: threading.Event) -> None:
 @app.command(epilog=examples("down", "down --release-slot"))
 def down(
     release_slot: Annotated[
-        bool, typer.Option("--release-slot", help="Drop the slot too. The next `up` copies every table again.")
+        bool, typer.Option("--release-slot", help="Drop the slot too. The next `up` mends or copies every table.")
     ] = False,
     yes: Yes = False,
     dry_run: DryRun = False,
@@ -165,7 +178,7 @@ def down(
         would = "stop the services" + (f", and drop the slot {pipeline.home.slot}" if release_slot else "")
         return emit({"would": would}) if as_json else say(f"This would {would}.")
     if release_slot:
-        options.confirm("Drop the slot, and copy every table again at the next `up`?", yes=yes, only_on_terminal=True)
+        options.confirm("Drop the slot, and mend or copy every table at the next `up`?", yes=yes, only_on_terminal=True)
     with progress.shown(log_steps=False) as shown:
         stopped = shutdown.down(pipeline, shown, release_slot=release_slot)
     if as_json:
@@ -174,7 +187,7 @@ def down(
     if stopped.left_running:
         say(f"Its connector and jobs were left as they are. {stopped.left_running}", style="yellow")
     if stopped.slot_released:
-        return say(f"The slot {stopped.slot} is released. The next `cdcctl up` copies every table again.")
+        return say(f"The slot {stopped.slot} is released. The next `cdcctl up` mends or copies every table.")
     if stopped.retained_wal_bytes is not None:
         say(f"The slot {stopped.slot} holds {size(stopped.retained_wal_bytes)} of WAL.")
     for slot in stopped.job_slots:

@@ -27,6 +27,7 @@ from cdcctl.cli import (
     keys,
     lifecycle,
     schema,
+    service,
     snowflake,
     source,
     table,
@@ -47,7 +48,7 @@ app = typer.Typer(
 )
 for commands in (init.app, lifecycle.app, watching.app, data.app, demo.app, compose.app, clusters.app):
     app.add_typer(commands)
-for module in (table, source, warehouse, kafka, connector, schema, dlq, flink, evolve, chaos, keys, snowflake):
+for module in (table, source, warehouse, kafka, connector, schema, dlq, flink, evolve, chaos, keys, snowflake, service):
     app.add_typer(module.app, name=module.__name__.rpartition(".")[2])
 
 

@@ -1,18 +1,20 @@
 """`cdcctl table`."""
 
+import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from cdcctl.cli import options
 from cdcctl.cli.options import DryRun, Json, Yes, examples
-from cdcctl.cli.screens.console import emit, say, show
+from cdcctl.cli.screens.console import counted, emit, say, show
 from cdcctl.errors import UsageError
 
 if TYPE_CHECKING:
     from cdcctl.folder.report import TableReport
 
-app = options.group("List the tables, and add, remove, purge or copy them again.")
+app = options.group("List the tables, and add, remove, purge, mend or copy them again.")
 Patterns = Annotated[list[str], typer.Argument(metavar="PATTERN...", help="Such as orders, or 'sales.*'.")]
 
 
@@ -84,7 +86,11 @@ def resync(patterns: Patterns, yes: Yes = False, dry_run: DryRun = False, as_jso
     labels = [table_state.route.label for table_state in table_states]
     if dry_run:
         return _preview("resync", labels, as_json=as_json)
-    options.confirm(f"Replace {', '.join(labels)} with a new copy from the source?", yes=yes, only_on_terminal=True)
+    keeping = [each.route.label for each in table_states if each.table_schema and each.table_schema.kept]
+    loss = f" {', '.join(keeping)} will lose the rows of dropped partitions." if keeping else ""
+    options.confirm(
+        f"Replace {', '.join(labels)} with a new copy from the source?{loss}", yes=yes, only_on_terminal=not keeping
+    )
     return _show(
         [
             table
@@ -92,6 +98,44 @@ def resync(patterns: Patterns, yes: Yes = False, dry_run: DryRun = False, as_jso
             if table.label in labels
         ],
         as_json=as_json,
+    )
+
+
+@app.command(epilog=examples("table mend '*' --save lost-rows.jsonl", "table mend orders --yes"))
+def mend(
+    patterns: Patterns,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="First write the rows that the source lacks to this new file.")
+    ] = None,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Compare tables with the source, and send only the rows that differ. One without a plain key is copied again."""
+    from cdcctl.cli.screens import progress
+    from cdcctl.keeper import control
+    from cdcctl.verify import saving
+
+    pipeline = options.running()
+    table_states = pipeline.home.pipeline_state.read().find(patterns)
+    labels = [table_state.route.label for table_state in table_states]
+    if dry_run:
+        return _preview("mend", labels, as_json=as_json)
+    if not (save or yes) and sys.stdin.isatty():
+        question = "The warehouse may hold the only copy of some rows. File to save them in, or nothing"
+        save = Path(name) if (name := typer.prompt(question, "", show_default=False, err=True).strip()) else None
+    if save:
+        shown = [each.table_schema for each in table_states if each.table_schema and each.life.whole_generation]
+        with progress.shown(log_steps=False) as steps, steps.step("Saving the rows that differ"):
+            count = saving.save(pipeline.home, pipeline.warehouses[0], shown, save.expanduser())
+        say(f"Saved {counted(count, 'row')} in {save}.", stderr=True)
+    options.confirm(
+        f"Make {', '.join(labels)} equal to the source? Rows that it lacks are deleted"
+        f"{'' if save else ', unless you save them with --save FILE'}.",
+        yes=yes,
+    )
+    return _show(
+        [table for table in control.mend(pipeline.home, table_states) if table.label in labels], as_json=as_json
     )
 
 

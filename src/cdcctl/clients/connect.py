@@ -62,6 +62,11 @@ class Connect(HttpService):
     def task_configs(self, name: str) -> list[dict[str, str]]:
         return [task["config"] for task in self.find(self._path(name, "/tasks")) or []]
 
+    def offsets(self, name: str) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+        """A source connector's, each after its partition."""
+        found = self.find(self._path(name, "/offsets")) or {}
+        return [(each["partition"], each["offset"]) for each in found.get("offsets", ())]
+
     def plugins(self) -> list[tuple[str, str]]:
         """The class and version of each connector that the answering worker has."""
         return [(plugin["class"], plugin.get("version", "")) for plugin in self.get("/connector-plugins")]

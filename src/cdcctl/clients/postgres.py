@@ -13,6 +13,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.types.json import Json
 
+from cdcctl import hosts
 from cdcctl.clients.postgres_url import split_password, to_url
 from cdcctl.errors import CdcctlError, Unreachable, UsageError
 
@@ -140,7 +141,7 @@ def accepts_connections(parameters: Parameters, timeout: int) -> bool:
 def explained(error: psycopg.Error, parameters: Parameters, server: Server = "source") -> CdcctlError:
     cause = re.sub(r"^.*failed: (FATAL: +)?", "", first_line(error))
     fix = next((fix for sign, fix in _CAUSES.items() if re.search(sign, str(error))), None)
-    where = ":".join(parameters[part] for part in ("host", "port") if part in parameters)
+    where = " or ".join(map(":".join, hosts.addresses(parameters))) if "host" in parameters else ""
     return Unreachable(
         f"Cannot connect to the {server}{' at ' + where if where else ''}: {cause}.",
         fix.format(server=server, named_in=_NAMED_IN[server])
@@ -180,7 +181,8 @@ def resolve(text: str, server: Server = "source") -> Parameters:
 
 
 def _resolved(given: Parameters, server: Server) -> Parameters:
-    with connect(given, plain=True, server=server) as connection:
+    listed = hosts.addresses(given) if server == "source" and "," in given.get("host", "") else []
+    with connect(hosts.with_addresses(given, listed) if listed else given, plain=True, server=server) as connection:
         info = connection.info
         used = {option.keyword.decode(): option.val.decode() for option in connection.pgconn.info if option.val}
         found = {"host": info.host, "port": str(info.port), "user": info.user, "dbname": info.dbname}
@@ -192,14 +194,18 @@ def _resolved(given: Parameters, server: Server) -> Parameters:
     if server == "source" and found["host"].startswith(("/", "@")):
         # Debezium cannot use a socket file, so the same server must answer on loopback.
         return _resolved(found | {"host": "localhost"}, server)
-    return found
+    return hosts.with_addresses(found, listed) if listed else found
 
 
 def is_loopback(parameters: Parameters) -> bool:
+    return all(_is_loopback(host) for host, _ in hosts.addresses(parameters))
+
+
+def _is_loopback(host: str) -> bool:
     try:
-        return ipaddress.ip_address(parameters["host"]).is_loopback
+        return ipaddress.ip_address(host).is_loopback
     except ValueError:
-        return parameters["host"] == "localhost"
+        return host == "localhost"
 
 
 def describe(parameters: Parameters) -> str:

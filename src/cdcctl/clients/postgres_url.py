@@ -3,6 +3,8 @@
 import re
 from urllib.parse import quote, unquote, urlencode
 
+from cdcctl import hosts
+
 _SCHEME = re.compile(r"(?:jdbc:)?postgres(?:ql)?(?:\+\w+)?://", re.IGNORECASE)
 _IN_QUERY = re.compile(r"[?&](?:user|password|options|application_name|ssl\w+|passfile|host|dbname)=[^&]*$")
 
@@ -32,9 +34,12 @@ def split_password(text: str) -> tuple[str, list[str]]:
 
 def to_url(parameters: dict[str, str], *, with_password: bool) -> str:
     rest = dict(parameters)
-    user, host, port, database = (rest.pop(name) for name in ("user", "host", "port", "dbname"))
+    user, _, _, database = (rest.pop(name) for name in ("user", "host", "port", "dbname"))
     password = rest.pop("password", "")
     login = quote(user, safe="") + (":" + quote(password, safe="") if with_password and password else "")
-    address = f"[{host}]" if ":" in host else quote(host, safe="")
+    address = ",".join(
+        f"[{host}]:{port}" if ":" in host else f"{quote(host, safe='')}:{port}"
+        for host, port in hosts.addresses(parameters)
+    )
     query = "?" + urlencode(rest, quote_via=quote) if rest and with_password else ""
-    return f"postgresql://{login}@{address}:{port}/{quote(database, safe='')}{query}"
+    return f"postgresql://{login}@{address}/{quote(database, safe='')}{query}"

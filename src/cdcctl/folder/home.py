@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from cdcctl import __version__
+from cdcctl import __version__, hosts
 from cdcctl.errors import CdcctlError, Fenced, Unreachable, UsageError
 from cdcctl.folder import processes
 from cdcctl.folder.config import Config, Secrets
@@ -48,6 +48,7 @@ class Home:
         self.last_seen = Document(path / "source.json", LastSeen)
         self.job_states = Document(path / "jobs.json", JobStates)
         self.report = Document(self.run / "report.json", Report, durable=False)
+        self._command = self.run / "command"
         self._stamp = path / "format.json"
 
     @classmethod
@@ -85,9 +86,9 @@ class Home:
 
     @property
     def source_parameters(self) -> dict[str, str]:
-        """libpq's, for the source."""
+        """libpq's, for the source. Of several hosts, the first is the one that was last the primary."""
         if not self.config.read().demo:
-            return self.secrets.read().source
+            return hosts.starting_with(self.secrets.read().source, self.last_seen.read().address)
         return self.server_parameters("postgres") | {"dbname": DEMO_DATABASE}
 
     def server_password(self, service: str) -> str:
@@ -104,6 +105,10 @@ class Home:
 
     def is_running(self) -> bool:
         return self.runs("supervisor")
+
+    def was_stopped(self) -> bool:
+        """On purpose, by the last command that ran here."""
+        return not self._command.exists() or self._command.read_text() in ("down", "destroy")
 
     def require_running(self) -> None:
         if not self.is_running():
@@ -177,7 +182,7 @@ class Home:
     def exclusively(self, command: str) -> Iterator[None]:
         """Keeps commands that start, stop or disturb the pipeline from running at once."""
         self.run.mkdir(exist_ok=True)
-        lock, holder = FileLock(self.run / "command.lock"), self.run / "command"
+        lock, holder = FileLock(self.run / "command.lock"), self._command
         try:
             lock.acquire(timeout=0.2)
         except Timeout:

@@ -14,11 +14,12 @@ from cdcctl.value import Value
 
 
 class Request(Value):
-    # A resync is the user's word, and lifts a table's stop. A recopy is cdcctl's own need, and does not.
-    type: Literal["resync", "recopy", "repair", "forget-healing", "allow", "purge", "forget"]
+    # A resync or a mend is the user's word, and lifts a table's stop. A recopy is cdcctl's own need, and does not.
+    type: Literal["resync", "mend", "recopy", "unmendable", "repair", "forget-healing", "allow", "purge", "forget"]
     tables: list[int] = []
     keys: list[list[str]] = []
     columns: list[str] = []
+    reason: str = ""
     # Of the row to forget; None for the whole history.
     row: dict[str, str] | None = None
 

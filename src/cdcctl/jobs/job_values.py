@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from pydantic import BaseModel
 
-from cdcctl import settings
+from cdcctl import hosts, settings
 from cdcctl.folder.files import Document
 from cdcctl.folder.home import Home
 from cdcctl.folder.jobs import Job, JobRun
@@ -49,7 +49,7 @@ def from_environment(script: Script, file: str) -> tuple[dict[str, str], dict[st
 
 def _addresses(home: Home, runtime: Runtime) -> dict[str, str]:
     site, source = runtime.site, home.source_parameters
-    host, port = site.source_address(source["host"], source["port"])
+    host, port = site.source_address(*hosts.addresses(source)[0])
     return {
         "kafka": runtime.kafka_login_for_jobs().servers,
         "prefix": home.settings.topic_prefix,

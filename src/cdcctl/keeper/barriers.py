@@ -61,7 +61,7 @@ class BarrierTracker:
         self._consumer: Consumer | None = None
         self._topic_id = ""
         self._unanswered: list[Barrier] = []
-        self._answered_round = 0
+        self.answered_round = 0
         self._blocked: dict[int, float] = {}
         # Whether the last two barriers found every table at the same place.
         self.quiet = False
@@ -118,7 +118,7 @@ class BarrierTracker:
         return answered
 
     def _take(self, barrier: Barrier, reply: Reply) -> None:
-        self.quiet, self._answered_round = reply.tables == self.progress, barrier.moment.round
+        self.quiet, self.answered_round = reply.tables == self.progress, barrier.moment.round
         barrier.reply, barrier.replied_at, self.progress = reply, time.monotonic(), reply.tables
         for table_state in barrier.current(self._pipeline_state):
             self._judge(table_state, reply.tables.get(table_state.route.id), barrier)
@@ -128,10 +128,10 @@ class BarrierTracker:
         table = table_state.route.id
         if progress is None or progress.version < barrier.versions[table]:
             table_state.tell(Outdated("the connector lost its place in it", fault=True))
-        elif progress.phase == Phase.LOST:
-            table_state.tell(Outdated(progress.reason or "", fault=True))
-        elif progress.phase in (Phase.OUTDATED, Phase.INTERRUPTED):
-            table_state.tell(Outdated(progress.reason or "its copy was cut short"))
+        elif progress.phase in (Phase.LOST, Phase.INTERRUPTED):
+            table_state.tell(Outdated(progress.reason or "", fault=True, mendable=progress.live_serial > 0))
+        elif progress.phase == Phase.OUTDATED:
+            table_state.tell(Outdated(progress.reason or ""))
         elif progress.phase == Phase.FAILED:
             table_state.tell(Failed(halted(table_state, progress.reason)))
         elif progress.phase != Phase.BLOCKED:
@@ -159,4 +159,4 @@ class BarrierTracker:
     def has_stopped(self, table_state: TableState, *, since: int) -> bool:
         """Whether the connector wrote the table no more, at a barrier of that round or a later one."""
         progress = self.progress.get(table_state.route.id)
-        return self._answered_round >= since and (progress is None or progress.phase.ended)
+        return self.answered_round >= since and (progress is None or progress.phase.ended)

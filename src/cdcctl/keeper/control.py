@@ -92,6 +92,11 @@ def resync(home: Home, kafka: Kafka, table_states: list[TableState]) -> list[Tab
     return _taken_up(home)
 
 
+def mend(home: Home, table_states: list[TableState]) -> list[TableReport]:
+    mailbox.send(home, mailbox.Request(type="mend", tables=[table_state.route.id for table_state in table_states]))
+    return _taken_up(home)
+
+
 def held_back(home: Home, patterns: list[str]) -> list[Column]:
     """The columns that match, and are held back. One that is allowed already is no error."""
     tables = home.report.read().tables

@@ -14,6 +14,7 @@ from cdcctl.jobs.job_checkpoints import JobCheckpoints
 from cdcctl.jobs.reconciler import JobReconciler
 from cdcctl.keeper import table_reports, trimming
 from cdcctl.keeper.healer import ServiceHealer
+from cdcctl.keeper.mender import Mender
 from cdcctl.keeper.rounds import Rounds
 from cdcctl.monitoring import keeper_duties
 from cdcctl.runtimes.base import Runtime
@@ -39,6 +40,7 @@ class Keeper:
         self._rounds = Rounds(home, runtime, warehouses, former_warehouses)
         self._jobs = JobReconciler(home, runtime, warehouses)
         self._checkpoints = JobCheckpoints(home, runtime.kafka, runtime.flink)
+        self._mender = Mender(home, runtime.kafka, self._rounds)
         self._healer = ServiceHealer(home, runtime)
         self._identities = replica_identities.IdentityWatch(home)
         # Told when a duty's pause may have become shorter.
@@ -57,6 +59,7 @@ class Keeper:
             "identities": (self._identities.run, lambda: replica_identities.SECONDS),
             "jobs": (self._keep_jobs, self._jobs_pause),
             "checkpoints": (self._checkpoint_jobs, lambda: 0.1 if self._rounds.waiters else 1),
+            "mending": (self._mender.run, lambda: self._mender.pause),
             "trimming": (self._trim, self._trimming_pause),
             "beat": (self._beat, lambda: 1),
         }

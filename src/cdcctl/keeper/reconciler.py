@@ -14,12 +14,12 @@ from cdcctl.clients.registry import Registry
 from cdcctl.folder.home import Home
 from cdcctl.folder.report import allowing_command
 from cdcctl.source import catalog, publications, replication, stream_gaps
-from cdcctl.tables import drift, schema
+from cdcctl.tables import bounds, drift, schema
 from cdcctl.tables.hidden_columns import HiddenColumns
 from cdcctl.tables.schema import RowFilter, TableSchema
 from cdcctl.tables.source_table import SourceTable
 from cdcctl.tables.state import PipelineState, TableState
-from cdcctl.tables.state_machine import CopyRequested, Failed, Found, Left, Outdated, advance
+from cdcctl.tables.state_machine import CopyRequested, Failed, Found, Left, MendRequested, Outdated, advance
 from cdcctl.topics import envelope
 from cdcctl.topics.commands import Command
 from cdcctl.topics.schema_registration import SchemaRegistration
@@ -45,6 +45,10 @@ class Outcome:
 
 def _collations(table: SourceTable, row_filter: RowFilter) -> list[str | None]:
     return [column.collation for column in table.columns if column.number in row_filter.columns]
+
+
+def _needs_copy(table_state: TableState) -> bool:
+    return bool(table_state.life.copy_reason) and not table_state.life.mendable
 
 
 class TableReconciler:
@@ -166,16 +170,18 @@ class TableReconciler:
                 published.get(part.oid) != table_state.memberships.get(part.oid, published.get(part.oid))
                 for part in table.parts
             ):
-                table_state.tell(Outdated("its publication was altered", fault=True))
+                table_state.tell(Outdated("its publication was altered", fault=True, mendable=True))
             if not table_state.life.copy_reason and (
                 why := self._why_copy_again(table_state, table, via_root=via_root)
             ):
                 table_state.tell(Outdated(why))
+            if table_state.life.mendable and not self._can_mend(table_state, table):
+                table_state.tell(Outdated(table_state.life.copy_reason or ""))
         turn = self._take_turn(followed)
         for table_state, table in followed:
             if table_state.life.copy_reason is None and table_state.seen == table:
                 continue
-            if table_state.life.copy_reason and table_state.route.id not in turn:
+            if _needs_copy(table_state) and table_state.route.id not in turn:
                 outcome.pending[table_state.route.id] = _WAITS_ITS_TURN
                 continue
             memberships = {part.oid: published[part.oid] for part in table.parts if part.oid in published}
@@ -195,7 +201,7 @@ class TableReconciler:
     def _take_turn(self, followed: list[tuple[TableState, SourceTable]]) -> set[int]:
         """Chooses the copies to begin, and starts on their schemas. One that could not begin goes to the back."""
         due = sorted(
-            (pair for pair in followed if pair[0].life.copy_reason),
+            (pair for pair in followed if _needs_copy(pair[0])),
             key=lambda pair: self._tried_at.get(pair[0].route.id, 0),
         )
         for table_state, table in due[:_COPIES_A_TURN]:
@@ -212,6 +218,9 @@ class TableReconciler:
         outcome: Outcome,
         described_before: int | None,
     ) -> str | None:
+        if table_state.life.mendable:
+            self._resume(table_state, table, outcome)
+            return None
         if table_state.seen and not table_state.life.copy_reason:
             publication = self._home.config.read().publication
             gap = stream_gaps.find(connection, publication, table_state.seen, table, described_before)
@@ -261,7 +270,41 @@ class TableReconciler:
             and [part.file for part in table.parts] != [part.file for part in table_state.seen.parts]
         ):
             return "its partitions changed, which a publication through the root does not show"
+        if self._damaged(table_state.seen, table) and not table_state.table_schema.has_plain_key:
+            return "a partition was detached or dropped"
         return drift.why_copy_again(table_state.seen, table)
+
+    def _damaged(self, seen: SourceTable, table: SourceTable) -> list[bounds.Bounds]:
+        """Of the partitions whose rows readers must lose, or may have wrong."""
+        keeps = self._home.selection.keeps_dropped_partitions(table.schema_name, table.name)
+        parts = [*([] if keeps else drift.gone_parts(seen, table)), *drift.reattached_parts(seen, table)]
+        return bounds.joined(part.bounds for part in parts)
+
+    def _keeps_rows(self, table_state: TableState, table: SourceTable) -> bool:
+        """Of dropped partitions, those that were dropped just now included."""
+        return table_state.life.whole_generation > 0 and bool(self._next_schema(table_state, table, generations=0).kept)
+
+    def _can_mend(self, table_state: TableState, table: SourceTable) -> bool:
+        former = table_state.table_schema
+        return (
+            former is not None
+            and former.has_plain_key
+            and former.has_rows_like(self._next_schema(table_state, table, generations=0))
+            and advance(table_state.life, MendRequested()).copy_reason is None
+        )
+
+    def _resume(self, table_state: TableState, table: SourceTable, outcome: Outcome) -> None:
+        table_schema = self._schemas.register(self._next_schema(table_state, table, generations=0))
+        table_schema = table_schema.but(gaps=table_schema.gaps + 1)
+        log.info("Mending %s, since %s", table.label, table_state.life.copy_reason)
+        outcome.commands.append(
+            Command(
+                type="resume", table=table_schema.id, table_schema=table_schema, former_epoch=table_state.former_epoch
+            )
+        )
+        table_state.prepare_command()
+        table_state.table_schema, table_state.former_epoch = table_schema, None
+        table_state.tell(MendRequested())
 
     def _unready(
         self, connection: Connection, table_state: TableState, table: SourceTable, memberships: dict[int, str]
@@ -284,7 +327,13 @@ class TableReconciler:
         if (table_schema := self._schemas.take(self._next_schema(table_state, table, generations=1))) is None:
             return _WAITS_ITS_TURN
         self.sizes[table_state.route.id] = size = catalog.size(connection, table)
-        request = CopyRequested(table.label, size.bytes, self._home.settings.heal_max_gb, time.time())
+        request = CopyRequested(
+            table.label,
+            size.bytes,
+            self._home.settings.heal_max_gb,
+            time.time(),
+            keeps_rows=self._keeps_rows(table_state, table),
+        )
         if (after := advance(table_state.life, request)).generation != table_schema.generation:
             table_state.tell(Failed(after.stop_reason or ""))
             self._leave(table_state, "stopped", after.stop_reason, outcome)
@@ -292,7 +341,7 @@ class TableReconciler:
         log.info("Copying %s, since %s", table.label, table_state.life.copy_reason)
         outcome.commands.append(Command(type="copy", table=table_schema.id, table_schema=table_schema))
         table_state.prepare_command()
-        table_state.table_schema = table_schema
+        table_state.table_schema, table_state.former_epoch = table_schema, None
         table_state.tell(request)
         return None
 
@@ -302,9 +351,8 @@ class TableReconciler:
         former, table_schema = table_state.table_schema, self._next_schema(table_state, table, generations=0)
         assert former is not None
         unversioned: set[str] = {"version", "key_schema_id", "marker_key_schema_id", "value_schema_id"}
-        if truncated_in is None and table_schema.model_dump(exclude=unversioned) == former.model_dump(
-            exclude=unversioned
-        ):
+        is_same = table_schema.model_dump(exclude=unversioned) == former.model_dump(exclude=unversioned)
+        if is_same and truncated_in is None and not self._damaged(seen, table):
             return
         table_schema, known = self._schemas.register(table_schema), {part.oid for part in former.parts}
         command = Command(
@@ -315,6 +363,7 @@ class TableReconciler:
             ambiguous=drift.ambiguous_columns(seen, table),
             reread=drift.columns_of_unwatched_types(seen, table),
             truncated_in=truncated_in,
+            damaged=self._damaged(seen, table),
         )
         outcome.alters.append((table_state, table, command))
         table_state.prepare_command()
@@ -339,6 +388,12 @@ class TableReconciler:
         )
         if table_state.table_schema is None:
             return table_schema
-        table_schema = table_schema.but(schema_version=table_state.table_schema.schema_version)
-        same = envelope.value_schema(table_schema) == envelope.value_schema(table_state.table_schema)
+        former = table_state.table_schema
+        table_schema = table_schema.but(schema_version=former.schema_version)
+        if not generations:
+            keeps = self._home.selection.keeps_dropped_partitions(table.schema_name, table.name)
+            gone = drift.gone_parts(table_state.seen, table) if table_state.seen and keeps else []
+            kept = bounds.joined([*former.kept, *(part.bounds for part in gone)])
+            table_schema = table_schema.but(kept=kept, gaps=former.gaps)
+        same = envelope.value_schema(table_schema) == envelope.value_schema(former)
         return table_schema if same else table_schema.but(schema_version=table_schema.schema_version + 1)

@@ -19,7 +19,7 @@ from cdcctl.runtimes.base import Runtime
 from cdcctl.source import publications, replication
 from cdcctl.source.capture import Capture
 from cdcctl.tables.state import Repair
-from cdcctl.tables.state_machine import DrillEnded, Outdated, ResyncAsked
+from cdcctl.tables.state_machine import DrillEnded, MendAsked, Outdated, ResyncAsked
 from cdcctl.topics.commands import Command
 from cdcctl.warehouses.base import Warehouse
 
@@ -168,6 +168,9 @@ class Rounds:
                 elif request.type == "recopy":
                     for table in request.tables:
                         table_states[table].tell(Outdated("a reader needs all of its rows again"))
+                elif request.type == "unmendable":
+                    for table in request.tables:
+                        table_states[table].tell(Outdated(request.reason, fault=True))
                 elif request.type == "allow":
                     for table in request.tables:
                         self.reconciler.hidden_columns.allow(table_states[table], request.columns)
@@ -182,7 +185,7 @@ class Rounds:
                         table_state.tell(DrillEnded())
                 else:
                     for table in request.tables:
-                        table_states[table].tell(ResyncAsked())
+                        table_states[table].tell(MendAsked() if request.type == "mend" else ResyncAsked())
                     self.capture.accept_source()
             if requests:
                 self.save()

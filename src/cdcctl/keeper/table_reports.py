@@ -23,7 +23,12 @@ def in_topic(
 ) -> TableReport:
     """What holds for every warehouse."""
     route, table_schema, life, purge = table_state.route, table_state.table_schema, table_state.life, table_state.purge
-    is_whole = life.whole and not life.stop_reason and not (progress and progress.phase == Phase.COPYING)
+    is_whole = (
+        life.whole and not life.stop_reason and not (progress and progress.phase in (Phase.COPYING, Phase.MENDING))
+    )
+    is_mending = progress is not None and progress.phase == Phase.MENDING
+    held_for = progress.reason if progress and progress.phase == Phase.COPYING else None
+    why = waits_for or life.copy_reason or ("only the rows that differ are being sent" if is_mending else held_for)
     states = {"followed": "live" if is_whole else "copying", "stopped": "stopped"}
     has_history = keeps_history and table_schema and table_schema.key
     shows_purge = purge and purge.columns and not purge.whole
@@ -32,7 +37,7 @@ def in_topic(
         | {
             "label": route.label,
             "state": states.get(table_state.status, "dropped"),
-            "reason": waits_for or life.copy_reason if table_state.status == "followed" else life.reason,
+            "reason": why if table_state.status == "followed" else life.reason,
             "copies": life.copies,
             "columns": {column.name: column.target for column in table_schema.copied} if table_schema else {},
             "history": (history_schema(route.target_schema), route.target_name) if has_history else None,
@@ -40,8 +45,8 @@ def in_topic(
             "purge": PurgeReport(columns=purge.columns, finished_at=None if table_state.purging else purge.at)
             if purge and shows_purge
             else None,
-            "rows_copied": progress.rows_copied if progress and not is_whole else None,
-            "rows_estimated": size.rows if size and not is_whole else None,
+            "rows_copied": progress.rows_copied if progress and not (is_whole or is_mending) else None,
+            "rows_estimated": size.rows if size and not (is_whole or is_mending) else None,
         }
     )
 

@@ -1,8 +1,6 @@
 """`bundle`: writes what the owners of a team's clusters must install."""
 
-import getpass
 import shutil
-import sys
 import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -13,7 +11,7 @@ from cdcctl.folder.config import Secrets
 from cdcctl.folder.files import write
 from cdcctl.folder.home import Home
 from cdcctl.folder.logins import KafkaLogin
-from cdcctl.lifecycle import plans
+from cdcctl.lifecycle import autostart, plans
 from cdcctl.lifecycle.pipeline import Pipeline, additions, runtime_class
 from cdcctl.progress import Progress
 from cdcctl.runtimes import python_environments, service_secrets
@@ -108,10 +106,6 @@ def texts(settings: Settings, kafka: KafkaLogin | None, home: Home) -> dict[str,
         "worker_acls": acls.arguments(acls.of_workers(settings.connect_group)),
         "job_slots": JOB_SLOTS,
         "python_version": python_environments.PYTHON,
-        "user": getpass.getuser(),
-        "python": _systemd_word(sys.executable).replace("$", "$$"),
-        "folder": str(Path.cwd()).replace("%", "%%"),
-        "home": _systemd_word(f"CDCCTL_HOME={home.path}"),
     }
     places = {
         "README.md": "README.md",
@@ -120,13 +114,9 @@ def texts(settings: Settings, kafka: KafkaLogin | None, home: Home) -> dict[str,
         "flink/Containerfile": "flink.Containerfile",
         "flink/config.yaml": "flink.yaml",
         "kafka/acls.sh": "acls.sh",
-        f"systemd/cdcctl-{prefix}.service": "cdcctl.service",
     }
-    return {place: render(f"stack/bundle/{template}", **values) for place, template in places.items()}
-
-
-def _systemd_word(text: str) -> str:
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
+    unit = {f"systemd/cdcctl-{prefix}.service": autostart.systemd_unit(home, system=True)}
+    return {place: render(f"stack/bundle/{template}", **values) for place, template in places.items()} | unit
 
 
 def _worker_client(settings: Settings, kafka: KafkaLogin) -> dict[str, str]:

@@ -5,10 +5,13 @@ from cdcctl.clients import postgres
 from cdcctl.folder.home import DEMO_DATABASE
 from cdcctl.folder.jobs import Job
 from cdcctl.lifecycle.pipeline import Pipeline
+from cdcctl.source import replication
 from cdcctl.source.connecting import connect_to_source
 from cdcctl.tables.selection import Selection
 
 JOB = "order_revenue_by_category"
+# The standby of `chaos failover`, and its slot.
+STANDBY = "demo_standby"
 
 
 def jobs(selection: Selection) -> dict[str, Job]:
@@ -17,8 +20,18 @@ def jobs(selection: Selection) -> dict[str, Job]:
     return {}
 
 
+def undo_drills(server: postgres.Connection) -> None:
+    """What `chaos failover` may have left, if it was cut short."""
+    server.execute("SELECT CASE WHEN pg_is_in_recovery() THEN pg_promote() END")
+    for (name,) in server.execute("SELECT name FROM pg_settings WHERE setting = %s", [STANDBY]).fetchall():
+        server.execute(f"ALTER SYSTEM RESET {name}")
+        server.execute("SELECT pg_reload_conf()")
+    replication.drop_slot(server, STANDBY)
+
+
 def create(pipeline: Pipeline) -> None:
     with postgres.connect(pipeline.home.source_parameters | {"dbname": "postgres"}, plain=True) as server:
+        undo_drills(server)
         if not postgres.value(server, "SELECT 1 FROM pg_database WHERE datname = %s", DEMO_DATABASE):
             server.execute(f"CREATE DATABASE {DEMO_DATABASE}")
         # In case a drill that had cut it off was killed.

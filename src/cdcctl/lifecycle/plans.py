@@ -306,6 +306,7 @@ def preflight(plan: Plan, connection: postgres.Connection, source: postgres.Para
         owns_publication=plan.config.owns_publication,
         slot=f"cdcctl_{plan.config.id}",
         allow_unlimited_wal=plan.settings.allow_unlimited_wal,
+        standby=plan.settings.standby,
     )
 
 
@@ -339,7 +340,7 @@ def _for_source(plan: Plan, connection: postgres.Connection, was: Config) -> Non
 def require_matches(connection: postgres.Connection, settings: Settings, former: Settings) -> None:
     """A new pattern that matches nothing is likely a slip, and a slip in a column's pattern is a leak."""
     tables, (new, old) = catalog.list_tables(connection), (Selection.of(each, []) for each in (settings, former))
-    for setting in ("tables", "exclude", "history", TABLE_RULES, "column_patterns"):
+    for setting in ("tables", "exclude", "history", "keep_dropped_partitions", TABLE_RULES, "column_patterns"):
         if patterns := [pattern for pattern in getattr(new, setting) if pattern not in getattr(old, setting)]:
             names: list[Any] = catalog.list_columns(connection) if setting == "column_patterns" else list(tables)
             for pattern in patterns:

@@ -10,6 +10,7 @@ from cdcctl.errors import CdcctlError, Unreachable
 from cdcctl.folder import origin
 from cdcctl.folder.home import Home
 from cdcctl.jobs import job_slots
+from cdcctl.lifecycle import autostart
 from cdcctl.lifecycle.pipeline import Pipeline
 from cdcctl.lifecycle.shutdown import release_slots
 from cdcctl.progress import Progress
@@ -34,6 +35,7 @@ def to_destroy(home: Home) -> list[str]:
     if not runtime.is_run_from_here(trusting_folder=True):
         return [f"{found[0]}, and nothing else, since the pipeline is run from another folder"]
     found += runtime.belongings()
+    found += [f"the service {path}"] if (path := autostart.service(home).path).exists() else []
     for warehouse in (*pipeline.warehouses, *pipeline.former_warehouses):
         found += warehouse.destroy(dry_run=True)
     if config.demo:
@@ -52,6 +54,9 @@ def destroy(home: Home, progress: Progress, *, force: bool) -> list[str]:
     What is left on a team's clusters comes with it, as comments.
     """
     pipeline, left = Pipeline(home), []
+    # First, since it runs `down` as it ends. A copy of the folder has the same id, and must leave it alone.
+    if not pipeline.runtime.is_copy():
+        autostart.service(home).uninstall()
     with home.exclusively("destroy"), progress.step("Removing the pipeline"):
         if pipeline.runtime.is_copy():
             _remove_copy(home, force=force or origin.original(home) is not None)

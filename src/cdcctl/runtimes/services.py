@@ -97,6 +97,9 @@ class Site(ABC):
     def address(self, service: str) -> str:
         return f"{self.host(service)}:{self.ports[KINDS[service].ports[0]]}"
 
+    def standby_address(self, host: str, port: str) -> tuple[str, str]:
+        return self.source_address(host, port)
+
     def source_address(self, host: str, port: str) -> tuple[str, str]:
         """Where services reach the source that this machine reaches at that address."""
         return host, port

@@ -45,6 +45,11 @@ class CoreSettings(BaseModel):
 
     source: SecretStr | None = Field(None, description="The source's URL or libpq keywords; unset, the demo shop.")
     source_password: SecretStr | None = Field(None, description="The source's password, where its URL has none.")
+    standby: str | None = Field(
+        None,
+        pattern=r"^([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])(:([1-5]?[0-9]{1,4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}))?$",
+        description="The host, or host:port, of a standby that copies and `verify` read in place of the primary.",
+    )
     tables: Patterns = Field([], description="Patterns of the tables to follow; unset, all of them.")
     exclude: Patterns = Field([], description="Patterns of tables to leave out.")
     exclude_columns: Patterns = Field([], description="Patterns of columns whose values go nowhere.")
@@ -56,6 +61,9 @@ class CoreSettings(BaseModel):
     history: Patterns = Field([], description="Patterns of the tables, with keys, whose every version is kept.")
     history_days: float = Field(
         0, ge=0, le=36500, description="Days for which an ended version is kept; 0 is for ever."
+    )
+    keep_dropped_partitions: Patterns = Field(
+        [], description="Patterns of the tables whose dropped and detached partitions keep their rows in the warehouse."
     )
     publication: str | None = Field(
         None,
@@ -74,7 +82,9 @@ class CoreSettings(BaseModel):
     copy_rows_per_second: int = Field(
         0, ge=0, le=10**9, description="Limits how fast tables are copied; 0 is no limit."
     )
-    heal_max_gb: float = Field(10, ge=0, description="After a fault, larger tables wait for `table resync`.")
+    heal_max_gb: float = Field(
+        10, ge=0, description="After a fault, larger tables that need a new copy wait for `table resync`."
+    )
     connect_heap_mb: int = Field(1536, ge=256, description="The most heap that Kafka Connect may take.")
     loader_memory_mb: int = Field(
         768, ge=128, description="The memory that DuckDB may take before it spills to disk. It keeps 40% as a cache."

@@ -6,13 +6,14 @@ import time
 
 import psycopg
 
+from cdcctl import hosts
 from cdcctl.clients.postgres import Connection
 from cdcctl.errors import CdcctlError, Unhealthy
 from cdcctl.folder.home import Home
 from cdcctl.runtimes.base import Runtime
-from cdcctl.source import preflight, replication, source_connector
-from cdcctl.tables.patterns import resync_command
-from cdcctl.tables.source_state import LastSeen, SourceState, may_be_restored, why_not_the_same
+from cdcctl.source import failover, preflight, replication, source_connector
+from cdcctl.tables.patterns import mend_command
+from cdcctl.tables.source_state import LastSeen, SourceState, has_failed_over, may_be_restored, why_not_the_same
 from cdcctl.tables.state import PipelineState
 from cdcctl.tables.state_machine import Outdated, SourceReplaced
 from cdcctl.value import digest
@@ -26,10 +27,11 @@ _UNSENDABLE = "Postgres cannot send a change"
 
 
 def give_up_slot(pipeline_state: PipelineState, why: str, *, fault: bool) -> None:
-    """Without its slot the stream has a gap, so every table is to be copied again."""
-    pipeline_state.epoch = None
+    """Without its slot the stream has a gap, so every table is to be mended, or copied again."""
     for table_state in pipeline_state.tables:
-        table_state.tell(Outdated(why, fault=fault))
+        table_state.former_epoch = table_state.former_epoch or pipeline_state.epoch
+        table_state.tell(Outdated(why, fault=fault, mendable=True))
+    pipeline_state.epoch = None
 
 
 class Capture:
@@ -41,6 +43,8 @@ class Capture:
         self.described_before = home.last_seen.read().described_before
         # Whether the connector has been seen to write anything.
         self.has_flowed = False
+        self._address: hosts.Address = ("", "")
+        self._may_ask_for_failover = True
         self._restarts = 0
         self._restart_after = 0.0
         self._stall_seconds = _FIRST_STALL_SECONDS
@@ -52,12 +56,9 @@ class Capture:
         now = replication.source_state(connection, name)
         self.slot = replication.slot(connection, name)
         before = self._home.last_seen.read().source
+        self._address = connection.info.host, str(connection.info.port)
         if before and not pipeline_state.source_replaced:
-            pipeline_state.source_replaced = why_not_the_same(before, now)
-            if pipeline_state.epoch and self.slot is None and may_be_restored(before, now):
-                pipeline_state.source_replaced = (
-                    pipeline_state.source_replaced or "the source restarted without its slot, as after a restore"
-                )
+            pipeline_state.source_replaced = self._why_replaced(before, now)
             if pipeline_state.source_replaced:
                 self._keep_old_tables(pipeline_state.source_replaced)
         if pipeline_state.source_replaced:
@@ -66,9 +67,31 @@ class Capture:
             raise Unhealthy(
                 f"Nothing is read, since {pipeline_state.source_replaced}. "
                 "The warehouse may hold the only copy of some rows.",
-                "Save them (from DuckDB, with `cdcctl export`), then run `cdcctl table resync '*'`.",
+                "Run `cdcctl table mend '*'`, which offers to save them first.",
             )
         self._saw(now)
+
+    def _why_replaced(self, before: SourceState, now: SourceState) -> str | None:
+        if has_failed_over(before, now):
+            return self._why_unproven(before, now)
+        lacks_slot = self._pipeline_state.epoch and self.slot is None and may_be_restored(before, now)
+        restarted = "the source restarted without its slot, as after a restore" if lacks_slot else None
+        return why_not_the_same(before, now) or restarted
+
+    def _why_unproven(self, before: SourceState, now: SourceState) -> str | None:
+        """The connector reads no other timeline than its config's, but may still be writing what it has read."""
+        if not self.stop_connector():
+            raise Unhealthy("The source has a new primary, which is not proven yet.", "That takes a few seconds.")
+        history = failover.history_of(self._server(), now.timeline)
+        read = source_connector.position(self._runtime.connect, self._pipeline_state.epoch or "")
+        if (why := failover.why_unproven(failover.switch_point(history, before.timeline), read, self.slot)) is None:
+            log.warning(
+                "The source failed over to %s, which has all that was read, and the slot", ":".join(self._address)
+            )
+        return why
+
+    def _server(self) -> dict[str, str]:
+        return hosts.with_addresses(self._home.source_parameters, [self._address])
 
     def accept_source(self) -> None:
         """Takes whatever database is there now for the source."""
@@ -78,13 +101,15 @@ class Capture:
             self._pipeline_state.source_replaced = None
 
     def _saw(self, source: SourceState | None) -> None:
-        self._home.last_seen.save(LastSeen(source=source, described_before=self.described_before))
+        self._home.last_seen.save(
+            LastSeen(source=source, address=self._address, described_before=self.described_before)
+        )
 
     def _keep_old_tables(self, why: str) -> None:
         log.warning("Keeping the old tables: %s", why)
         give_up_slot(self._pipeline_state, why, fault=False)
         for table_state in self._pipeline_state.tables:
-            fix = f"Fix: export what you need, then `{resync_command(table_state.route.label)}`."
+            fix = f"Fix: `{mend_command(table_state.route.label)}`, which offers to save them first."
             table_state.tell(SourceReplaced(f"Its old rows are kept, since {why}. {fix}"))
         self._home.pipeline_state.save(self._pipeline_state)
 
@@ -118,6 +143,21 @@ class Capture:
             pipeline_state.epoch, pipeline_state.publication_oid = secrets.token_hex(4), publication.oid
             self._saw(replication.source_state(connection, self._home.slot))
             self._home.pipeline_state.save(pipeline_state)
+        elif self.slot and not self.slot.failover and replication.has_failover_slots(connection):
+            self._have_standbys_keep_slot(connection)
+
+    def _have_standbys_keep_slot(self, connection: Connection) -> None:
+        """Postgres alters only a slot that is not being read."""
+        if not self._may_ask_for_failover:
+            return
+        if not self.stop_connector() or (self.slot and self.slot.active_pid):
+            replication.end_sender(connection, self._home.slot)
+            raise Unhealthy("The replication slot is being made a failover slot.", "That takes a few seconds.")
+        try:
+            replication.command(self._server(), f"ALTER_REPLICATION_SLOT {self._home.slot} (FAILOVER true)")
+        except CdcctlError as error:
+            log.warning("The slot stays one that standbys do not keep. %s", error.message)
+            self._may_ask_for_failover = False
 
     def ensure_publication(self, connection: Connection) -> replication.Publication:
         name, owned = self._home.config.read().publication, self._home.config.read().owns_publication
@@ -138,10 +178,12 @@ class Capture:
             self.stop_connector()
             raise Unhealthy(f"Nothing is read. {preflight.SYNCHRONOUS}", preflight.NAME_THE_STANDBYS)
 
-    def stop_connector(self) -> None:
+    def stop_connector(self) -> bool:
+        """Returns whether it had come to a stop already."""
         status = self._runtime.connect.statuses().get(source_connector.NAME)
         if status and status.state != "STOPPED":
             self._runtime.connect.stop(source_connector.NAME)
+        return status is None or (status.state == "STOPPED" and not status.tasks)
 
     def _own_topics(self) -> dict[str, dict[str, str]]:
         topics, offsets = self._home.topics, self._runtime.offsets_topic
@@ -167,7 +209,7 @@ class Capture:
             # Nothing says which table it is, and the slot cannot get past it. The table's own copy then stops it.
             log.warning("Starting from a new slot: %s", status.cause)
             give_up_slot(self._pipeline_state, "the source could not send a change", fault=True)
-            raise Unhealthy(f"{status.cause}.", "The tables are copied again, from a new slot.")
+            raise Unhealthy(f"{status.cause}.", "The tables are mended or copied again, from a new slot.")
         elif status.failed:
             if time.monotonic() >= self._restart_after:
                 log.warning("Restarting the connector, which failed: %s", status.cause)
@@ -194,6 +236,11 @@ class Capture:
             self.has_flowed |= self._last_motion[0] >= 0
             self._moved(end)
         elif time.monotonic() - self._last_motion[1] > self._stall_seconds:
+            if replication.sender_awaits_standby(connection, self._home.slot):
+                raise Unhealthy(
+                    "The source sends nothing, since a standby in its synchronized_standby_slots is behind, or gone.",
+                    "Bring that standby back, or take its slot out of that setting.",
+                )
             # Postgres is silent while it decodes a huge transaction, and would have to begin it again.
             if replication.sender_is_decoding(connection, self._home.slot):
                 return

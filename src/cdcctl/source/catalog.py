@@ -13,9 +13,10 @@ from psycopg.rows import class_row
 from cdcctl import assets
 from cdcctl.clients.postgres import Connection, value
 from cdcctl.source.restrictions import Restrictions
+from cdcctl.tables import bounds
 from cdcctl.tables.patterns import literal
 from cdcctl.tables.source_table import SourcePart, SourceTable
-from cdcctl.tables.types import TEXT, BaseType, ColumnType, column_type
+from cdcctl.tables.types import TEXT, TEXT_OIDS, BaseType, ColumnType, column_type
 
 Name = tuple[str, str]
 
@@ -184,6 +185,9 @@ class Catalog:
             column["nests_domain"] = any(part.base for part in itertools.dropwhile(lambda part: part.base, parts))
             if column["expression"]:
                 column["expression"], column["reproducible"] = _generated(connection, table["oid"], column["number"])
+        columns = {column["name"]: column for column in table["columns"]}
+        for part in table["parts"]:
+            part["bounds"] = [found for name, text in part["bounds"] if (found := _bound(columns[name], text))]
         return SourceTable.model_validate(table)
 
     def _made_of(self, oid: int) -> Iterator[_Type]:
@@ -220,6 +224,13 @@ class Catalog:
         if found.element and not array:
             return self._column_type(found.element, modifier, array=True)
         return column_type(found.builtin, modifier, array), found.labels
+
+
+def _bound(column: dict[str, Any], text: str) -> bounds.Bound | None:
+    family = bounds.family(column["type"])
+    if family is None or (family == "text" and (column["type_oid"] not in TEXT_OIDS or column["collation"])):
+        return None
+    return bounds.parse(text, column["number"], family)
 
 
 def _generated(connection: Connection, table: int, column: int) -> tuple[str, bool]:

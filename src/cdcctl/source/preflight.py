@@ -6,11 +6,12 @@ from functools import cached_property
 
 import psycopg
 
+from cdcctl import hosts
 from cdcctl.checks import Check, Finding
 from cdcctl.clients import postgres
 from cdcctl.clients.postgres import Connection, Parameters, value
 from cdcctl.errors import CdcctlError
-from cdcctl.source import publications, replication
+from cdcctl.source import failover, publications, replication, standbys
 from cdcctl.source.catalog import Catalog
 from cdcctl.tables.hidden_columns import HiddenColumns
 from cdcctl.tables.patterns import exactly
@@ -53,6 +54,7 @@ class Preflight:
         owns_publication: bool,
         slot: str,
         allow_unlimited_wal: bool,
+        standby: str | None = None,
     ) -> None:
         self._connection = connection
         self._parameters = parameters
@@ -61,6 +63,7 @@ class Preflight:
         self._owns_publication = owns_publication
         self._slot = slot
         self._allow_unlimited_wal = allow_unlimited_wal
+        self._standby = standby
         self._role = exactly(parameters["user"])
 
     @cached_property
@@ -90,7 +93,10 @@ class Preflight:
             "functions": self._functions,
             "encoding": self._encoding,
             WAL_LIMIT: self._wal_limit,
+            "failover": self._failover,
         }
+        if standby := self._standby:
+            checks["standby"] = lambda: standbys.check(self._connection, self._parameters, standby)
         found = [Check(name, *self._attempt(check)) for name, check in checks.items()]
         return [replace(check, fix=_safe_to_paste(check.fix)) for check in found + self._tables()]
 
@@ -157,15 +163,10 @@ class Preflight:
         in_use = value(self._connection, "SELECT count(*) FROM pg_stat_replication")
         return self._free("WAL sender", "max_wal_senders", in_use, ours=self._sending)
 
-    def _replication_connection(self) -> None:
-        with postgres.connect(self._parameters, plain=True, replication="database") as connection:
-            if connection.pgconn.exec_(b"IDENTIFY_SYSTEM").status != psycopg.pq.ExecStatus.TUPLES_OK:
-                raise CdcctlError("The server does not take replication commands.")
-
     def _replication_right(self) -> Finding:
         try:
             if not self._sending:
-                self._replication_connection()
+                replication.command(self._parameters, "IDENTIFY_SYSTEM")
         except CdcctlError as error:
             if "max_wal_senders" in error.message or error.fix == postgres.POOLER_FIX:
                 return "unknown", f"Could not check. {error.message}", ""
@@ -246,6 +247,12 @@ class Preflight:
             "max_slot_wal_keep_size is unlimited, so the slot can fill the source's disk while the pipeline is down.",
             "\n".join(fixes if accepted else [*fixes, "-- To accept the risk, pass --allow-unlimited-wal"]),
         )
+
+    def _failover(self) -> Finding:
+        here = self._connection.info.host, str(self._connection.info.port)
+        named = hosts.addresses(self._parameters)
+        others = [hosts.with_addresses(self._parameters, [each]) for each in named if each != here and len(named) > 1]
+        return failover.readiness(self._connection, others, self._slot)
 
     def _tables(self) -> list[Check]:
         try:

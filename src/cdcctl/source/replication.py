@@ -10,7 +10,9 @@ import psycopg
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from cdcctl import assets
-from cdcctl.clients.postgres import Connection, value
+from cdcctl.clients import postgres
+from cdcctl.clients.postgres import Connection, Parameters, value
+from cdcctl.errors import CdcctlError
 from cdcctl.tables.patterns import quote
 from cdcctl.tables.source_state import SourceState
 from cdcctl.topics.commands import MESSAGE_PREFIX
@@ -61,6 +63,8 @@ class Slot:
     active_pid: int | None
     retained_bytes: int
     confirmed_lsn: int
+    # Whether standbys keep a copy of it.
+    failover: bool
 
 
 def publication(connection: Connection, name: str) -> Publication | None:
@@ -188,11 +192,24 @@ def oldest_transaction(connection: Connection) -> str:
 def slot(connection: Connection, name: str) -> Slot | None:
     row = connection.execute(
         "SELECT wal_status = 'lost' OR restart_lsn IS NULL, active_pid, "
-        "coalesce(pg_current_wal_lsn() - restart_lsn, 0)::bigint, coalesce(confirmed_flush_lsn - '0/0', 0)::bigint "
-        "FROM pg_replication_slots WHERE slot_name = %s",
+        "coalesce(pg_current_wal_lsn() - restart_lsn, 0)::bigint, coalesce(confirmed_flush_lsn - '0/0', 0)::bigint, "
+        "to_jsonb(s) ->> 'failover' IS NOT DISTINCT FROM 'true' FROM pg_replication_slots s WHERE slot_name = %s",
         [name],
     ).fetchone()
     return Slot(*row) if row else None
+
+
+def has_failover_slots(connection: Connection) -> bool:
+    return connection.info.server_version >= 170000
+
+
+def command(parameters: Parameters, text: str) -> list[str]:
+    """Runs one of the replication protocol's, and returns its row."""
+    with postgres.connect(parameters, plain=True, replication="database") as connection:
+        result = connection.pgconn.exec_(text.encode())
+    if result.status == psycopg.pq.ExecStatus.FATAL_ERROR:
+        raise CdcctlError(f"The server refused a replication command: {result.get_error_message().splitlines()[0]}.")
+    return [(result.get_value(0, at) or b"").decode(errors="replace") for at in range(result.nfields)]
 
 
 def create_slot(connection: Connection, name: str) -> None:
@@ -201,7 +218,8 @@ def create_slot(connection: Connection, name: str) -> None:
     try:
         with connection.transaction():
             connection.execute("SET LOCAL lock_timeout = '10s'")
-            connection.execute("SELECT pg_create_logical_replication_slot(%s, 'pgoutput')", [name])
+            failover = ", failover => true" if has_failover_slots(connection) else ""
+            connection.execute(f"SELECT pg_create_logical_replication_slot(%s, 'pgoutput'{failover})", [name])
     finally:
         connection.patience = patience
 
@@ -228,6 +246,13 @@ def sender_is_decoding(connection: Connection, name: str) -> bool:
             [name],
         ).rowcount
     )
+
+
+def sender_awaits_standby(connection: Connection, name: str) -> bool:
+    waiting = (
+        "SELECT wait_event FROM pg_replication_slots JOIN pg_stat_activity ON pid = active_pid WHERE slot_name = %s"
+    )
+    return bool(value(connection, waiting, name) == "WaitForStandbyConfirmation")
 
 
 def end_sender(connection: Connection, name: str) -> None:

@@ -2,9 +2,12 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
+from cdcctl import hosts
 from cdcctl.clients import postgres
+from cdcctl.clients.connect import Connect
 from cdcctl.errors import UsageError
 from cdcctl.folder.files import write_if_changed
 from cdcctl.folder.home import Home
@@ -62,11 +65,19 @@ def write_secrets(home: Home, runtime: Runtime) -> None:
             (folder / name).unlink(missing_ok=True)
 
 
+def _standby(home: Home, runtime: Runtime) -> dict[str, str]:
+    if home.settings.standby is None:
+        return {}
+    ((host, port),) = hosts.addresses(hosts.elsewhere(home.source_parameters, home.settings.standby))
+    host, port = runtime.site.standby_address(host, port)
+    return {"hostname": f"[{host}]" if ":" in host else host, "port": port}
+
+
 def config(home: Home, runtime: Runtime, epoch: str, files: Mapping[str, bytes] | None = None) -> dict[str, str]:
     """For these files of secrets, or else for those that `up` wrote."""
     source, folder = home.source_parameters, home.conf("connect") / "secrets"
     files = files or {name: (folder / name).read_bytes() for name in _FILES if (folder / name).exists()}
-    host, port = runtime.site.source_address(source["host"], source["port"])
+    host, port = runtime.site.source_address(*hosts.addresses(source)[0])
     database = {"hostname": f"[{host}]" if ":" in host else host, "port": port, "user": source["user"]}
     database |= {"dbname": source["dbname"], "sslmode": source.get("sslmode", "prefer")}
     database |= {name: service_secrets.connect_path(runtime, name) for name in _LIBPQ_FILES if name in files}
@@ -90,6 +101,8 @@ def config(home: Home, runtime: Runtime, epoch: str, files: Mapping[str, bytes] 
         prefix=home.settings.topic_prefix,
         topics=home.topics,
         epoch=epoch,
+        identity=seen.identity if (seen := home.last_seen.read().source) else None,
+        standby=_standby(home, runtime),
         # Makes a new password a new config, which restarts the task.
         credentials_version=keyed_hash(home.secrets.read().signing, credentials)[:12],
         max_change_bytes=home.settings.max_change_bytes,
@@ -100,3 +113,19 @@ def config(home: Home, runtime: Runtime, epoch: str, files: Mapping[str, bytes] 
     if topic := runtime.offsets_topic:
         own_offsets = {"offsets.storage.topic": topic, "consumer.override.allow.auto.create.topics": "false"}
     return dict(json.loads(text)) | own_offsets | service_secrets.connector_login(runtime)
+
+
+@dataclass(frozen=True)
+class Position:
+    """Nothing in Kafka comes from the source's log beyond `read_lsn`, and all is there up to `replay_lsn`."""
+
+    replay_lsn: int
+    read_lsn: int
+
+
+def position(connect: Connect, epoch: str) -> Position | None:
+    """As OffsetStore.java saves it."""
+    for partition, offset in connect.offsets(NAME):
+        if partition == {"cdcctl": f"{epoch}/stream"} and "lsn_read" in offset:
+            return Position(offset["lsn_replay"], offset["lsn_read"])
+    return None

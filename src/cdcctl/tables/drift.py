@@ -7,19 +7,16 @@ what the rows say, and a table goes on without a copy only where all that can ha
 import itertools
 
 from cdcctl.tables.source_table import SourceColumn, SourcePart, SourceTable
-
-_TEXT_AND_VARCHAR = {25, 1043}
+from cdcctl.tables.types import TEXT_OIDS
 
 
 def why_copy_again(old: SourceTable, new: SourceTable) -> str | None:
-    """None if the changes have a plain meaning: renames, drops, constant defaults, new partitions."""
+    """None if the changes have a plain meaning: renames, drops, constant defaults, partitions that come and go."""
     if old.oid != new.oid:
         return "it was re-created, or another table took its name"
     if [column.number for column in old.key] != [column.number for column in new.key]:
         return "its key changed"
     parts = {part.oid: part for part in new.parts}
-    if any(part.oid not in parts or _differ(part.attached_in, parts[part.oid].attached_in) for part in old.parts):
-        return "a partition was detached or dropped"
     before = {column.number: column for column in old.columns}
     added = [column for column in new.columns if column.number not in before]
     if len(added) != new.last_column_number - old.last_column_number:
@@ -35,12 +32,25 @@ def why_copy_again(old: SourceTable, new: SourceTable) -> str | None:
             return f"the new column {column.name} differs from row to row"
     # Where the identity is wider than the key, the stream would not show a time without the key.
     key_unwatched = bool(new.key) and not (old.identity_is_key and new.identity_is_key)
-    for part in old.parts:
+    for part in (part for part in old.parts if part.oid in parts):
         if _was_altered_and_rewritten(part, parts[part.oid]):
             return "an ALTER TABLE rewrote its rows"
         if key_unwatched and part.identity_id != parts[part.oid].identity_id:
             return "its key was made anew"
     return None
+
+
+def gone_parts(old: SourceTable, new: SourceTable) -> list[SourcePart]:
+    """Those that were detached or dropped."""
+    present = {part.oid for part in new.parts}
+    return [part for part in old.parts if part.oid not in present]
+
+
+def reattached_parts(old: SourceTable, new: SourceTable) -> list[SourcePart]:
+    """Each as it was, and as it is."""
+    parts = {part.oid: part for part in new.parts}
+    pairs = ((part, parts[part.oid]) for part in old.parts if part.oid in parts)
+    return [part for then, now in pairs if _differ(then.attached_in, now.attached_in) for part in (then, now)]
 
 
 def _differ(old: object, new: object) -> bool:
@@ -49,7 +59,7 @@ def _differ(old: object, new: object) -> bool:
 
 
 def _why_values_changed(old: SourceColumn, new: SourceColumn) -> str | None:
-    if old.type_oid != new.type_oid and not {old.type_oid, new.type_oid} <= _TEXT_AND_VARCHAR:
+    if old.type_oid != new.type_oid and not {old.type_oid, new.type_oid} <= TEXT_OIDS:
         return f"the type of {new.name} changed"
     if not (old.spellings.items() <= new.spellings.items() and old.versions.items() <= new.versions.items()):
         return f"the type of {new.name} was altered"
@@ -75,7 +85,7 @@ def ambiguous_columns(old: SourceTable, new: SourceTable) -> list[int]:
     before, now = ({column.name: column for column in table.columns} for table in (old, new))
     kept = {column.number: column for column in new.columns}
     parts, found = {part.oid: part for part in new.parts}, set()
-    for part in old.parts:
+    for part in (part for part in old.parts if part.oid in parts):
         versions = parts[part.oid].altered_in
         unaltered = {before[name].number for name, xid in part.altered_in.items() if versions.get(name) == xid}
         columns = [before[name] for name in part.altered_in] + [now[name] for name in versions]

@@ -200,13 +200,17 @@ class HiddenColumns:
         return self._treatments[oid]
 
     def without_defaults(self, table: SourceTable) -> SourceTable:
-        """A default is a value of the older rows, and the description is stored."""
+        """A default is a value of the older rows, as a partition's bound is of its rows. The description is stored."""
         treatments = self.treatments(table.oid)
-        hidden = {column.name for column in table.columns if treatments.get(column.number) != "keep"}
-        if not any(hidden & part.missing.keys() for part in table.parts):
-            return table
-        kept = [{name: text for name, text in part.missing.items() if name not in hidden} for part in table.parts]
-        return table.but(parts=[part.but(missing=missing) for part, missing in zip(table.parts, kept, strict=True)])
+        hidden = {column.number: column.name for column in table.columns if treatments.get(column.number) != "keep"}
+        parts = [
+            part.but(
+                missing={name: text for name, text in part.missing.items() if name not in hidden.values()},
+                bounds=[bound for bound in part.bounds if bound.column not in hidden],
+            )
+            for part in (table.parts if hidden else ())
+        ]
+        return table.but(parts=parts) if hidden else table
 
     def held_back(self, table_state: TableState) -> dict[str, str]:
         """By column, why."""

@@ -85,3 +85,7 @@ def require_match(pattern: str, names: list[tuple[str, ...]], where: str = "the 
             if near
             else "It has no tables.",
         )
+
+
+def mend_command(label: str) -> str:
+    return f"cdcctl table mend {shlex.quote(label)}"

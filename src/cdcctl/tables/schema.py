@@ -8,13 +8,15 @@ from typing import Any, Literal, Self
 from pydantic import model_validator
 
 from cdcctl.tables import names
+from cdcctl.tables.bounds import Bounds
 from cdcctl.tables.patterns import exactly, quote
 from cdcctl.tables.selection import Treatment
 from cdcctl.tables.source_table import SourceColumn, SourceTable
-from cdcctl.tables.types import TEXT, BaseType, ColumnType, Wire
+from cdcctl.tables.types import TEXT, TEXT_OIDS, BaseType, ColumnType, Wire
 from cdcctl.value import Value
 
 _COMPARED_AS = {1042: "bpchar", 1700: "numeric"}
+_PLAIN_KINDS = {"bool", "int2", "int4", "int8", "decimal", "bytea", "uuid", "date", "time", "timestamp", "timestamptz"}
 
 
 class Column(Value):
@@ -54,6 +56,7 @@ class Part(Value):
     sql_name: str
     # The table's columns by number, as this relation orders them.
     order: list[int] | None = None
+    bounds: Bounds = []
 
 
 class RowFilter(Value):
@@ -93,6 +96,10 @@ class TableSchema(TableRoute):
     row_filter: RowFilter | None = None
     # Whether the role may read only some columns, and so may neither use LOCK nor read xmin.
     column_grants: bool = False
+    # Of the dropped partitions whose rows readers keep.
+    kept: list[Bounds] = []
+    # Counts the times that this generation has missed changes, and was mended.
+    gaps: int = 0
     # Counts the value schemas. A registry would file a return to an earlier one under its old version.
     schema_version: int = 1
     key_schema_id: int = 0
@@ -114,7 +121,15 @@ class TableSchema(TableRoute):
             c.but(treatment="exclude", missing=None, labels=None, base_type=None) if c in gone else c
             for c in self.columns
         ]
-        return self.but(columns=columns, key=[] if any(column in gone for column in self.key_columns) else self.key)
+        numbers = {column.number for column in gone}
+        parts = [part.but(bounds=[each for each in part.bounds if each.column not in numbers]) for part in self.parts]
+        kept = [[each for each in bounds if each.column not in numbers] for bounds in self.kept]
+        return self.but(
+            columns=columns,
+            parts=parts,
+            kept=kept,
+            key=[] if any(column in gone for column in self.key_columns) else self.key,
+        )
 
     def relation(self, *system_columns: str) -> str:
         """SQL for the table's rows in the source: its partitions', but not those of tables that inherit from it."""
@@ -130,6 +145,21 @@ class TableSchema(TableRoute):
     def repairable(self) -> bool:
         """Whether a row can be fetched again by the key that readers know it by."""
         return bool(self.key) and all(column.treatment == "keep" for column in self.key_columns)
+
+    @property
+    def has_plain_key(self) -> bool:
+        """Whether every warehouse gives a row's key back as the very text that the topic has."""
+        return self.repairable and not self.unordered_key and all(map(_is_plain, self.key_columns))
+
+    def has_rows_like(self, other: "TableSchema") -> bool:
+        """Whether rows that were written under it can be compared with the source's under the other."""
+        ours, theirs = ([c.but(labels=None, missing=None) for c in each.columns] for each in (self, other))
+        return ours == theirs and (self.oid, self.key, self.row_filter) == (other.oid, other.key, other.row_filter)
+
+
+def _is_plain(column: Column) -> bool:
+    is_text = column.type_oid in TEXT_OIDS or column.labels is not None
+    return not column.type.array and (column.type.kind in _PLAIN_KINDS or is_text)
 
 
 class ColumnNames(Value):
@@ -193,7 +223,12 @@ def describe(
         unordered_key=any(part.unordered_key for part in table.parts),
         identity_is_key=table.identity_is_key,
         parts=[
-            Part(oid=part.oid, sql_name=part.sql_name, order=[numbers[name] for name in part.altered_in])
+            Part(
+                oid=part.oid,
+                sql_name=part.sql_name,
+                order=[numbers[name] for name in part.altered_in],
+                bounds=part.bounds,
+            )
             for part in table.parts
         ],
         search_path=", ".join(["pg_catalog", *schemas]),

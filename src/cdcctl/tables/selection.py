@@ -47,6 +47,7 @@ class Selection(Value):
     exclude_columns: list[str] = []
     hash_columns: list[str] = []
     history: list[str] = []
+    keep_dropped_partitions: list[str] = []
     table_rules: dict[str, TableRules] = {}
 
     @classmethod
@@ -102,6 +103,9 @@ class Selection(Value):
     def keeps_history(self, schema: str, table: str) -> bool:
         """If it has a key."""
         return any_matches(self.history, schema, table) or any(rules.history for rules in self._rules(schema, table))
+
+    def keeps_dropped_partitions(self, schema: str, table: str) -> bool:
+        return any_matches(self.keep_dropped_partitions, schema, table)
 
     def row_filters(self, schema: str, table: str) -> list[str]:
         return [rules.where for rules in self._rules(schema, table) if rules.where]

@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel
 
+from cdcctl.hosts import Address
 from cdcctl.value import Value
 
 
@@ -13,6 +14,19 @@ class SourceState(Value):
     lsn: int
     slot_restart_lsn: int | None
 
+    @property
+    def identity(self) -> str:
+        """Of the log that it writes."""
+        return f"{self.system_id}/{self.timeline}"
+
+
+def has_failed_over(before: SourceState, now: SourceState) -> bool:
+    """Or was restored: either begins a timeline."""
+    return (before.system_id, before.database_oid) == (
+        now.system_id,
+        now.database_oid,
+    ) and before.timeline != now.timeline
+
 
 def why_not_the_same(before: SourceState, now: SourceState) -> str | None:
     if (before.system_id, before.database_oid) != (now.system_id, now.database_oid):
@@ -21,8 +35,6 @@ def why_not_the_same(before: SourceState, now: SourceState) -> str | None:
     restarted = before.started_at != now.started_at
     if now.lsn < before.lsn or (restarted and slot_went_back):
         return "the source was restored to an earlier point"
-    if before.timeline != now.timeline:
-        return "the source was restored, or failed over"
     return None
 
 
@@ -35,5 +47,6 @@ class LastSeen(BaseModel):
     """Apart from the pipeline's state, which is large, since this changes in every round."""
 
     source: SourceState | None = None
+    address: Address | None = None
     # The pipeline's state's descriptions take in all that transactions before this one did.
     described_before: int | None = None

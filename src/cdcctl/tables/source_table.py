@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from cdcctl.tables.bounds import Bounds
 from cdcctl.tables.patterns import exactly, quote
 from cdcctl.tables.types import BaseType, ColumnType
 from cdcctl.value import Value
@@ -49,6 +50,7 @@ class SourcePart(Value):
     # The versions of the catalog rows that put it under its ancestors, and in its schema.
     attached_in: str | None = None
     moved_in: str | None = None
+    bounds: Bounds = []
     full_identity: bool
     unordered_key: bool = False
     identity: list[str]

@@ -33,6 +33,7 @@ class BeforeCommand(Value):
     memberships: dict[int, str]
     table_schema: TableSchema | None = Field(alias="shape")
     life: Life
+    former_epoch: str | None = None
 
     _migrate = model_validator(mode="before")(_from_format_1)
 
@@ -55,6 +56,8 @@ class TableState(BaseModel):
     table_schema: TableSchema | None = Field(None, alias="shape")
     # While a command may not have reached the source's log: what holds if it has not.
     before_command: BeforeCommand | None = None
+    # In which the connector last wrote it, if its slot has been given up since.
+    former_epoch: str | None = None
     # Of the table that last had this name.
     oid: int = 0
     # The last one, under way or done.
@@ -104,7 +107,11 @@ class TableState(BaseModel):
 
     def prepare_command(self) -> None:
         self.before_command = BeforeCommand(
-            seen=self.seen, memberships=self.memberships, table_schema=self.table_schema, life=self.life
+            seen=self.seen,
+            memberships=self.memberships,
+            table_schema=self.table_schema,
+            life=self.life,
+            former_epoch=self.former_epoch,
         )
 
     def withdraw_command(self) -> None:
@@ -112,6 +119,7 @@ class TableState(BaseModel):
         told, self.before_command = self.before_command, None
         if told:
             self.seen, self.memberships, self.table_schema = told.seen, told.memberships, told.table_schema
+            self.former_epoch = told.former_epoch or self.former_epoch
             self.tell(CommandLost(told.life))
 
 

@@ -13,6 +13,7 @@ from cdcctl.value import Value
 TableStatus = Literal["followed", "stopped", "dropped", "removed"]
 HEALING_INTERVAL_SECONDS = 3600
 MOST_ATTEMPTS = 8
+_ASKED = "a new copy was asked for"
 
 
 class Life(Value):
@@ -25,6 +26,8 @@ class Life(Value):
     copy_reason: str | None = "it is new"
     healing: bool = False
     healed_at: float | None = None
+    # Whether it would do to send the rows that differ, in place of that copy.
+    mendable: bool = False
     # Copies begun since the table was last whole and current.
     attempts: int = 0
     # Of the last copy that began, and of the last that reached the warehouse whole.
@@ -66,15 +69,26 @@ class SourceReplaced:
 
 @dataclass(frozen=True)
 class Outdated:
-    """It needs a new copy: for a `fault`, or else for a migration or a reader."""
+    """It needs a new copy: for a `fault`, or else for a migration or a reader. If `mendable`, less may do."""
 
     reason: str
     fault: bool = False
+    mendable: bool = False
 
 
 @dataclass(frozen=True)
 class ResyncAsked:
     """By the user, and no one else: it lifts a stop."""
+
+
+@dataclass(frozen=True)
+class MendAsked:
+    """By the user too, and it lifts a stop too."""
+
+
+@dataclass(frozen=True)
+class MendRequested:
+    """The keeper is ready to send the command that goes on after a gap. It may only if no copy is then due."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +99,8 @@ class CopyRequested:
     bytes: int
     budget_gb: float
     now: float
+    # Of dropped partitions.
+    keeps_rows: bool = False
 
 
 @dataclass(frozen=True)
@@ -121,6 +137,8 @@ TableEvent = (
     | SourceReplaced
     | Outdated
     | ResyncAsked
+    | MendAsked
+    | MendRequested
     | CopyRequested
     | CommandLost
     | CopyArrived
@@ -145,22 +163,33 @@ def advance(life: Life, event: TableEvent) -> Life:
             # A table that was dropped or removed may come back, and its rows are as much the only copy.
             stopped = life.but(stop_reason=reason)
             return advance(stopped, Found()) if life.status in ("followed", "stopped") else stopped
-        case Outdated(reason, fault):
-            return life if life.copy_reason else life.but(copy_reason=reason, healing=fault and life.whole)
+        case Outdated(reason, fault, mendable):
+            if life.copy_reason:
+                return life.but(mendable=life.mendable and mendable)
+            return life.but(copy_reason=reason, healing=fault and life.whole, mendable=mendable and life.whole)
         case ResyncAsked():
-            return life.but(copy_reason="a new copy was asked for", stop_reason=None, healing=False, attempts=0)
+            return life.but(copy_reason=_ASKED, stop_reason=None, healing=False, mendable=False, attempts=0)
+        case MendAsked():
+            asked = advance(life, Outdated("mending was asked for", mendable=True))
+            return asked.but(stop_reason=None, healing=False, attempts=0)
+        case MendRequested():
+            if life.status != "followed" or life.stop_reason or not life.mendable or life.attempts >= MOST_ATTEMPTS:
+                return life
+            return life.but(attempts=life.attempts + 1, copy_reason=None, healing=False, mendable=False)
         case CopyRequested():
             return _begin_copy(life, event)
         case CommandLost(before):
             life = life.but(generation=before.generation, attempts=before.attempts, healed_at=before.healed_at)
-            return life if life.copy_reason else life.but(copy_reason=before.copy_reason, healing=before.healing)
+            if life.copy_reason:
+                return life.but(mendable=life.mendable and (before.mendable or not before.copy_reason))
+            return life.but(copy_reason=before.copy_reason, healing=before.healing, mendable=before.mendable)
         case CopyArrived(generation):
             is_news = generation != life.whole_generation
             return life.but(whole_generation=generation, copies=life.copies + 1) if is_news else life
         case Current():
             return life.but(attempts=0) if life.attempts else life
         case Purged(whole):
-            life = life.but(copy_reason="its old values were purged", healing=False, attempts=0)
+            life = life.but(copy_reason="its old values were purged", healing=False, mendable=False, attempts=0)
             return life.but(status="removed", reason=None, stop_reason=None) if whole else life
         case DrillEnded():
             return life.but(healed_at=None)
@@ -177,6 +206,7 @@ def _begin_copy(life: Life, request: CopyRequested) -> Life:
         healed_at=request.now if life.healing else life.healed_at,
         copy_reason=None,
         healing=False,
+        mendable=False,
     )
 
 
@@ -187,6 +217,8 @@ def over_budget(life: Life, request: CopyRequested) -> str | None:
 
 
 def _obstacle(life: Life, request: CopyRequested) -> str | None:
+    if request.keeps_rows and life.copy_reason != _ASKED:
+        return "that would remove the rows that it keeps of dropped partitions, so save those first"
     if life.attempts >= MOST_ATTEMPTS:
         return f"its last {life.attempts} copies did not finish"
     if life.healing and request.bytes > request.budget_gb * 1e9:

@@ -11,6 +11,8 @@ Kind = Literal[
 Wire = Literal["boolean", "int", "long", "float", "double", "bytes", "string"]
 
 MAX_DECIMAL_DIGITS = 38
+# Of text and varchar.
+TEXT_OIDS = {25, 1043}
 _NUMBERS = ("int2", "int4", "int8", "float4", "float8", "decimal")
 _SAME_AS: dict[str, Kind] = {"jsonb": "json", "oid": "int8"}
 _WIRES: dict[Kind, Wire] = {

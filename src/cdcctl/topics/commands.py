@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from cdcctl.tables.bounds import Bounds
 from cdcctl.tables.schema import TableSchema, keyed_hash
 from cdcctl.value import Value
 
@@ -12,7 +13,7 @@ MESSAGE_PREFIX = "cdcctl"
 
 
 class Command(Value):
-    type: Literal["barrier", "copy", "alter", "repair", "stop"]
+    type: Literal["barrier", "copy", "resume", "alter", "repair", "mend", "stop"]
     epoch: str = ""
     # The transaction that it is written in. Written again in another, by anyone, it does not count.
     xid: int = 0
@@ -24,7 +25,13 @@ class Command(Value):
     ambiguous: list[int] = []
     reread: list[int] = []
     truncated_in: int | None = None
+    # With an alter too: the partitions whose rows readers may now have wrong.
+    damaged: list[Bounds] = []
+    # With a resume, which goes on after a gap: the epoch in which the table was last written, if not this one.
+    former_epoch: str | None = None
+    # With a repair or a mend: the rows to send again. A mend has its damage's token, and the last ends that.
     keys: list[list[str]] = []
+    last: bool = False
     # With a barrier: a snapshot from before the round's look, and the tables that the round has not described.
     token: str = ""
     snapshot: str = ""
@@ -43,6 +50,7 @@ class Phase(StrEnum):
     COPYING = "COPYING"
     HELD = "HELD"
     BLOCKED = "BLOCKED"
+    MENDING = "MENDING"
     OUTDATED = "OUTDATED"
     INTERRUPTED = "INTERRUPTED"
     LOST = "LOST"
@@ -51,6 +59,14 @@ class Phase(StrEnum):
     @property
     def ended(self) -> bool:
         return self in (Phase.OUTDATED, Phase.INTERRUPTED, Phase.LOST, Phase.FAILED)
+
+
+class Damage(Value):
+    """Damage.java says what it means."""
+
+    token: str
+    bounds: list[Bounds] | None
+    serial: int | None
 
 
 class Progress(Value):
@@ -62,6 +78,9 @@ class Progress(Value):
     phase: Phase
     reason: str | None = None
     rows_copied: int = 0
+    # At which it was last live; 0 if it cannot be mended from there.
+    live_serial: int = 0
+    damage: Damage | None = None
 
 
 class Reply(Value):

@@ -1,24 +1,28 @@
 """Finds the rows in which two sides differ, in bounded memory, while both may be changing.
 
-Rows are summed by ranges of their hash. Only ranges whose sums differ are looked into, and a row counts as
-different only once both sides have stood still, and still differ, across two barriers.
+One scan sums the rows by ranges of their hash, and a second lists those of the ranges whose sums differ. Such a row
+is then read by its key, and counts as different only once both sides have stood still, and still differ, across two
+barriers.
 """
 
 import itertools
 import math
+import sqlite3
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from multiprocessing.pool import ThreadPool
 from typing import Any
 
-from cdcctl.warehouses.digests import Digest
+from cdcctl.warehouses.digests import Digest, Key
 
 MOST_DIFFERENCES = 1000
 # More ranges are slower to sum, and fewer leave more rows to fetch where they differ.
-_ROWS_A_RANGE = 512
+_ROWS_A_RANGE = 128
 _MOST_RANGE_DIGITS = 4
-_ROWS_AT_ONCE = 200_000
+# Of the source, whose answer is held in memory.
+_ROWS_AT_ONCE = 2_000_000
 _KEYS_AT_ONCE = 20_000
 _STILL_ROUNDS = 2
 _MOST_ROUNDS = 6
@@ -48,25 +52,87 @@ class Comparison:
 
 
 @dataclass(frozen=True)
+class Suspect:
+    """A key whose rows were not the same on both sides."""
+
+    hash: str
+    key: Key
+    # Whether that side had a row of it that the other lacked.
+    in_source: bool
+    in_copy: bool
+
+
+@dataclass(frozen=True)
 class _Row:
     version: str
-    key: tuple[str | None, ...]
+    key: Key
     cells: tuple[str, ...]
 
 
-def compare(source: Side, copy: Side, catch_up: Callable[[], object]) -> Comparison:
+class Sums:
+    """The first scan. If `allows_extra`, a row that only the copy has is no difference."""
+
+    def __init__(self, source: Side, copy: Side, *, allows_extra: bool = False) -> None:
+        self.source, self.copy, self._allows_extra = source, copy, allows_extra
+        self.source_rows = self.copy_rows = 0
+        # Those that differ, each with the source's rows in it.
+        self._ranges: dict[str, int] = {}
+        if allows_extra and not list(source.run(source.digest.select("1") + " LIMIT 1")):
+            return
+        ((rows,),) = copy.run(copy.digest.select("count(*)"))
+        digits = min(_MOST_RANGE_DIGITS, math.ceil(math.log(max(2, int(rows) / _ROWS_A_RANGE), 16)))
+
+        def summed(side: Side) -> dict[str, tuple[int, str]]:
+            return {suffix: (int(count), total) for suffix, count, total in side.run(side.digest.sums(digits))}
+
+        # Side by side, so that fewer rows change in between. Unlike an executor's, this pool does not hold up Ctrl-C.
+        with ThreadPool(1) as pool:
+            in_copy = pool.apply_async(summed, [copy])
+            ours, theirs = summed(source), in_copy.get()
+        self.source_rows, self.copy_rows = (sum(count for count, _ in sums.values()) for sums in (ours, theirs))
+        differing = ours.items() - theirs.items() if allows_extra else ours.items() ^ theirs.items()
+        self._ranges = {suffix: ours.get(suffix, (0,))[0] for suffix, _ in sorted(differing)}
+
+    def suspects(self) -> Iterator[Suspect]:
+        totals = itertools.accumulate(self._ranges.values())
+        for _, batch in itertools.groupby(
+            zip(self._ranges, totals, strict=True), lambda pair: pair[1] // _ROWS_AT_ONCE
+        ):
+            found = self._unmatched([suffix for suffix, _ in batch])
+            yield from (suspect for suspect in found if suspect.in_source or not self._allows_extra)
+
+    def _unmatched(self, suffixes: list[str]) -> Iterator[Suspect]:
+        keys = "".join(f", k{at}" for at in range(len(self.source.digest.key)))
+        # Without a name, the database spills to a file that no one can open.
+        with closing(sqlite3.connect("", check_same_thread=False)) as spool, ThreadPool(1) as pool:
+            spool.execute(f"CREATE TABLE listed (h, k{keys}, copies)")
+
+            def insert(rows: Iterable[Sequence[Any]], sign: int) -> None:
+                spool.executemany(f"INSERT INTO listed VALUES (?, ?{', ?' * keys.count(',')}, {sign})", rows)
+
+            in_copy = pool.apply_async(lambda: insert(self.copy.run(self.copy.digest.hashes(suffixes)), -1))
+            ours = self.source.run(self.source.digest.hashes(suffixes)) if any(map(self._ranges.get, suffixes)) else ()
+            in_copy.get()
+            insert(ours, 1)
+            unmatched = f"SELECT k{keys}, sum(copies) AS more FROM listed GROUP BY h HAVING more <> 0"
+            grouped = f"SELECT k{keys}, max(more) > 0, min(more) < 0 FROM ({unmatched}) GROUP BY k"
+            for key_hash, *key, in_source, in_copy in spool.execute(grouped):
+                yield Suspect(key_hash, tuple(key), bool(in_source), bool(in_copy))
+
+
+def compare(scans: Iterable[Sums], catch_up: Callable[[], object]) -> Comparison:
+    """`scans` are of parts of one table."""
     result = Comparison()
-    ((rows,),) = copy.run(f"SELECT count(*) FROM {copy.digest.relation}")
-    digits = min(_MOST_RANGE_DIGITS, math.ceil(math.log(max(2, int(rows) / _ROWS_A_RANGE), 16)))
-    ranges, result.rows = _differing_ranges(source, copy, [""], digits)
-    suspects = _suspects(source, copy, ranges)
-    found: set[str] = set()
-    while len(found) < MOST_DIFFERENCES and (batch := set(itertools.islice(suspects, _KEYS_AT_ONCE))):
-        confirmed, changing = _confirm(source, copy, batch - found, catch_up)
-        found |= confirmed.keys()
-        result.differences += confirmed.values()
-        result.changing += changing
-    result.differences = sorted(result.differences, key=_in_key_order)[:MOST_DIFFERENCES]
+    found: dict[str, Difference] = {}
+    for sums in scans:
+        result.rows += sums.source_rows
+        suspects = sums.suspects()
+        while len(found) < MOST_DIFFERENCES and (batch := list(itertools.islice(suspects, _KEYS_AT_ONCE))):
+            keys = {suspect.hash: suspect.key for suspect in batch if suspect.hash not in found}
+            confirmed, changing = _confirm(sums.source, sums.copy, keys, catch_up)
+            found |= confirmed
+            result.changing += changing
+    result.differences = sorted(found.values(), key=_in_key_order)[:MOST_DIFFERENCES]
     return result
 
 
@@ -74,40 +140,7 @@ def _in_key_order(difference: Difference) -> list[tuple[int, str]]:
     return [(len(text or ""), text or "") for text in difference.key.values()]
 
 
-def _differing_ranges(source: Side, copy: Side, under: list[str], digits: int) -> tuple[dict[str, int], int]:
-    """The ranges that differ, each with the most rows that a side has in it; and the source's rows."""
-
-    def summed(side: Side) -> dict[str, tuple[int, str]]:
-        return {suffix: (int(count), total) for suffix, count, total in side.run(side.digest.sums(under, digits))}
-
-    # Side by side, so that fewer rows change in between. Unlike an executor's, this pool does not hold up Ctrl-C.
-    with ThreadPool(1) as pool:
-        in_copy = pool.apply_async(summed, [copy])
-        ours, theirs = summed(source), in_copy.get()
-    differing = {suffix for suffix, _ in ours.items() ^ theirs.items()}
-    sizes = {suffix: max(sums.get(suffix, (0,))[0] for sums in (ours, theirs)) for suffix in sorted(differing)}
-    return sizes, sum(count for count, _ in ours.values())
-
-
-def _suspects(source: Side, copy: Side, ranges: dict[str, int]) -> Iterator[str]:
-    """The hashes of keys whose rows are not the same on both sides."""
-    length = len(next(iter(ranges), ""))
-    if sum(ranges.values()) > _ROWS_AT_ONCE and max(ranges.values()) > _ROWS_A_RANGE // 2 and length < 8:
-        for suffixes in _batches(dict.fromkeys(ranges, 256), 1 << 16):
-            yield from _suspects(source, copy, _differing_ranges(source, copy, suffixes, length + 2)[0])
-        return
-    for suffixes in _batches(ranges, _ROWS_AT_ONCE):
-        ours, theirs = ({tuple(row) for row in side.run(side.digest.hashes(suffixes))} for side in (source, copy))
-        yield from {key for _, key, _ in ours ^ theirs}
-
-
-def _batches(sizes: dict[str, int], most: int) -> Iterator[list[str]]:
-    totals = itertools.accumulate(sizes.values())
-    for _, batch in itertools.groupby(zip(sizes, totals, strict=True), key=lambda pair: pair[1] // most):
-        yield [suffix for suffix, _ in batch]
-
-
-def _read(side: Side, keys: set[str]) -> dict[str, Counter[_Row]]:
+def _read(side: Side, keys: Mapping[str, Key]) -> dict[str, Counter[_Row]]:
     found: dict[str, Counter[_Row]] = defaultdict(Counter)
     width = len(side.digest.key or side.digest.cells)
     for key, version, *rest in side.run(side.digest.rows(keys)) if keys else ():
@@ -120,7 +153,7 @@ def _values(rows: Counter[_Row]) -> Counter[tuple[str, ...]]:
 
 
 def _confirm(
-    source: Side, copy: Side, keys: set[str], catch_up: Callable[[], object]
+    source: Side, copy: Side, keys: Mapping[str, Key], catch_up: Callable[[], object]
 ) -> tuple[dict[str, Difference], int]:
     confirmed: dict[str, Difference] = {}
     still: Counter[str] = Counter()
@@ -130,15 +163,15 @@ def _confirm(
             break
         catch_up()
         copied = _read(copy, keys)
-        keys = {key for key in keys if _values(copied[key]) != _values(before[key])}
+        keys = {key: texts for key, texts in keys.items() if _values(copied[key]) != _values(before[key])}
         after = _read(source, keys)
-        keys = {key for key in keys if _values(copied[key]) != _values(after[key])}
+        keys = {key: texts for key, texts in keys.items() if _values(copied[key]) != _values(after[key])}
         for key in keys:
             unmoved = before[key] == after[key] and (last_copied is None or last_copied[key] == copied[key])
             still[key] = still[key] + 1 if unmoved else 0
             if still[key] >= _STILL_ROUNDS:
                 confirmed[key] = _difference(source.digest, after[key], copied[key])
-        keys -= confirmed.keys()
+        keys = {key: texts for key, texts in keys.items() if key not in confirmed}
         before, last_copied = after, copied
     return confirmed, len(keys)
 

@@ -9,7 +9,7 @@ from cdcctl.tables.patterns import quote
 from cdcctl.tables.schema import Column, TableSchema
 from cdcctl.tables.types import TEXT, ColumnType
 from cdcctl.warehouses.digests import Cell, Digest, without_negative_zero
-from cdcctl.warehouses.postgres_cells import cell, cell_by_value, digest
+from cdcctl.warehouses.postgres_cells import cell, cell_by_value, digest, locator
 
 
 def of_table(table_schema: TableSchema, *, hex_floats: bool = True, by_value: Collection[str] = ()) -> Digest:
@@ -23,9 +23,10 @@ def of_table(table_schema: TableSchema, *, hex_floats: bool = True, by_value: Co
 
     cells = {column.name: spelt(column) for column in table_schema.copied}
     key = [column.name for column in table_schema.key_columns]
+    locate = locator(table_schema.relation(), list(map(quote, key))) if table_schema.has_plain_key else None
     if table_schema.column_grants:
-        return digest(table_schema.relation(), cells, key)
-    return replace(digest(table_schema.relation("xmin"), cells, key), version="xmin::text")
+        return replace(digest(table_schema.relation(), cells, key), locate=locate)
+    return replace(digest(table_schema.relation("xmin"), cells, key), version="xmin::text", locate=locate)
 
 
 def _in_utc(value: str, type_: ColumnType) -> str:

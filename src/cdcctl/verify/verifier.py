@@ -16,15 +16,13 @@ from cdcctl.jobs import designs, job_builder, job_control
 from cdcctl.jobs.dialect import dialects
 from cdcctl.jobs.dialect.sql_text import Mistake
 from cdcctl.progress import Progress
-from cdcctl.source import catalog, hashing
-from cdcctl.source.connecting import connect_to_source
-from cdcctl.source.giving_way import PoliteReader
+from cdcctl.source import catalog
 from cdcctl.tables.names import JOBS_SCHEMA
 from cdcctl.tables.patterns import exactly
 from cdcctl.tables.schema import TableSchema
 from cdcctl.tables.state import TableState
-from cdcctl.verify import source_digest, verify_record
-from cdcctl.verify.comparison import MOST_DIFFERENCES, Comparison, Difference, Side, compare
+from cdcctl.verify import source_digest, source_reader, table_scans, verify_record
+from cdcctl.verify.comparison import MOST_DIFFERENCES, Comparison, Difference, Side, Sums, compare
 from cdcctl.warehouses.base import Incomparable, Warehouse
 from cdcctl.warehouses.digests import Digest
 
@@ -79,14 +77,9 @@ class _Verifier:
         with self._progress.step("Waiting for the warehouse to catch up"):
             caught_up = waiting.wait(self._home, self._timeout, patterns, [self._warehouse.kind])
         verdicts = []
-        with connect_to_source(self._home) as source, connect_to_source(self._home) as observer:
-            self._connection, self._source = source, PoliteReader(source, observer)
-            # With the usual work_mem, the sums of the ranges would spill to disk.
-            source.execute("SET lock_timeout = '30s'; SET default_transaction_read_only = on; SET work_mem = '32MB'")
-            self._foreign_cast = catalog.cast_by_other_role(source)
-            if self._home.selection.hashes:
-                for name, text in hashing.hash_key_settings(self._home.secrets.read().hashing).items():
-                    source.execute("SELECT set_config(%s, %s, false)", [name, text])
+        with source_reader.reading(self._home) as self._source:
+            self._connection = self._source.connection
+            self._foreign_cast = catalog.cast_by_other_role(self._connection)
             for table in caught_up.tables:
                 with self._progress.step(f"Comparing {table.label}"):
                     stopped = Verdict(table.label, "stopped", reason=table.reason)
@@ -111,11 +104,8 @@ class _Verifier:
                 label, "stopped" if table_state.status == "stopped" else "skipped", reason=table_state.life.reason
             )
         try:
-            copy = self._warehouse.digest(table_state.table_schema)
-            digest = source_digest.of_table(
-                table_state.table_schema, hex_floats=self._hex_floats, by_value=copy.by_value
-            )
-            verdict = _verdict(label, self._compare(label, digest, copy))
+            scans = table_scans.scans(self._source, self._warehouse, table_state.table_schema)
+            verdict = _verdict(label, compare(scans, lambda: self._catch_up(label)))
         except (Unreachable, Unhealthy):
             raise
         except psycopg.OperationalError as error:
@@ -157,6 +147,8 @@ class _Verifier:
         wanted = self._home.config.read().jobs[job.name]
         if wanted.program:
             return Verdict(label, "skipped", reason="The job is a program, and has no query to run in Postgres.")
+        if any(each.kept for each in job_builder.table_schemas(self._home) if each.id in run.design.tables):
+            return Verdict(label, "skipped", reason="The job has read rows of partitions that the source has dropped.")
         if run.design.dialect != "postgres" and (reason := self._why_not_respelt(wanted)):
             return Verdict(label, "skipped", reason=reason)
         try:
@@ -201,7 +193,7 @@ class _Verifier:
 
     def _compare(self, label: str, source: Digest, copy: Digest) -> Comparison:
         warehouse = Side(copy, lambda sql: self._warehouse.query_digest(sql).rows)
-        return compare(Side(source, self._source.rows), warehouse, lambda: self._catch_up(label))
+        return compare([Sums(Side(source, self._source.rows), warehouse)], lambda: self._catch_up(label))
 
 
 def _verdict(label: str, comparison: Comparison) -> Verdict:

@@ -1,7 +1,10 @@
 """How Postgres spells values for `verify`, as the source and as a warehouse. Each other warehouse matches these."""
 
+from collections.abc import Callable, Collection, Sequence
+
+from cdcctl.tables.patterns import literal
 from cdcctl.tables.types import ColumnType
-from cdcctl.warehouses.digests import ITEM_SEPARATOR, NULL_ITEM, Cell, Digest
+from cdcctl.warehouses.digests import ITEM_SEPARATOR, NULL_ITEM, Cell, Digest, Key
 
 _NUMBER = "('x' || {})::bit(60)::bigint"
 _MD5 = "md5(convert_to({}, 'UTF8'))"
@@ -34,7 +37,7 @@ def cell(value: str, type_: ColumnType, *, hex_floats: bool = True) -> Cell:
     """Without `hex_floats`, for a warehouse that can only compute a float's bits, and keeps arrays as text."""
     text = _text(value, type_)
     if type_.kind not in ("float4", "float8") or (type_.array and not hex_floats):
-        return Cell(f'({text}) COLLATE "C"', text)
+        return Cell(f'({text}) COLLATE "C"', text, (value, type_))
     # Engines differ on a float's shortest digits, so floats are spelt by their bits.
     if not type_.array:
         return Cell((_bits if hex_floats else _bits_in_decimal)(value, type_.kind), text)
@@ -53,3 +56,14 @@ def cell_by_value(value: str, type_: ColumnType) -> Cell:
 
 def digest(relation: str, cells: dict[str, Cell], key: list[str]) -> Digest:
     return Digest(relation, cells, key, _NUMBER, _MD5, fence=_FENCE)
+
+
+def locator(relation: str, columns: Sequence[str]) -> Callable[[Collection[Key]], str]:
+    """A first row of NULLs gives the texts their columns' base types: a cast may run anyone's code."""
+    types = ", ".join(f"(SELECT {column} FROM {relation} WHERE false)" for column in columns)
+
+    def locate(keys: Collection[Key]) -> str:
+        rows = "".join(f", ({', '.join('NULL' if text is None else literal(text) for text in key)})" for key in keys)
+        return f"({', '.join(columns)}) IN (VALUES ({types}){rows})"
+
+    return locate

@@ -28,6 +28,11 @@
     </dependency>
     <dependency>
       <groupId>org.apache.flink</groupId>
+      <artifactId>flink-connector-base</artifactId>
+      <version>${flink.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.flink</groupId>
       <artifactId>flink-sql-connector-kafka</artifactId>
       <version>${flink-kafka.version}</version>
       <exclusions>

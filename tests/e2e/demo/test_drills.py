@@ -92,3 +92,11 @@ def test_the_suite(demo, seed):
     print({outcome["drill"]: (outcome["seconds_to_recover"], outcome["reads"]) for outcome in outcomes})
     assert len(outcomes) == 17
     assert {(outcome["lost"], outcome["doubled"], outcome["torn_reads"]) for outcome in outcomes} == {(0, 0, 0)}
+
+
+@pytest.mark.slow
+def test_a_failover_loses_and_doubles_nothing_and_costs_no_copy(demo):
+    (drill,) = demo.json("chaos", "failover")["drills"]
+    print(drill)
+    assert (drill["lost"], drill["doubled"], drill["new_copies"]) == (0, 0, 0)
+    assert demo.sql("SELECT left(pg_walfile_name(pg_current_wal_lsn()), 8)") > [("00000001",)]

@@ -92,27 +92,27 @@ def lose_changes(trial, lose):
     trial.cdcctl.run("resume")
 
 
-def test_a_dropped_slot_is_healed_once_an_hour(trial, source):
+def test_after_a_dropped_slot_a_keyed_table_is_mended_and_a_keyless_one_copied_once_an_hour(trial, source):
     drop = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots"
     lose_changes(trial, lambda: source.sql(drop))
-    trial.ends_exact(new_copies=[1, 1])
+    trial.ends_exact(new_copies=[0, 1])
     lose_changes(trial, lambda: source.sql(drop))
     stopped = trial.cdcctl.wait().stopped
-    assert "less than an hour ago" in stopped["public.keyed"]
-    assert "cdcctl table resync public.keyed" in stopped["public.keyed"]
-    trial.cdcctl.run("table", "resync", "*")
-    trial.ends_exact(new_copies=[2, 2])
+    assert list(stopped) == ["public.keyless"]
+    assert "less than an hour ago. Fix: `cdcctl table resync public.keyless`" in stopped["public.keyless"]
+    trial.cdcctl.run("table", "resync", "keyless")
+    trial.ends_exact(new_copies=[0, 2])
 
 
 @pytest.mark.slow
 def test_a_large_table_is_not_healed_unasked(trial, source):
     trial.cdcctl.run("up", CDCCTL_HEAL_MAX_GB="0.000001")
     trial.cdcctl.wait()
-    source.sql(f"ALTER PUBLICATION {trial.cdcctl.pipeline.home.config.read().publication} DROP TABLE keyed")
-    assert "CDCCTL_HEAL_MAX_GB" in trial.cdcctl.wait().stopped["public.keyed"]
+    source.sql(f"ALTER PUBLICATION {trial.cdcctl.pipeline.home.config.read().publication} DROP TABLE keyed, keyless")
+    assert "CDCCTL_HEAL_MAX_GB" in trial.cdcctl.wait().stopped["public.keyless"]
     trial.cdcctl.run("up", CDCCTL_HEAL_MAX_GB="")
-    trial.cdcctl.run("table", "resync", "keyed")
-    trial.ends_exact(new_copies=[1, 0])
+    trial.cdcctl.run("table", "resync", "keyless")
+    trial.ends_exact(new_copies=[0, 1])
 
 
 @pytest.mark.slow
@@ -123,7 +123,7 @@ def test_a_change_that_postgres_cannot_send_stops_its_table_only(trial, source):
     trial.write()
     assert list(trial.cdcctl.wait().stopped) == ["public.huge"]
     source.sql("DROP TABLE huge")
-    trial.ends_exact(new_copies=[1, 1])
+    trial.ends_exact(new_copies=[0, 1])
     trial.cdcctl.run("table", "purge", "huge", "--yes")
 
 
@@ -136,7 +136,7 @@ def test_an_invalidated_slot(trial, source):
             + "ALTER SYSTEM RESET max_slot_wal_keep_size; SELECT pg_reload_conf()"
         ),
     )
-    trial.ends_exact(new_copies=[1, 1])
+    trial.ends_exact(new_copies=[0, 1])
 
 
 def test_a_slot_that_someone_else_advanced(trial, source):
@@ -149,8 +149,8 @@ def test_a_slot_that_someone_else_advanced(trial, source):
     ("harm", "mend", "new_copies"),
     [
         ("ALTER PUBLICATION {} DROP TABLE keyless", "ALTER PUBLICATION {} ADD TABLE keyless", [0, 1]),
-        ("ALTER PUBLICATION {} SET (publish = 'update')", "SELECT 1", [1, 1]),
-        ("DROP PUBLICATION {}", "SELECT 1", [1, 1]),
+        ("ALTER PUBLICATION {} SET (publish = 'update')", "SELECT 1", [0, 1]),
+        ("DROP PUBLICATION {}", "SELECT 1", [0, 1]),
     ],
     ids=["out and in again", "fewer operations", "dropped"],
 )

@@ -84,8 +84,8 @@ def test_down_tells_of_the_slot_and_can_release_it(trial, source):
     cdcctl.run("down", "--release-slot")
     assert source.sql("SELECT count(*) FROM pg_replication_slots") == [(0,)]
     trial.write()
-    cdcctl.run("up")
-    trial.ends_exact(new_copies=[1, 1])
+    assert "cdcctl service install" in cdcctl.run("up").stderr
+    trial.ends_exact(new_copies=[0, 1])
 
 
 @pytest.mark.slow

@@ -21,6 +21,7 @@ def source():
         started.sql("CREATE SCHEMA hidden; CREATE TABLE hidden.people (id int PRIMARY KEY, email text, ssn text)")
         started.sql("CREATE SCHEMA left_out; CREATE TABLE left_out.first (id int PRIMARY KEY)")
         started.sql("CREATE TABLE hidden.kept_first (id int PRIMARY KEY)")
+        started.sql("CREATE TABLE left_out.archived_first (id int PRIMARY KEY)")
         yield started
 
 
@@ -31,6 +32,7 @@ def own(source, tmp_path_factory):
         "CDCCTL_HASH_COLUMNS": "hidden.*.email",
         "CDCCTL_EXCLUDE_COLUMNS": "hidden.*.ssn",
         "CDCCTL_HISTORY": "*.kept_*",
+        "CDCCTL_KEEP_DROPPED_PARTITIONS": "*.archived_*",
     }
     with running(cdcctl, "--source", source.url(), "--exclude", "left_out.*", **settings) as started:
         yield started

@@ -81,6 +81,40 @@ def copying(own, source, schema, columns):
 
 
 @pytest.mark.usefixtures("slow_copies")
+def test_a_copy_goes_on_through_added_and_dropped_columns(own, source, schema):
+    copying(own, source, schema, "id int PRIMARY KEY, n int, spare text DEFAULT 'x'")
+    with writing(source.connect, f"UPDATE {schema}.t SET n = n + 1 WHERE id = {RANDOM_ID}", pause=0.01):
+        source.sql(f"ALTER TABLE {schema}.t ADD tier text DEFAULT 'basic'")
+        source.sql(f"UPDATE {schema}.t SET tier = 'gold' WHERE id % 100 = 0")
+        eventually(lambda: "tier" in own.table(schema, "t").columns)
+        source.sql(f"ALTER TABLE {schema}.t DROP spare")
+        assert own.table(schema, "t").state == "copying"
+    own.wait()
+    assert_exact(own, schema)
+    assert own.pipeline.home.pipeline_state.read().find([f"{schema}.t"])[0].life.generation == 1
+
+
+@pytest.mark.slow
+def test_changes_that_were_held_at_a_restart_are_streamed_again_and_no_others(own, source, schema):
+    source.sql(f"""
+        CREATE TABLE {schema}.held (id int); CREATE TABLE {schema}.other (id int);
+        ALTER TABLE {schema}.held REPLICA IDENTITY FULL; ALTER TABLE {schema}.other REPLICA IDENTITY FULL""")
+    own.wait()
+    write = f"INSERT INTO {schema}.held VALUES (1), (2); INSERT INTO {schema}.other VALUES (3)"
+    # Only the keeper can describe the new column, so the connector holds what follows it.
+    with frozen(own.pid("keeper")):
+        source.sql(f"{write}; ALTER TABLE {schema}.held ADD n int; {write}")
+        for count in (3, 4, 5):
+            source.sql(write)
+            eventually(lambda rows=count: own.rows(f"SELECT count(*) FROM {schema}.other") == [[rows]])
+            if count < 5:
+                own.pipeline.runtime.connect.restart("postgres-source")
+    own.wait()
+    assert_exact(own, schema)
+    assert [own.table(schema, name).copies for name in ("held", "other")] == [1, 1]
+
+
+@pytest.mark.usefixtures("slow_copies")
 def test_a_keyless_copy_gives_way_to_an_alter_table(own, source, schema):
     copying(own, source, schema, "id int, n int")
     # So that the copy cannot end by itself.

@@ -11,7 +11,7 @@ from cdcctl.topics import envelope
 from cdcctl.topics.delivery import Delivery
 from cdcctl.topics.markers import MARKER_HEADER, Marker
 from cdcctl.verify import source_digest
-from cdcctl.verify.comparison import Side, compare
+from cdcctl.verify.comparison import Side, Sums, compare
 from cdcctl.warehouses.snowflake import shared_views
 from cdcctl.warehouses.snowflake.follower import LandingFollower
 from cdcctl.warehouses.snowflake.landings import Landing
@@ -127,7 +127,7 @@ class Topic:
         copy = warehouse.digest(self.table_schema)
         ours = source_digest.of_table(self.table_schema, hex_floats=False, by_value=copy.by_value)
         theirs = Side(copy, lambda sql: warehouse.query_digest(sql).rows)
-        return compare(Side(ours, self.source.execute), theirs, lambda: None).differences
+        return compare([Sums(Side(ours, self.source.execute), theirs)], lambda: None).differences
 
 
 class Keeper:

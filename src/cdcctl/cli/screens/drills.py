@@ -34,13 +34,14 @@ def show_outcomes(outcomes: "list[Outcome]", seed: int, *, as_json: bool) -> boo
             item.lost,
             item.doubled,
             item.torn_reads,
+            item.new_copies,
             item.seconds_to_recover,
             item.detail,
         )
         for item in outcomes
     ]
-    headers = ["DRILL", "RESULT", "WRITTEN", "LOST", "DOUBLED", "TORN READS", "SECONDS TO RECOVER", ""]
+    headers = ["DRILL", "RESULT", "WRITTEN", "LOST", "DOUBLED", "TORN READS", "NEW COPIES", "SECONDS TO RECOVER", ""]
     emit({"passed": passed, "seed": seed, "drills": outcomes}) if as_json else show(
-        table(headers, rows, right=(2, 3, 4, 5, 6), state=1)
+        table(headers, rows, right=(2, 3, 4, 5, 6, 7), state=1)
     )
     return passed

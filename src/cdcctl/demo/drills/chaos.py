@@ -3,11 +3,12 @@
 import random
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from cdcctl.clients import postgres
 from cdcctl.demo import shop
-from cdcctl.demo.drills import full_disk
+from cdcctl.demo.drills import full_disk, standby
 from cdcctl.demo.drills.steps import PATIENCE, drilling, shop_load, verified
 from cdcctl.demo.drills.tally import KEYED, KEYLESS, Tally
 from cdcctl.demo.drills.transfers import Transfers
@@ -32,6 +33,8 @@ class Fault:
     # Does the harm. The pipeline has recovered once what this returns is true, and it has caught up.
     strike: Callable[[Pipeline, Tally], Callable[[], bool]]
     earlier_rows: int = 0
+    setting: Callable[[Pipeline], AbstractContextManager[object]] = nullcontext
+    allows_copies: bool = True
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class Outcome:
     # Of the total of two tables, while money moved between them.
     reads: int = 0
     torn_reads: int | None = None
+    # Tables that were copied again, or mended.
+    new_copies: int | None = None
 
 
 def _signal(pipeline: Pipeline, service: str, signal_name: str) -> Callable[[], bool]:
@@ -125,6 +130,25 @@ def _drop_slot(pipeline: Pipeline, _tally: Tally) -> Callable[[], bool]:
     return lambda: pipeline.home.pipeline_state.read().epoch not in (None, epoch)
 
 
+def _fail_over(pipeline: Pipeline, _tally: Tally) -> Callable[[], bool]:
+    former = pipeline.home.last_seen.read().source
+    standby.take_over(pipeline)
+
+    def has_noticed() -> bool:
+        now = pipeline.home.last_seen.read().source
+        return bool(
+            pipeline.home.pipeline_state.read().source_replaced or (now and former and now.timeline > former.timeline)
+        )
+
+    return has_noticed
+
+
+def _copies(pipeline: Pipeline) -> set[tuple[int, int, int]]:
+    table_schemas = (table_state.table_schema for table_state in pipeline.home.pipeline_state.read().tables)
+    return {(each.id, each.generation, each.gaps) for each in table_schemas if each}
+
+
+FAILOVER = Fault("failover", _fail_over, setting=standby.following, allows_copies=False)
 CUT_SOURCE = Fault("cut-source", _cut_source)
 DROP_SLOT = Fault("drop-slot", _drop_slot)
 
@@ -142,6 +166,7 @@ def suite(pipeline: Pipeline, seed: int) -> list[Fault]:
         kill_during_copy(carriers[seed % len(carriers)], KEYED),
         CUT_SOURCE,
         DROP_SLOT,
+        FAILOVER,
     ]
     if fillable := [each.kind for each in pipeline.warehouses if not full_disk.obstacle(pipeline, each)]:
         faults.append(fill(pipeline, fillable[seed % len(fillable)]))
@@ -176,8 +201,14 @@ def _drill(pipeline: Pipeline, fault: Fault, chance: random.Random) -> Outcome:
     forget = mailbox.Request(type="forget-healing")
     mailbox.send(pipeline.home, forget)
     tally, transfers = Tally(pipeline, fault.earlier_rows), Transfers(pipeline)
+    copies = _copies(pipeline)
     try:
-        with tally.writing(), transfers.running(), shop_load(pipeline, chance.randrange(1 << 30)):
+        with (
+            fault.setting(pipeline),
+            tally.writing(),
+            transfers.running(),
+            shop_load(pipeline, chance.randrange(1 << 30)),
+        ):
             time.sleep(chance.uniform(0.5, 1.5))
             struck_at = time.monotonic()
             if not _comes_true(fault.strike(pipeline, tally)):
@@ -190,7 +221,15 @@ def _drill(pipeline: Pipeline, fault: Fault, chance: random.Random) -> Outcome:
         return Outcome(fault.name, False, len(tally.committed), None, None, None, error.message)
     finally:
         mailbox.send(pipeline.home, forget)
-    passed = check.passed and not lost and not doubled and not transfers.torn
+    new_copies = len(_copies(pipeline) - copies)
+    detail = (
+        check.detail
+        if not check.passed
+        else ""
+        if fault.allows_copies or not new_copies
+        else "Tables were copied again."
+    )
+    passed = not (detail or lost or doubled or transfers.torn)
     return Outcome(
         fault.name,
         passed,
@@ -198,7 +237,8 @@ def _drill(pipeline: Pipeline, fault: Fault, chance: random.Random) -> Outcome:
         lost,
         doubled,
         seconds,
-        "" if check.passed else check.detail,
+        detail,
         transfers.reads,
         transfers.torn,
+        new_copies,
     )

@@ -79,7 +79,7 @@ class ComposeSite(Site):
 
     def ipv6_source(self) -> str | None:
         """The source's host, if it is elsewhere and has no IPv4 address. Docker's networks have no IPv6 by default."""
-        host = self.home.secrets.read().source.get("host")
+        host = self.home.secrets.read().source.get("host", "").partition(",")[0]
         return host if host and _has_only_ipv6(host) and not _is_this_machine(host) else None
 
     def conf(self, service: str) -> str:

@@ -39,6 +39,9 @@ def _ours(names: Collection[str]) -> list[str]:
 
 
 class ExternalSite(HostSite):
+    def standby_address(self, host: str, port: str) -> tuple[str, str]:
+        return host, port
+
     def source_address(self, host: str, port: str) -> tuple[str, str]:
         if self.settings.cluster_source:
             host, _, port = self.settings.cluster_source.rpartition(":")

@@ -172,7 +172,7 @@ def cell_by_value(value: str, type_: ColumnType, *, widened: bool) -> Cell | Non
 def cell(value: str, type_: ColumnType, *, widened: bool) -> Cell:
     text = value if widened else render(value, type_)
     if type_.kind not in _FLOATS:
-        return Cell(text, text)
+        return Cell(text, text, None if widened else (value, type_))
     if not type_.array:
         return Cell(_bits(value), text)
     numbers = f"regexp_extract_all(regexp_replace({text}, '^.*=', ''), '[^{{}},]+')"

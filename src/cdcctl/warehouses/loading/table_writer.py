@@ -171,6 +171,8 @@ class SourceTableWriter(TopicWriter, TableWriter):
         table.alter(table_schema) if marker.type == "alter" else table.show()
         if table_schema.key != table.target.key:
             self.lose_track()
+        elif self.table_schema and table_schema.gaps != self.table_schema.gaps:
+            self.lose_track(following=True)
         self._lay_out(table_schema, table, copying=self.layout.copying and marker.type == "alter")
 
     def break_off(self, offset: int) -> None:

@@ -178,7 +178,10 @@ class Postgres(LoadedWarehouse):
         if isinstance(table, TableSchema):
             for column in table.copied:
                 cells[column.name] = postgres_cells.cell(quote(name_here(column.name, column.target)), column.type)
-            return postgres_cells.digest(quote(*names.table(table)), cells, [c.name for c in table.key_columns])
+            relation, key = quote(*names.table(table)), table.key_columns
+            found = postgres_cells.digest(relation, cells, [column.name for column in key])
+            locate = postgres_cells.locator(relation, [quote(name_here(c.name, c.target)) for c in key])
+            return replace(found, locate=locate if table.has_plain_key else None)
         for result in table.columns:
             value, type_ = quote(name_here(result.name, result.name)), result.compared_type
             if type_.compared_as:

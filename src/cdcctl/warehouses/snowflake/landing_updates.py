@@ -111,5 +111,9 @@ class _LandingWriter(TableWriter):
         assert generation is not None
         for column in generation.follow(marker):
             column.observe(pl.Series([column.missing], dtype=pl.String))
-        self._landing.table_schema = marker.table_schema
+        landing = self._landing
+        if landing.history and landing.table_schema and landing.table_schema.gaps != marker.table_schema.gaps:
+            landing.history.lose_track(landing.stood_at, following=True)
+            generation.copied_at = marker.serial
+        landing.table_schema = marker.table_schema
         self._reach(serial=marker.serial)

@@ -165,7 +165,7 @@ class Trial:
         self._require_rows()
         self._require("_cdc.tables", self._read(f"SELECT state FROM {self._names.tables}"), [("live",)])
         digest = Digest(self._names.view(self._state.topics["keyless"].view), {}, [], types.NUMBER)
-        self._require("a checksum", self._read(digest.sums([""], 1)), [("e", 4, str(4 * 0xD41D8CD98F00B20))])
+        self._require("a checksum", self._read(digest.sums(1)), [("e", 4, str(4 * 0xD41D8CD98F00B20))])
         return "They give each type's value, and what changes leave of the rows."
 
     def _merge_up_to(self, watermark: Watermark, *, catches_up: bool) -> None:

@@ -220,7 +220,7 @@ def _magnitude_bits(value: str, kind: Kind) -> str:
 def cell(value: str, type_: ColumnType) -> Cell:
     text = _render(value, type_)
     if type_.kind not in FLOAT_LAYOUTS:
-        return Cell(text, text)
+        return Cell(text, text, (value, type_))
     special = {"NaN": "NaN", "inf": "Infinity", "-inf": "-Infinity", "0": "0"}
     cases = " ".join(f"WHEN {value} = '{given}'::FLOAT THEN '{spelt}'" for given, spelt in special.items())
     signed = f"IFF({value} < 0, '-', '') || {_magnitude_bits(value, type_.kind)}"

@@ -54,7 +54,7 @@ public sealed class CaptureTask extends PostgresConnectorTask permits MendingTas
         } catch (SQLException e) {
             throw new RetriableException("Cannot read the replication slot: " + e.getMessage(), e);
         }
-        durableLsn = dispatcher.lsn();
+        durableLsn = dispatcher.startLsn();
         return super.start(config);
     }
 
@@ -106,12 +106,12 @@ public sealed class CaptureTask extends PostgresConnectorTask permits MendingTas
 
     @Override
     public void commitRecord(SourceRecord record, RecordMetadata metadata) {
-        if (record.sourceOffset().get(OffsetStore.LSN) instanceof Long lsn) {
+        if (record.sourceOffset().get(OffsetStore.REPLAY_LSN) instanceof Long lsn) {
             durableLsn = lsn;
         }
     }
 
-    /** Lets the slot release what Kafka has committed, and no more. */
+    /** Lets the slot release what Kafka has committed, and no change that is still held. */
     @Override
     public void performCommit() {
         var running = coordinator;

@@ -9,6 +9,7 @@ import cdcctl.connect.model.Progress;
 import cdcctl.connect.model.Progress.Phase;
 import cdcctl.connect.model.Signer;
 import cdcctl.connect.model.Snapshot;
+import cdcctl.connect.model.StreamPlace;
 import cdcctl.connect.model.TableSchema;
 import cdcctl.connect.output.CommitLog;
 import cdcctl.connect.output.OffsetStore;
@@ -31,6 +32,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Objects;
 import java.util.Set;
+import java.util.stream.LongStream;
 import org.apache.kafka.connect.source.SourceRecord;
 import org.postgresql.replication.LogSequenceNumber;
 import org.slf4j.Logger;
@@ -61,7 +63,11 @@ final class EventDispatcher implements AutoCloseable {
     private OffsetStore.Position saved;
     private StreamEvent event;
     private Iterator<PgOutputMessage> unrouted = Collections.emptyIterator();
+    // All before it has been routed. The stream begins earlier where a table held changes at the last stop.
     private long lsn;
+    private final long startLsn;
+    private long previousCommit;
+    private boolean replaying;
     // Of the newest commit that any routed message belongs to.
     private long newestLsn;
     private long seen;
@@ -79,14 +85,18 @@ final class EventDispatcher implements AutoCloseable {
         this.copies = new CopyScheduler(options.copyRowsPerSecond(), buffer::full, signer);
         saved = offsetStore.loadPosition();
         long confirmed = source.confirmedLsn(options.slot(), saved == null ? 0 : saved.lsn());
-        boolean gap = saved == null || Long.compareUnsigned(confirmed, saved.lsn()) > 0;
-        lsn = gap ? confirmed : saved.lsn();
+        boolean gap = saved == null || Long.compareUnsigned(confirmed, saved.replayLsn()) > 0;
+        lsn = gap ? Math.max(confirmed, saved == null ? 0 : saved.lsn()) : saved.lsn();
+        startLsn = gap ? lsn : saved.replayLsn();
+        previousCommit = startLsn;
+        replaying = !gap;
         alreadySent = gap ? 0 : saved.sent();
         if (!gap) {
             saved.unseen().forEach(source::streamed);
         }
         for (OffsetStore.SavedTable stored : offsetStore.loadTables()) {
-            TableCapture table = TableCapture.resumed(stored, options, source, buffer);
+            TableCapture table =
+                    TableCapture.resumed(stored, saved == null ? lsn : saved.readLsn(), options, source, buffer);
             if (gap) {
                 table.end(Phase.LOST, "the replication slot let go of changes that Kafka does not have");
             }
@@ -96,12 +106,12 @@ final class EventDispatcher implements AutoCloseable {
         indexRelations();
         LOG.info(
                 "Streaming from {}, with {} tables",
-                LogSequenceNumber.valueOf(lsn).asString(),
+                LogSequenceNumber.valueOf(startLsn).asString(),
                 tables.size());
     }
 
-    long lsn() {
-        return lsn;
+    long startLsn() {
+        return startLsn;
     }
 
     boolean wantsEvents() {
@@ -153,9 +163,12 @@ final class EventDispatcher implements AutoCloseable {
     private void open(StreamEvent next) {
         event = next;
         unrouted = event.batch().iterator();
-        if (event.committed() != null && event.committed() != lsn) {
-            lsn = event.committed();
+        if (event.committed() != null && event.committed() != previousCommit) {
+            previousCommit = event.committed();
             seen = 0;
+        }
+        if (previousCommit > lsn) {
+            lsn = previousCommit;
             alreadySent = 0;
         }
         if (unrouted.hasNext()) {
@@ -169,10 +182,16 @@ final class EventDispatcher implements AutoCloseable {
             markCommit();
         }
         newestLsn = message.lsn();
-        atCommit = message.kind() == PgOutputMessage.Kind.COMMIT;
-        if (atCommit) {
+        boolean isEarlier = message.lsn() < lsn;
+        atCommit = false;
+        if (message.kind() == PgOutputMessage.Kind.COMMIT) {
             commitsWaiting--;
-            commits.committed(message.lsn(), message.commitMicros());
+            // With a new slot, readers' tables have missed changes, and must not seem to stand at this commit.
+            atCommit = !isEarlier && !tables.isEmpty();
+            if (atCommit) {
+                endReplay();
+                commits.committed(message.lsn(), message.commitMicros());
+            }
             return;
         }
         if (message.kind() == PgOutputMessage.Kind.RELATION) {
@@ -182,13 +201,25 @@ final class EventDispatcher implements AutoCloseable {
             described.add(relation.oid());
             return;
         }
-        if (described.size() == 2 && message.kind() != PgOutputMessage.Kind.TRUNCATE) {
+        if (++seen > alreadySent && !isEarlier) {
+            endReplay();
+        }
+        if (!replaying && described.size() == 2 && message.kind() != PgOutputMessage.Kind.TRUNCATE) {
             checkPartition(tableOfRelation.get(described.get(0)), tableOfRelation.get(described.get(1)));
         }
         described.clear();
-        if (++seen > alreadySent) {
-            route(message, new Change.Origin(event.xid(), message.lsn(), event.millis()));
+        route(message, new Change.Origin(event.xid(), message.lsn(), event.millis(), seen));
+    }
+
+    private void endReplay() {
+        if (replaying) {
+            replaying = false;
+            tables.values().forEach(TableCapture::replayEnded);
         }
+    }
+
+    private boolean takes(TableCapture table, Change.Origin origin) {
+        return table != null && (!replaying || table.takesAgain(origin.place()));
     }
 
     /**
@@ -209,8 +240,8 @@ final class EventDispatcher implements AutoCloseable {
             Set<Long> oids = message.truncated();
             for (TableCapture table : oids.stream()
                     .map(tableOfRelation::get)
-                    .filter(Objects::nonNull)
                     .distinct()
+                    .filter(each -> takes(each, origin))
                     .toList()) {
                 table.truncate(oids, origin);
             }
@@ -218,15 +249,21 @@ final class EventDispatcher implements AutoCloseable {
             Command command = signer.open(message.command())
                     .map(body -> Json.read(body, Command.class))
                     .orElse(null);
-            if (command != null && command.epoch().equals(options.epoch()) && command.countsIn(origin.xid())) {
+            if (command != null
+                    && !replaying
+                    && command.epoch().equals(options.epoch())
+                    && command.countsIn(origin.xid())) {
                 execute(command);
             }
         } else {
             Long oid = message.oid();
             TableCapture table = tableOfRelation.get(oid);
-            if (table != null && message.kind() == PgOutputMessage.Kind.OVERSIZE) {
+            if (!takes(table, origin)) {
+                return;
+            }
+            if (message.kind() == PgOutputMessage.Kind.OVERSIZE) {
                 table.tooLarge();
-            } else if (table != null) {
+            } else {
                 table.change(relations.get(oid), message.change(origin, encoding));
             }
         }
@@ -249,18 +286,31 @@ final class EventDispatcher implements AutoCloseable {
             tables.forEach((id, each) -> all.put(id, each.progress()));
             replies.add(Json.write(Map.of("token", command.token(), "tables", all)));
         } else if (command.type().equals("copy") && news) {
-            if (table != null) {
-                table.close();
-            }
             boolean first =
                     table == null ? schema.generation() == 1 : table.progress().serial() == 0;
-            tables.put(schema.id(), TableCapture.copying(schema, first, newestLsn, options, source, buffer));
-            unsaved.add(offsetStore.index(tables.keySet()));
-            schemaChanged(schema);
+            replace(TableCapture.copying(schema, first, newestLsn, options, source, buffer));
+        } else if (command.type().equals("resume") && news) {
+            replace(TableCapture.afterGap(schema, former(table, command), options, source, buffer));
         } else if (table != null) {
             table.flush();
             execute(command, schema, table, news);
         }
+    }
+
+    private OffsetStore.SavedTable former(TableCapture table, Command resume) {
+        if (table != null) {
+            return new OffsetStore.SavedTable(table.schema(), table.progress());
+        }
+        return resume.formerEpoch() == null ? null : offsetStore.loadFormer(resume.formerEpoch(), resume.table());
+    }
+
+    private void replace(TableCapture next) {
+        TableCapture former = tables.put(next.schema().id(), next);
+        if (former != null) {
+            former.close();
+        }
+        unsaved.add(offsetStore.index(tables.keySet()));
+        schemaChanged(next.schema());
     }
 
     private void execute(Command command, TableSchema schema, TableCapture table, boolean news) throws SQLException {
@@ -272,6 +322,8 @@ final class EventDispatcher implements AutoCloseable {
         } else if (command.type().equals("repair")
                 && schema.version() == table.schema().version()) {
             table.repair(command.keys(), newestLsn);
+        } else if (command.type().equals("mend")) {
+            table.mend(command, newestLsn);
         } else if (command.type().equals("stop")) {
             table.unfollow();
             indexRelations();
@@ -299,6 +351,19 @@ final class EventDispatcher implements AutoCloseable {
         }
     }
 
+    private OffsetStore.Position position() throws SQLException {
+        long replayLsn = tables.values().stream()
+                .map(TableCapture::heldFrom)
+                .filter(Objects::nonNull)
+                .mapToLong(StreamPlace::lsn)
+                .reduce(lsn, Math::min);
+        // A commit's own record must be there too.
+        long readLsn = LongStream.of(lsn, newestLsn + 1, source.readLsn(), saved == null ? 0 : saved.readLsn())
+                .reduce(0, Math::max);
+        long sent = replaying ? alreadySent : seen;
+        return new OffsetStore.Position(lsn, sent, List.copyOf(source.unseen()), replayLsn, readLsn);
+    }
+
     private List<SourceRecord> records() throws SQLException {
         Map<Integer, OffsetStore.Entry> carried = new HashMap<>();
         List<SourceRecord> records = buffer.take(id -> carried.computeIfAbsent(
@@ -309,7 +374,7 @@ final class EventDispatcher implements AutoCloseable {
                 unsaved.add(offsetStore.of(id, progress));
             }
         });
-        var position = new OffsetStore.Position(lsn, Math.max(seen, alreadySent), List.copyOf(source.unseen()));
+        OffsetStore.Position position = position();
         if (!position.equals(saved)) {
             unsaved.add(offsetStore.of(position));
             saved = position;

@@ -5,11 +5,13 @@ import cdcctl.connect.copy.TableCopy;
 import cdcctl.connect.model.CaptureConfig;
 import cdcctl.connect.model.Change;
 import cdcctl.connect.model.Command;
+import cdcctl.connect.model.Damage;
 import cdcctl.connect.model.Json;
 import cdcctl.connect.model.Progress;
 import cdcctl.connect.model.Progress.Phase;
 import cdcctl.connect.model.Signer;
 import cdcctl.connect.model.Snapshot;
+import cdcctl.connect.model.StreamPlace;
 import cdcctl.connect.model.TableFault;
 import cdcctl.connect.model.TableSchema;
 import cdcctl.connect.output.CommitLog;
@@ -17,6 +19,7 @@ import cdcctl.connect.output.OffsetStore;
 import cdcctl.connect.output.RecordBuffer;
 import cdcctl.connect.output.TopicWriter;
 import cdcctl.connect.source.SourceDatabase;
+import cdcctl.connect.source.Standby;
 import cdcctl.connect.stream.Backlog;
 import cdcctl.connect.stream.ChangeQueue;
 import cdcctl.connect.stream.ChangeQueue.Obstacle;
@@ -26,6 +29,7 @@ import cdcctl.connect.stream.Relation;
 import cdcctl.connect.stream.RowEnricher;
 import cdcctl.connect.stream.RowFilter;
 import cdcctl.connect.stream.UnconfirmedRows;
+import com.fasterxml.jackson.databind.JsonNode;
 import java.sql.SQLException;
 import java.util.Collection;
 import java.util.HashMap;
@@ -40,6 +44,9 @@ import org.slf4j.LoggerFactory;
 final class TableCapture implements CopyScheduler.Table, AutoCloseable {
     private static final Logger LOG = LoggerFactory.getLogger(TableCapture.class);
     private static final long RETRY_MILLIS = 1000;
+    // Held changes keep the source's log for a restart, but one table must not cost all of them their slot.
+    private static final long MOST_KEPT_LOG_BYTES = 1L << 30;
+    private static final long STANDBY_TURN_MILLIS = 5000;
     // Undefined column, table, type and schema: the keeper has yet to describe a schema change.
     private static final Set<String> SCHEMA_CHANGED = Set.of("42703", SourceDatabase.REPLACED, "42704", "3F000");
     // A lock, a deadlock, a serialisation failure, a cancelled statement, a server short of disk or memory.
@@ -63,6 +70,13 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
     // Whether rows have been looked up since that was set, and whether the queue's may yet be, for a schema change.
     private boolean readAhead;
     private boolean queueIsInDoubt;
+    // Whether the stream could bring the queue's changes again as they are; and after a restart, from where it does.
+    private boolean queueIsReplayable = true;
+    private StreamPlace replayFrom;
+    private final Mending mending = new Mending();
+    // Changes are written up to the first. While a copy reads a standby, later ones wait until the second.
+    private long writtenLsn;
+    private long flushAt;
     private TableCopy copy;
     private boolean awaitsToken;
     private long rowsCopied;
@@ -89,6 +103,7 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
             RecordBuffer buffer) {
         TableCapture table = new TableCapture(options, source, buffer);
         table.take(schema, 0);
+        table.writtenLsn = lsn;
         if (!first) {
             table.writer.beginAgain(lsn);
         }
@@ -102,8 +117,32 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
         return table;
     }
 
+    /** Goes on in the generation of `former`, which missed changes. That is null if nothing is known of it. */
+    static TableCapture afterGap(
+            TableSchema schema,
+            OffsetStore.SavedTable former,
+            CaptureConfig options,
+            SourceDatabase source,
+            RecordBuffer buffer) {
+        TableCapture table = new TableCapture(options, source, buffer);
+        if (former == null
+                || former.schema().generation() != schema.generation()
+                || former.progress().liveSerial() == 0
+                || !former.schema().hasColumnsOf(schema)) {
+            table.take(schema, 1);
+            table.end(Phase.LOST, "it missed changes, and readers cannot be mended from where they stand");
+        } else {
+            table.take(schema, former.progress().serial());
+            table.mending.resume(former.progress().liveSerial(), Damage.within(null, true));
+            table.writer.mark("alter");
+            LOG.info("{}: it goes on after a gap, and is to be mended", schema.topic());
+        }
+        return table;
+    }
+
+    /** Nothing beyond `lsn` had been written. */
     static TableCapture resumed(
-            OffsetStore.SavedTable saved, CaptureConfig options, SourceDatabase source, RecordBuffer buffer) {
+            OffsetStore.SavedTable saved, long lsn, CaptureConfig options, SourceDatabase source, RecordBuffer buffer) {
         TableCapture table = new TableCapture(options, source, buffer);
         Progress progress = saved.progress();
         table.take(saved.schema(), progress.serial());
@@ -111,6 +150,10 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
         table.unconfirmed = new UnconfirmedRows(progress.unconfirmedSince());
         table.truncatedIn = progress.truncatedIn();
         table.aheadUntil = progress.aheadUntil();
+        table.replayFrom = progress.heldFrom();
+        table.writtenLsn =
+                progress.heldFrom() == null ? lsn : progress.heldFrom().lsn();
+        table.mending.resume(progress.liveSerial(), progress.damage());
         if (progress.phase().ended()) {
             table.stop(progress.phase(), progress.reason());
             LOG.info("{}: still {}", saved.schema().topic(), progress.phase());
@@ -132,6 +175,7 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
         mappings.clear();
         blocked = false;
         retryAt = 0;
+        flushAt = 0;
     }
 
     TableSchema schema() {
@@ -148,29 +192,62 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
         if (copy != null) {
             return Phase.COPYING;
         }
-        return queue.isEmpty() ? Phase.LIVE : Phase.HELD;
+        if (mending.damage() != null) {
+            return Phase.MENDING;
+        }
+        return holdsChanges() ? Phase.HELD : Phase.LIVE;
+    }
+
+    private boolean holdsChanges() {
+        return !queue.isEmpty() || replayFrom != null;
+    }
+
+    private boolean isResumable() {
+        return (queue.isEmpty() || queueIsReplayable) && (copy == null || !copy.holdsSnapshot());
+    }
+
+    /** From where the stream must bring its changes again after a restart; null if it need not, or that is no use. */
+    StreamPlace heldFrom() {
+        return !isResumable() ? null : queue.isEmpty() ? replayFrom : queue.head();
+    }
+
+    /** Of an event that was streamed before the restart: whether this table has yet to write it. */
+    boolean takesAgain(StreamPlace place) {
+        if (replayFrom == null || replayFrom.isAfter(place)) {
+            return false;
+        }
+        replayFrom = new StreamPlace(place.lsn(), place.event() + 1);
+        return true;
+    }
+
+    void replayEnded() {
+        replayFrom = null;
     }
 
     Progress progress() {
-        boolean resumable = queue.isEmpty() && (copy == null || !copy.holdsSnapshot());
         return new Progress(
                 schema.version(),
                 schema.generation(),
                 writer.serial(),
                 phase(),
-                reason,
+                ended == null ? heldFor : reason,
                 rowsCopied,
-                resumable,
+                isResumable(),
                 copy == null ? null : copy.cursor(),
                 unconfirmed.since(),
                 truncatedIn,
-                aheadUntil);
+                aheadUntil,
+                heldFrom(),
+                mending.liveSerial(),
+                mending.damage());
     }
 
     /** At the commit with this LSN. */
     CommitLog.Standing standing(long lsn) {
         aheadUntil = aheadUntil == null || Long.compareUnsigned(lsn, aheadUntil) >= 0 ? null : aheadUntil;
-        boolean isLive = phase() == Phase.LIVE && aheadUntil == null;
+        queueIsReplayable &= queue.isEmpty() || lsn - queue.head().lsn() < MOST_KEPT_LOG_BYTES;
+        boolean isCurrent = ended == null && !blocked && copy == null && !holdsChanges() && aheadUntil == null;
+        boolean isLive = isCurrent && mending.mayShow(writer.serial());
         String state = ended != null ? "stopped" : copy != null ? "copying" : isLive ? "live" : "behind";
         return new CommitLog.Standing(state, schema.generation(), isLive ? writer.serial() : null);
     }
@@ -199,12 +276,38 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
         }
         boolean everyPart = relations.contains(schema.oid())
                 || schema.parts().stream().allMatch(part -> relations.contains(part.oid()));
-        if (!options.truncateEvents()) {
-            end(Phase.OUTDATED, "it was truncated, and its topic is to have no truncate events");
-        } else if (everyPart && (copy == null || copy.whole || schema.copiedByRanges())) {
-            enqueue(null, new Change('t', null, null, origin));
+        if (everyPart && !schema.keepsRows() && (copy == null || copy.whole || schema.copiedByRanges())) {
+            truncateAll(origin);
+        } else if (schema.keyed() && mending.liveSerial() > 0) {
+            mending.add(Damage.within(boundsOf(relations), true));
         } else {
             end(Phase.OUTDATED, "a partition was truncated");
+        }
+    }
+
+    private void truncateAll(Change.Origin origin) throws SQLException {
+        if (options.truncateEvents()) {
+            mending.truncated();
+            enqueue(null, new Change('t', null, null, origin));
+        } else {
+            end(Phase.OUTDATED, "it was truncated, and its topic is to have no truncate events");
+        }
+    }
+
+    /** Null if some are not known. */
+    private List<JsonNode> boundsOf(Set<Long> relations) {
+        List<JsonNode> bounds = schema.parts().stream()
+                .filter(part -> relations.contains(part.oid()))
+                .map(TableSchema.Part::bounds)
+                .toList();
+        return bounds.isEmpty() || bounds.stream().anyMatch(Objects::isNull) ? null : bounds;
+    }
+
+    /** Takes some of the keys that the keeper found to differ. */
+    void mend(Command command, long lsn) throws SQLException {
+        if (mending.awaits(command.token())) {
+            repair(command.keys(), lsn);
+            mending.tookKeys(command.last());
         }
     }
 
@@ -234,6 +337,7 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
     private void enqueue(ColumnMapping mapping, Change change) throws SQLException {
         if (queue.isEmpty()) {
             labels.caughtUp();
+            queueIsReplayable = true;
         }
         queue.add(new Backlog.Entry(mapping, change));
         if (queue.batchIsFull()) {
@@ -243,12 +347,18 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
 
     /** Moves to the next schema without a new copy, if the stream bears out what the command takes for harmless. */
     void alter(TableSchema next, Command command, long lsn) throws SQLException {
-        if (next.version() != schema.version() + 1 || copy != null && !schema.readsLike(next)) {
+        if (next.version() != schema.version() + 1 || copy != null && !copy.canFollow(next, command.fill())) {
             end(Phase.OUTDATED, "its schema changed during a copy");
         }
         if (command.truncatedIn() != null && !command.truncatedIn().equals(truncatedIn)) {
             end(Phase.OUTDATED, "it was rewritten, and may have been unlogged for a time");
         }
+        boolean sameColumns = schema.hasColumnsOf(next);
+        if (!sameColumns && !mending.columnsChanged()) {
+            end(Phase.OUTDATED, "its columns changed while it was being mended");
+        }
+        noteLostPartitions(next, command);
+        queueIsReplayable &= queue.isEmpty();
         queue.mappings().forEach(mapping -> mapping.follow(next, command));
         queueIsInDoubt |= !queue.isEmpty()
                 && !(command.ambiguous().isEmpty() && command.reread().isEmpty());
@@ -256,7 +366,7 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
         Set<List<String>> doubtful = command.ambiguous().isEmpty() ? Set.of() : written;
         boolean keysAreSure = doubtful != null
                 && (doubtful.isEmpty() || next.key().stream().noneMatch(command.ambiguous()::contains));
-        if (!keysAreSure || !queue.mappings().allMatch(ColumnMapping::bound) || queue.holdsRepairs()) {
+        if (!keysAreSure || !queue.mappings().allMatch(ColumnMapping::bound) || queue.holdsRepairs() && !sameColumns) {
             end(Phase.OUTDATED, "its schema changed in a way that the stream does not show");
         }
         take(next, writer.serial());
@@ -266,7 +376,11 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
             if (writer.serial() > 0) {
                 writer.mark("alter");
             }
-            if (!command.fill().isEmpty()) {
+            writtenLsn = command.fill().isEmpty() ? writtenLsn : lsn;
+            if (copy != null) {
+                copy.follow(next, command.fill());
+                awaitsToken = false;
+            } else if (!command.fill().isEmpty()) {
                 copy = new TableCopy(next, source, new Progress.Cursor(false, command.fill(), null));
                 LOG.info(
                         "{}: a copy of {} partitions begins",
@@ -277,10 +391,30 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
         }
     }
 
+    /** A partition that was written to after it was detached may have given the table rows outside its bounds. */
+    private void noteLostPartitions(TableSchema next, Command command) {
+        boolean strayed = schema.parts().stream()
+                .anyMatch(part -> next.part(part.oid()) == null && unconfirmed.includes(part.oid()));
+        if (strayed && schema.keyed()) {
+            mending.add(Damage.within(null, false));
+        } else if (command.damaged() != null && !command.damaged().isEmpty()) {
+            mending.add(Damage.within(command.damaged(), false));
+        }
+    }
+
     /** Writes waiting changes for as long as it may. */
     void flush() throws SQLException {
+        writeQueue();
+        if (mending.damage() != null && ended == null && copy == null && !holdsChanges()) {
+            mending.advance(writer.serial(), source);
+        }
+    }
+
+    private void writeQueue() throws SQLException {
         // Changes may delete rows that a copy's snapshot has yet to send.
         boolean behindCopy = copy != null && copy.holdsSnapshot() && !copy.read();
+        // A standby would never catch up with a table whose changes went on being written.
+        behindCopy |= copy != null && copy.readsStandby() && System.currentTimeMillis() < flushAt;
         if (queue.isEmpty() || behindCopy || queue.needsLookups() && buffer.overflowing()) {
             return;
         }
@@ -295,6 +429,7 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
             }
         });
         queueIsInDoubt &= !queue.isEmpty();
+        flushAt = queue.isEmpty() && copy != null ? Long.MAX_VALUE : 0;
         if (readAhead) {
             aheadUntil = source.presentLsn();
             readAhead = false;
@@ -306,25 +441,27 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
         boolean isUnsure = (copy != null || aheadUntil != null || readAhead)
                 && !change.unchanged().isEmpty()
                 && writer.movesRow(change);
-        // Under a filter, readers may not have had the row at all.
-        isUnsure |= schema.rowFilter() != null && !change.unchanged().isEmpty();
+        // Under a filter, or after a gap, readers may not have had the row at all.
+        isUnsure |= (schema.rowFilter() != null || mending.damage() != null)
+                && !change.unchanged().isEmpty();
+        writtenLsn = Math.max(writtenLsn, change.origin().lsn());
         readAhead |= isUnsure || change.op() == 'r' || queueIsInDoubt;
         writer.write(change, !isUnsure);
     }
 
     boolean isIdle() {
-        return queue.isEmpty() && copy == null;
+        return queue.isEmpty() && copy == null && !mending.hasWork();
     }
 
     boolean wantsToRead() {
-        return copy != null && !awaitsToken && System.currentTimeMillis() >= retryAt;
+        return copy != null && !awaitsToken && replayFrom == null && System.currentTimeMillis() >= retryAt;
     }
 
     @Override
     public long readSlice(int mostRows, long lsn, Signer signer) throws SQLException {
         long before = rowsCopied;
         attempt(() -> {
-            copy.readSlice(mostRows, lsn, (row, origin) -> {
+            copy.readSlice(mostRows, lsn, writtenLsn, (row, origin) -> {
                 rowsCopied++;
                 if (row == null) {
                     return;
@@ -334,8 +471,9 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
                 }
                 writer.write(new Change('r', null, row, origin), false);
             });
+            flushAt = Math.min(flushAt, System.currentTimeMillis() + STANDBY_TURN_MILLIS);
             if (copy.read()) {
-                source.send(signer.sign(Json.write(Command.settle(options.epoch(), copy.token, schema.id()))));
+                source.send(signer.sign(Json.write(Command.settle(options.epoch(), copy.token(), schema.id()))));
                 awaitsToken = true;
             }
         });
@@ -345,11 +483,11 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
     /** Whether a slice may be written now: it must not overtake changes that are older than it. */
     @Override
     public boolean readyForSlice() {
-        return wantsToRead() && (queue.isEmpty() || !schema.copiedByRanges());
+        return wantsToRead() && (queue.isEmpty() || !schema.copiedByRanges() || copy.readsStandby() && flushAt > 0);
     }
 
     void settle(String token) throws SQLException {
-        if (copy == null || !copy.token.equals(token)) {
+        if (copy == null || !copy.token().equals(token)) {
             return;
         }
         flush();
@@ -357,6 +495,8 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
             if (copy.whole) {
                 writer.mark("end");
             }
+            // The stream would bring the changes that the snapshot saw too.
+            queueIsReplayable &= !copy.holdsSnapshot();
             LOG.info("{}: its copy ends, with {} rows copied", schema.topic(), rowsCopied);
             copy = null;
             awaitsToken = false;
@@ -380,12 +520,12 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
         } catch (SQLException e) {
             recover(e);
         } catch (TableFault e) {
-            source.shared().close();
+            source.abandonRead();
             end(Phase.FAILED, e.getMessage());
         } catch (RuntimeException e) {
             // Its message may quote a hidden value.
             LOG.error("Cannot write {}: {} at {}", schema.topic(), e.getClass().getName(), e.getStackTrace());
-            source.shared().close();
+            source.abandonRead();
             end(Phase.FAILED, "a row could not be written (" + e.getClass().getSimpleName() + ")");
         }
         if (blocked) {
@@ -395,11 +535,13 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
     }
 
     private void recover(SQLException e) throws SQLException {
-        boolean gaveWay = source.shared().gaveWay() || copy != null && copy.gaveWay();
+        boolean gaveWay = source.gaveWay() || copy != null && copy.gaveWay();
         if (!gaveWay && SourceDatabase.isOutage(e)) {
             throw e;
         }
-        source.shared().close();
+        if (!(e instanceof Standby.Unready)) {
+            source.abandonRead();
+        }
         blocked = !gaveWay && SCHEMA_CHANGED.contains(e.getSQLState());
         if (!gaveWay && !blocked && !PASSING.contains(e.getSQLState())) {
             // Postgres's message may quote a value, so the log gets only its code.
@@ -413,7 +555,8 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
             copy.close();
         }
         if (!blocked) {
-            logHeld(gaveWay ? "its read gave way to another session" : "its read met SQLSTATE " + e.getSQLState());
+            String met = e instanceof Standby.Unready ? e.getMessage() : "its read met SQLSTATE " + e.getSQLState();
+            logHeld(gaveWay ? "its read gave way to another session" : met);
         }
         retryAt = System.currentTimeMillis() + RETRY_MILLIS;
     }
@@ -447,8 +590,11 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
         if (ended == null) {
             ended = phase;
             reason = why;
+            replayFrom = null;
             close();
         }
+        // Where the slot is ahead of the saved state, Kafka may have lost that state's end, and its serials with it.
+        mending.ended(phase == Phase.INTERRUPTED);
     }
 
     @Override

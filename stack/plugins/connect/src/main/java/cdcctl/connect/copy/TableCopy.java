@@ -7,6 +7,7 @@ import cdcctl.connect.model.TableSchema;
 import cdcctl.connect.source.CopyTextReader;
 import cdcctl.connect.source.SourceConnection;
 import cdcctl.connect.source.SourceDatabase;
+import cdcctl.connect.source.Standby;
 import java.sql.SQLException;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -25,21 +26,19 @@ import java.util.stream.Collectors;
 public final class TableCopy implements AutoCloseable {
     private static final long SLICE_BYTES = 16L << 20;
     private static final int FIRST_SLICE_ROWS = 1024;
-    private static final String COLUMN_COUNT =
-            "SELECT count(*) FROM pg_attribute WHERE attrelid = ?::oid AND attnum > 0 AND NOT attisdropped";
+    private static final String OTHER_COLUMNS = "SELECT count(*) FROM pg_attribute "
+            + "WHERE attrelid = ?::oid AND attnum > 0 AND NOT attisdropped AND attnum <> ALL (?::text::int2[])";
 
     public interface Sink {
         /** `row` is null for one that fails the row filter. */
         void accept(String[] row, Change.Origin origin) throws SQLException;
     }
 
-    /** Comes back through the log after the last row was read, once the stream is as new as the rows. */
-    public final String token = UUID.randomUUID().toString();
-
     public final boolean whole;
-    private final TableSchema schema;
     private final SourceDatabase source;
-    private final SnapshotCut cut;
+    private String token = UUID.randomUUID().toString();
+    private TableSchema schema;
+    private SnapshotCut cut;
     private final List<Long> partsLeft;
     private List<String> after;
     private int sliceRows = FIRST_SLICE_ROWS;
@@ -55,6 +54,34 @@ public final class TableCopy implements AutoCloseable {
         this.cut = new SnapshotCut(schema, cursor);
         this.partsLeft = new ArrayList<>(cursor.parts());
         this.after = cursor.after();
+    }
+
+    /** Comes back through the log after the last row was read, once the stream is as new as the rows. */
+    public String token() {
+        return token;
+    }
+
+    /** Readers change the rows so far as the source's were changed. Only a snapshot is bound to its schema. */
+    public boolean canFollow(TableSchema next, List<Long> newParts) {
+        return schema.sortsLike(next) && (!cut.isFixed() || newParts.isEmpty() && (read() || schema.readsLike(next)));
+    }
+
+    public void follow(TableSchema next, List<Long> newParts) {
+        if (!read() && next.part(partsLeft.get(0)) == null) {
+            after = null;
+        }
+        partsLeft.removeIf(part -> next.part(part) == null);
+        partsLeft.addAll(newParts);
+        schema = next;
+        token = UUID.randomUUID().toString();
+        if (!cut.isFixed()) {
+            cut = new SnapshotCut(next, cursor());
+        }
+    }
+
+    /** A standby cannot say which transactions a snapshot sees, so a copy in one snapshot reads the primary. */
+    public boolean readsStandby() {
+        return source.standby() != null && schema.copiedByRanges() && !read();
     }
 
     public Progress.Cursor cursor() {
@@ -82,25 +109,46 @@ public final class TableCopy implements AutoCloseable {
         return cut.drops(relation, xid);
     }
 
-    /** `lsn` is where the stream is. Each row comes with an origin that is no later than any change after it. */
-    public void readSlice(int mostRows, long lsn, Sink sink) throws SQLException {
+    /**
+     * The stream is at `lsn`, and the table's changes are written up to `writtenLsn`. Each row's origin is no later
+     * than any change after it.
+     */
+    public void readSlice(int mostRows, long lsn, long writtenLsn, Sink sink) throws SQLException {
         if (read()) {
             return;
         }
         if (schema.copiedByRanges()) {
-            readKeyRange(Math.min(sliceRows, mostRows), Change.Origin.now(lsn), sink);
+            readKeyRange(
+                    Math.min(sliceRows, mostRows),
+                    source.standby() == null ? lsn : Math.min(lsn, writtenLsn),
+                    writtenLsn,
+                    sink);
         } else {
             readSnapshot(mostRows, lsn, sink);
         }
     }
 
-    private void readKeyRange(int limit, Change.Origin origin, Sink sink) throws SQLException {
-        SourceConnection shared = source.shared();
-        TableSchema.Part part = schema.part(partsLeft.get(0));
+    private void readKeyRange(int limit, long lsn, long writtenLsn, Sink sink) throws SQLException {
+        List<TableSchema.Part> part = List.of(schema.part(partsLeft.get(0)));
+        Standby standby = source.standby();
+        try {
+            if (standby != null && standby.awaitReplay(writtenLsn)) {
+                source.beginOnStandby(schema, part);
+                readKeyRange(standby.connection(), limit, Change.Origin.now(lsn), sink);
+                return;
+            }
+        } catch (SQLException e) {
+            throw standby.explain(e);
+        }
+        source.begin(source.shared(), schema, part);
+        readKeyRange(source.shared(), limit, Change.Origin.now(lsn), sink);
+    }
+
+    private void readKeyRange(SourceConnection reader, int limit, Change.Origin origin, Sink sink) throws SQLException {
+        requireAllColumns(reader);
         int[] key = schema.keyIndexes();
-        begin(shared, List.of(part));
-        CopyTextReader range =
-                shared.copy(select(part) + where(shared) + " ORDER BY " + schema.keyList() + " LIMIT " + limit);
+        CopyTextReader range = reader.copy(select(schema.part(partsLeft.get(0))) + where(reader) + " ORDER BY "
+                + schema.keyList() + " LIMIT " + limit);
         int count = 0;
         long bytes = 0;
         for (String[] row = range.next(); row != null; row = range.next()) {
@@ -110,12 +158,12 @@ public final class TableCopy implements AutoCloseable {
             bytes += Change.size(row);
             count++;
             if (bytes > 2 * SLICE_BYTES) {
-                shared.close();
+                reader.close();
                 sliceRows = Math.max(1, count / 2);
                 return;
             }
         }
-        shared.end();
+        reader.end();
         sliceRows = (int) Math.max(1, Math.min(4L * limit, limit * SLICE_BYTES / (bytes + 1)));
         if (count < limit) {
             partsLeft.remove(0);
@@ -124,16 +172,16 @@ public final class TableCopy implements AutoCloseable {
     }
 
     /** The changes that filled a newer column may have been left to this copy, which does not read it. */
-    private Snapshot begin(SourceConnection reader, List<TableSchema.Part> parts) throws SQLException {
-        Snapshot begun = source.begin(reader, schema, parts);
-        if (Integer.parseInt(reader.value(COLUMN_COUNT, Long.toString(schema.oid())))
-                != schema.columns().size()) {
-            throw new SQLException("a column of " + schema.name() + " was added or dropped", SourceDatabase.REPLACED);
+    private void requireAllColumns(SourceConnection reader) throws SQLException {
+        String numbers = schema.columns().stream()
+                .map(column -> Integer.toString(column.number()))
+                .collect(Collectors.joining(",", "{", "}"));
+        if (!reader.value(OTHER_COLUMNS, Long.toString(schema.oid()), numbers).equals("0")) {
+            throw new SQLException(schema.name() + " has a new column", SourceDatabase.REPLACED);
         }
-        return begun;
     }
 
-    private String where(SourceConnection shared) throws SQLException {
+    private String where(SourceConnection reader) throws SQLException {
         if (after == null) {
             return "";
         }
@@ -141,7 +189,7 @@ public final class TableCopy implements AutoCloseable {
         int[] key = schema.keyIndexes();
         for (int i = 0; i < key.length; i++) {
             // This gives the text the column's base type. A cast would run the checks of a domain, which are code.
-            literals.add("COALESCE(" + shared.literal(after.get(i)) + ", "
+            literals.add("COALESCE(" + reader.literal(after.get(i)) + ", "
                     + schema.columns().get(key[i]).quoted() + ")");
         }
         return " WHERE (" + schema.keyList() + ") > (" + String.join(", ", literals) + ")";
@@ -151,7 +199,10 @@ public final class TableCopy implements AutoCloseable {
         if (!cut.isFixed()) {
             close();
             connection = source.open();
-            cut.fixAt(begin(connection, partsLeft.stream().map(schema::part).toList()));
+            Snapshot snapshot = source.begin(
+                    connection, schema, partsLeft.stream().map(schema::part).toList());
+            requireAllColumns(connection);
+            cut.fixAt(snapshot);
             snapshotLsn = lsn;
         }
         Change.Origin origin = Change.Origin.now(snapshotLsn);

@@ -17,7 +17,11 @@ public record CaptureConfig(
         String serverName,
         String database,
         String slot,
-        String publication) {
+        String publication,
+        // The system identifier and the timeline of the one primary that may be read, with a slash between.
+        String identity,
+        String standbyHost,
+        String standbyPort) {
 
     public static CaptureConfig of(Configuration config) {
         return new CaptureConfig(
@@ -35,6 +39,9 @@ public record CaptureConfig(
                 config.getString("topic.prefix"),
                 config.getString("database.dbname"),
                 config.getString("slot.name"),
-                config.getString("publication.name"));
+                config.getString("publication.name"),
+                config.getString("cdcctl.source.identity"),
+                config.getString("cdcctl.standby.hostname"),
+                config.getString("cdcctl.standby.port"));
     }
 }

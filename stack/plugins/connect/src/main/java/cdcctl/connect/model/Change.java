@@ -22,9 +22,13 @@ public record Change(char op, String[] before, String[] after, Origin origin, Li
     public static final long BATCH_BYTES = 8L << 20;
 
     /** A change's transaction, and the LSN of its commit. A copied row has the LSN that the stream had reached. */
-    public record Origin(Long xid, long lsn, long millis) implements Serializable {
+    public record Origin(Long xid, long lsn, long millis, long event) implements Serializable {
         public static Origin now(long lsn) {
-            return new Origin(null, lsn, System.currentTimeMillis());
+            return new Origin(null, lsn, System.currentTimeMillis(), 0);
+        }
+
+        public StreamPlace place() {
+            return new StreamPlace(lsn, event);
         }
     }
 

@@ -18,7 +18,10 @@ public record Command(
         Long truncatedIn,
         List<List<String>> keys,
         String snapshot,
-        List<Integer> pending) {
+        List<Integer> pending,
+        List<JsonNode> damaged,
+        String formerEpoch,
+        boolean last) {
 
     public static final String PREFIX = "cdcctl";
 
@@ -28,7 +31,8 @@ public record Command(
     }
 
     public static Command settle(String epoch, String token, int table) {
-        return new Command("settle", epoch, null, token, table, null, null, null, null, null, null, null, null);
+        return new Command(
+                "settle", epoch, null, token, table, null, null, null, null, null, null, null, null, null, null, false);
     }
 
     /** Any role can write a message again. A schema's version and a copy's token count only once anyway. */

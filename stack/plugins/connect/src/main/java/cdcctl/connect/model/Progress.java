@@ -4,9 +4,11 @@ import java.util.List;
 
 /**
  * How far a table has come. `serial` numbers the records of a generation, so that a reader can
- * tell that it has them all. `resumable` is false while changes are held outside Kafka.
+ * tell that it has them all. `resumable` is false while changes are held outside Kafka that the stream
+ * cannot bring again; others are held from `heldFrom` on.
  * `unconfirmedSince` is UnconfirmedRows's, and `truncatedIn` the last transaction that truncated the table.
  * Until the stream reaches the LSN `aheadUntil`, the topic has rows that were looked up, and may be newer than it.
+ * Readers go no further than `liveSerial` while it is not live. That is 0 if they cannot be mended from there.
  */
 public record Progress(
         int version,
@@ -19,7 +21,10 @@ public record Progress(
         Cursor cursor,
         Long unconfirmedSince,
         Long truncatedIn,
-        Long aheadUntil) {
+        Long aheadUntil,
+        StreamPlace heldFrom,
+        long liveSerial,
+        Damage damage) {
 
     /** The names are those of Python's Phase. */
     public enum Phase {
@@ -29,9 +34,11 @@ public record Progress(
         HELD,
         /** Changes wait for the keeper to describe a schema change. */
         BLOCKED,
+        /** The keeper is to find the rows that differ. */
+        MENDING,
         /** The stream cannot carry a change in the source: copy again. */
         OUTDATED,
-        /** A restart cut short what could not be resumed: copy again. */
+        /** A restart cut short what could not be resumed: mend it, or copy again. */
         INTERRUPTED,
         /** Changes were missed: copy again. */
         LOST,

@@ -1,5 +1,6 @@
 package cdcctl.connect.model;
 
+import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.util.List;
 import java.util.Map;
@@ -27,6 +28,7 @@ public record TableSchema(
         String searchPath,
         Filter rowFilter,
         boolean columnGrants,
+        List<JsonNode> kept,
         String json) {
 
     /** Keeps the whole text too: readers need fields that the connector does not. */
@@ -80,7 +82,7 @@ public record TableSchema(
     public record Name(int number, String name, long typeOid, String collation) {}
 
     /** A relation that holds rows: the table itself, or a partition, which may order the columns otherwise. */
-    public record Part(long oid, String sqlName, List<Integer> order) {}
+    public record Part(long oid, String sqlName, List<Integer> order, JsonNode bounds) {}
 
     public boolean keyed() {
         return !key.isEmpty();
@@ -90,17 +92,36 @@ public record TableSchema(
         return keyed() && !unorderedKey;
     }
 
-    /** Whether a copy that began under this schema can go on under the next. */
-    public boolean readsLike(TableSchema next) {
+    /** Whether readers have rows of dropped partitions, which a truncate must leave alone. */
+    public boolean keepsRows() {
+        return kept != null && !kept.isEmpty();
+    }
+
+    public boolean hasColumnsOf(TableSchema other) {
         return columns.stream()
-                        .map(Column::named)
-                        .toList()
-                        .equals(next.columns.stream().map(Column::named).toList())
+                .map(Column::named)
+                .toList()
+                .equals(other.columns.stream().map(Column::named).toList());
+    }
+
+    /** Whether the same queries read it under the next schema. */
+    public boolean readsLike(TableSchema next) {
+        return hasColumnsOf(next)
                 && parts.stream()
                         .map(Part::sqlName)
                         .toList()
-                        .equals(next.parts.stream().map(Part::sqlName).toList())
-                && unorderedKey == next.unorderedKey;
+                        .equals(next.parts.stream().map(Part::sqlName).toList());
+    }
+
+    /** Whether its keys have the same order under the next schema. */
+    public boolean sortsLike(TableSchema next) {
+        return unorderedKey == next.unorderedKey && keyCollations().equals(next.keyCollations());
+    }
+
+    private List<String> keyCollations() {
+        return key.stream()
+                .map(number -> columns.get(indexOf(number)).collation())
+                .toList();
     }
 
     /** The columns' numbers, as a relation of this table orders them. A schema of format 1 has none for parts. */

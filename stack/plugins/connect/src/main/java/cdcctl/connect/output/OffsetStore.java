@@ -14,7 +14,9 @@ import org.apache.kafka.connect.storage.OffsetStorageReader;
 
 /** The plugin's state, kept as Connect offsets so that it commits with the records that it describes. */
 public final class OffsetStore {
-    public static final String LSN = "lsn_commit";
+    public static final String REPLAY_LSN = "lsn_replay";
+    private static final String LSN = "lsn_commit";
+    private static final String READ_LSN = "lsn_read";
     private static final String SENT = "sent";
     private static final String UNSEEN = "unseen";
     private static final String JSON = "json";
@@ -23,9 +25,10 @@ public final class OffsetStore {
 
     /**
      * All up to the commit that ends at `lsn` is in Kafka, and `sent` events of the next transaction.
-     * Snapshots may not see the `unseen` transactions among those yet.
+     * Snapshots may not see the `unseen` transactions among those yet. The slot must keep what follows `replayLsn`,
+     * since changes from there on are held. Nothing in Kafka comes from the log beyond `readLsn`.
      */
-    public record Position(long lsn, long sent, List<Long> unseen) {}
+    public record Position(long lsn, long sent, List<Long> unseen, long replayLsn, long readLsn) {}
 
     public record SavedTable(TableSchema schema, Progress progress) {}
 
@@ -43,22 +46,43 @@ public final class OffsetStore {
             return null;
         }
         Long[] unseen = Json.read((String) offset.getOrDefault(UNSEEN, "[]"), Long[].class);
+        long lsn = number(offset, LSN, 0);
         return new Position(
-                ((Number) offset.get(LSN)).longValue(), ((Number) offset.get(SENT)).longValue(), List.of(unseen));
+                lsn,
+                number(offset, SENT, 0),
+                List.of(unseen),
+                number(offset, REPLAY_LSN, lsn),
+                number(offset, READ_LSN, lsn));
+    }
+
+    private static long number(Map<String, Object> offset, String name, long otherwise) {
+        return ((Number) offset.getOrDefault(name, otherwise)).longValue();
+    }
+
+    /** As the connector left it under an earlier slot; or null. */
+    public SavedTable loadFormer(String formerEpoch, int id) {
+        return new OffsetStore(formerEpoch, reader)
+                .loadTables(new int[] {id}).stream().findFirst().orElse(null);
     }
 
     public List<SavedTable> loadTables() {
         Map<String, Object> index = reader.offset(partition("tables"));
-        int[] ids = index == null ? new int[0] : read(index, int[].class);
+        return loadTables(index == null ? new int[0] : read(index, int[].class));
+    }
+
+    private List<SavedTable> loadTables(int[] ids) {
         var offsets = reader.offsets(Arrays.stream(ids)
                 .boxed()
                 .flatMap(id -> Stream.of(partition("shape-" + id), partition("progress-" + id)))
                 .toList());
         List<SavedTable> tables = new ArrayList<>();
         for (int id : ids) {
-            tables.add(new SavedTable(
-                    TableSchema.parse(read(offsets.get(partition("shape-" + id)), ObjectNode.class)),
-                    read(offsets.get(partition("progress-" + id)), Progress.class)));
+            var shape = offsets.get(partition("shape-" + id));
+            var progress = offsets.get(partition("progress-" + id));
+            if (shape != null && progress != null) {
+                tables.add(new SavedTable(
+                        TableSchema.parse(read(shape, ObjectNode.class)), read(progress, Progress.class)));
+            }
         }
         return tables;
     }
@@ -66,7 +90,17 @@ public final class OffsetStore {
     public Entry of(Position position) {
         return new Entry(
                 partition("stream"),
-                Map.of(LSN, position.lsn(), SENT, position.sent(), UNSEEN, Json.write(position.unseen())));
+                Map.of(
+                        LSN,
+                        position.lsn(),
+                        SENT,
+                        position.sent(),
+                        UNSEEN,
+                        Json.write(position.unseen()),
+                        REPLAY_LSN,
+                        position.replayLsn(),
+                        READ_LSN,
+                        position.readLsn()));
     }
 
     public Entry of(TableSchema schema) {

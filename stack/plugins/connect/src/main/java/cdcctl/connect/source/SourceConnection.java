@@ -18,7 +18,12 @@ public final class SourceConnection implements AutoCloseable {
             SELECT count(pg_catalog.set_config(key, value, false)) FROM pg_catalog.json_each_text(?::pg_catalog.json)
             WHERE pg_catalog.current_setting(key, true) IS NOT NULL""";
 
+    private static final String IDENTITY = """
+            SELECT CASE WHEN NOT pg_is_in_recovery() THEN concat(system_identifier, '/',
+                ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::int) END FROM pg_control_system()""";
+
     private final JdbcConfiguration config;
+    private final boolean toPrimary;
     private final CaptureConfig options;
     private final LockWatcher lockWatcher;
     private PostgresConnection debezium;
@@ -26,7 +31,8 @@ public final class SourceConnection implements AutoCloseable {
     private Future<?> watching;
     private volatile boolean gaveWay;
 
-    SourceConnection(JdbcConfiguration config, CaptureConfig options, LockWatcher lockWatcher) {
+    SourceConnection(JdbcConfiguration config, CaptureConfig options, LockWatcher lockWatcher, boolean toPrimary) {
+        this.toPrimary = toPrimary;
         this.config = config;
         this.options = options;
         this.lockWatcher = lockWatcher;
@@ -40,13 +46,36 @@ public final class SourceConnection implements AutoCloseable {
         }
     }
 
+    /** A name may move to another server, which is not read before the keeper has proven that it has lost nothing. */
+    public static void requireProvenPrimary(Connection jdbc, CaptureConfig options) throws SQLException {
+        try (Statement statement = jdbc.createStatement();
+                ResultSet row = statement.executeQuery(IDENTITY)) {
+            // An earlier release's config names none.
+            if (options.identity() != null && !(row.next() && options.identity().equals(row.getString(1)))) {
+                throw new SQLException("another server answers at the source's address", "08004");
+            }
+        }
+    }
+
+    boolean isOpen() {
+        return debezium != null && !gaveWay;
+    }
+
     private Connection jdbc() throws SQLException {
         if (gaveWay && watching == null) {
             close();
         }
         if (debezium == null) {
             debezium = new PostgresConnection(config, "cdcctl copy");
-            applySettings(debezium.connection(), options);
+            try {
+                applySettings(debezium.connection(), options);
+                if (toPrimary) {
+                    requireProvenPrimary(debezium.connection(), options);
+                }
+            } catch (SQLException e) {
+                close();
+                throw e;
+            }
             pid = value("SELECT pg_backend_pid()");
         }
         // Debezium would connect again in the middle of a transaction.

@@ -1,6 +1,7 @@
 package cdcctl.connect.stream;
 
 import cdcctl.connect.model.Change;
+import cdcctl.connect.model.StreamPlace;
 import java.sql.SQLException;
 import java.util.ArrayList;
 import java.util.List;
@@ -33,6 +34,11 @@ public final class ChangeQueue implements AutoCloseable {
 
     public boolean isEmpty() {
         return batch.isEmpty() && backlog.isEmpty();
+    }
+
+    /** Of the oldest change. */
+    public StreamPlace head() {
+        return batch.get(0).change().origin().place();
     }
 
     public boolean batchIsFull() {

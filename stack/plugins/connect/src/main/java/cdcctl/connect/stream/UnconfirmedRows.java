@@ -3,6 +3,7 @@ package cdcctl.connect.stream;
 import cdcctl.connect.model.Change;
 import cdcctl.connect.model.Snapshot;
 import java.util.HashMap;
+import java.util.HashSet;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
@@ -18,6 +19,8 @@ public final class UnconfirmedRows {
 
     private final Map<Long, Relation> relations = new HashMap<>();
     private Long since;
+    // Those whose messages are unconfirmed. Null if that is not known.
+    private Set<Long> redescribed;
     // Null once some are not known.
     private Set<List<String>> keys;
 
@@ -25,6 +28,7 @@ public final class UnconfirmedRows {
     public UnconfirmedRows(Long since) {
         this.since = since;
         this.keys = since == null ? new LinkedHashSet<>() : null;
+        this.redescribed = since == null ? new HashSet<>() : null;
     }
 
     /** The transaction of the newest unconfirmed message; null if there is none. */
@@ -35,7 +39,15 @@ public final class UnconfirmedRows {
     public void saw(Relation relation) {
         if (relations.put(relation.oid(), relation) != relation) {
             since = relation.xid();
+            if (redescribed != null) {
+                redescribed.add(relation.oid());
+            }
         }
+    }
+
+    /** Whether rows of this relation may have been written after a change to it, such as its detaching. */
+    public boolean includes(long relation) {
+        return redescribed == null || redescribed.contains(relation);
     }
 
     public void add(ColumnMapping mapping, Change change) {
@@ -59,6 +71,7 @@ public final class UnconfirmedRows {
     public Set<List<String>> take() {
         Set<List<String>> taken = keys;
         since = null;
+        redescribed = new HashSet<>();
         keys = new LinkedHashSet<>();
         return taken;
     }

@@ -39,6 +39,7 @@ public record WaitingConnection(PostgresReplicationConnection debezium, CaptureC
         debezium.initConnection();
         Connection jdbc = debezium.connection(false);
         SourceConnection.applySettings(jdbc, options);
+        SourceConnection.requireProvenPrimary(jdbc, options);
         try (Statement statement = jdbc.createStatement()) {
             // ServerEncoding converts instead. To Postgres, this name means no conversion.
             statement.execute("SET client_encoding = SQL_ASCII");

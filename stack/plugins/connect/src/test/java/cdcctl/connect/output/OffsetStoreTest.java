@@ -5,11 +5,13 @@ import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertNull;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
+import cdcctl.connect.model.Damage;
 import cdcctl.connect.model.Json;
 import cdcctl.connect.model.Progress;
 import cdcctl.connect.model.Progress.Cursor;
 import cdcctl.connect.model.Progress.Phase;
 import cdcctl.connect.model.Schemas;
+import cdcctl.connect.model.StreamPlace;
 import cdcctl.connect.model.TableSchema;
 import cdcctl.connect.output.OffsetStore.Position;
 import cdcctl.connect.output.OffsetStore.SavedTable;
@@ -36,7 +38,10 @@ class OffsetStoreTest {
             new Cursor(true, List.of(102L), List.of("42")),
             700L,
             650L,
-            900L);
+            900L,
+            new StreamPlace(800, 2),
+            1000,
+            new Damage("t", null, true, 1020L));
 
     private final OffsetsTopic topic = new OffsetsTopic();
     private final OffsetStore store = new OffsetStore("e1", topic);
@@ -93,7 +98,7 @@ class OffsetStoreTest {
     void aPositionComesBack() {
         // An LSN is unsigned.
         for (Position position :
-                List.of(new Position(1, 0, List.of()), new Position(-2, 3, List.of(7L, 4294967295L)))) {
+                List.of(new Position(1, 0, List.of(), 1, 2), new Position(-2, 3, List.of(7L, 4294967295L), -3, -1))) {
             topic.save(store.of(position));
             assertEquals(position, store.loadPosition());
         }
@@ -111,7 +116,7 @@ class OffsetStoreTest {
 
     @Test
     void anotherEpochSeesNothing() {
-        topic.save(store.of(new Position(1, 0, List.of())));
+        topic.save(store.of(new Position(1, 0, List.of(), 1, 1)));
         topic.save(store.index(List.of(3)));
         assertNull(new OffsetStore("e2", topic).loadPosition());
         assertEquals(List.of(), new OffsetStore("e2", topic).loadTables());
@@ -119,12 +124,16 @@ class OffsetStoreTest {
 
     @Test
     void theStoredNamesStay() {
-        OffsetStore.Entry position = store.of(new Position(9, 3, List.of(7L)));
-        assertEquals(Map.of("lsn_commit", 9L, "sent", 3L, "unseen", "[7]"), position.offset());
+        OffsetStore.Entry position = store.of(new Position(9, 3, List.of(7L), 8, 12));
+        assertEquals(
+                Map.of("lsn_commit", 9L, "sent", 3L, "unseen", "[7]", "lsn_replay", 8L, "lsn_read", 12L),
+                position.offset());
         String progress = """
                 {"version": 5, "generation": 2, "serial": 1025, "phase": "COPYING", "reason": null, "rows_copied": 1024,
                  "resumable": true, "cursor": {"whole": true, "parts": [102], "after": ["42"]},
-                 "unconfirmed_since": 700, "truncated_in":650,"ahead_until":900}""";
+                 "unconfirmed_since": 700, "truncated_in":650,"ahead_until": 900, "live_serial": 1000,
+                 "held_from": {"lsn": 800, "event": 2},
+                 "damage": {"token": "t", "bounds": null, "begun": true, "serial": 1020}}""";
         String stored = (String) store.of(3, COPYING).offset().get("json");
         assertEquals(Json.read(progress, JsonNode.class), Json.read(stored, JsonNode.class));
     }
@@ -132,7 +141,7 @@ class OffsetStoreTest {
     @Test
     void readsThePositionOfAnEarlierRelease() throws IOException {
         topic.load("/offsets-637cf51.json");
-        assertEquals(new Position(26_843_176, 2, List.of()), store.loadPosition());
+        assertEquals(new Position(26_843_176, 2, List.of(), 26_843_176, 26_843_176), store.loadPosition());
     }
 
     @Test
@@ -142,9 +151,23 @@ class OffsetStoreTest {
         Cursor cursor = new Cursor(true, List.of(16391L), List.of("1024"));
         assertEquals(
                 List.of(
-                        new Progress(1, 1, 1025, Phase.COPYING, null, 1024, true, cursor, null, null, null),
                         new Progress(
-                                1, 1, 4, Phase.OUTDATED, "a partition was truncated", 2, true, null, null, null, null)),
+                                1, 1, 1025, Phase.COPYING, null, 1024, true, cursor, null, null, null, null, 0, null),
+                        new Progress(
+                                1,
+                                1,
+                                4,
+                                Phase.OUTDATED,
+                                "a partition was truncated",
+                                2,
+                                true,
+                                null,
+                                null,
+                                null,
+                                null,
+                                null,
+                                0,
+                                null)),
                 tables.stream().map(SavedTable::progress).toList());
 
         TableSchema keyed = tables.get(0).schema();

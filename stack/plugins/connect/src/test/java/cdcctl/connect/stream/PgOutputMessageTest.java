@@ -24,7 +24,7 @@ class PgOutputMessageTest {
     // Past the sign bit: an OID is unsigned.
     private static final long OID = 3_000_000_000L;
     private static final int LIMIT = 200;
-    private static final Change.Origin ORIGIN = new Change.Origin(7L, 1000, 0);
+    private static final Change.Origin ORIGIN = new Change.Origin(7L, 1000, 0, 1);
 
     /** Writes a message by Postgres's "Logical Replication Message Formats". */
     private static final class Wire {
