@@ -14,7 +14,7 @@
   <dependencies>
     <dependency>
       <groupId>org.apache.beam</groupId>
-      <artifactId>beam-sdks-java-core</artifactId>
+      <artifactId>beam-sdks-java-fn-execution</artifactId>
       <version>2.54.0</version>
       <exclusions>
         <exclusion>

@@ -123,7 +123,7 @@ def test_a_jobs_state_outlasts_faults_and_new_code_and_is_dropped_only_when_the_
     assert totals(sales) == {"a": (9, 8, "second")}
     submit(sales, renamed, "--yes")
     assert totals(sales) == {"a": (9, 4, "third")}
-    assert sales.json("verify", "--table", "streams.totals", code=None)["tables"][0]["state"] == "skipped"
+    assert sales.json("verify", "streams.totals", code=None)["tables"][0]["state"] == "skipped"
 
 
 @pytest.mark.slow

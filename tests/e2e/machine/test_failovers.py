@@ -114,7 +114,7 @@ def test_copies_and_verify_read_a_standby_that_lags_and_stay_exact(cdcctl):
         with writing(primary.connect, "UPDATE keyed SET n = n + 1 WHERE id = (SELECT (random() * 9000)::int)"):
             cdcctl.run("table", "resync", "keyed")
             cdcctl.wait()
-            assert cdcctl.json("verify", "--table", "keyed")["tables"][0]["state"] == "equal"
+            assert cdcctl.json("verify", "keyed")["tables"][0]["state"] == "equal"
         cdcctl.run("down")
         read = "SELECT seq_tup_read + idx_tup_fetch - n_tup_upd FROM pg_stat_user_tables WHERE relname = 'keyed'"
         assert eventually(lambda: standby.sql(read)[0][0] >= 3 * 9000)

@@ -87,7 +87,7 @@ def test_the_rows_of_dropped_partitions_can_be_kept_and_no_copy_takes_them_unask
     days.run(f"DROP TABLE {days.table}_1; {days.filled(1, rows=2)}")
     days.run(f"DROP TABLE {days.table}_2")
     assert days.count() == 4 * ROWS_A_DAY + 2
-    (verdict,) = own.json("verify", "--table", days.table)["tables"]
+    (verdict,) = own.json("verify", days.table)["tables"]
     assert (verdict["state"], verdict["rows"]) == ("equal", 2 * ROWS_A_DAY + 2)
     days.run(f"TRUNCATE {days.table}_3")
     assert days.count() == 3 * ROWS_A_DAY + 2
