@@ -20,8 +20,17 @@ WORKS = (
     "latency",
     "10x-drain",
     "10x-copy",
+    "single",
+    "10x-single",
+    "wide",
+    "10x-wide",
+    "large",
+    "10x-large",
+    "mend",
     "history",
     "tables",
+    "10x-tables",
+    "up",
     "demo",
     "scattered",
     "scans",
@@ -32,8 +41,15 @@ _RESULTS = Path(__file__).with_name("results.json")
 _SETTLING_SECONDS = 60
 
 
+_SCALED = {"single": works.single_rows, "wide": works.wide_copy, "large": works.beside_a_large_table}
+
+
+def _scales(work: str, wanted: list[str], runs: int) -> list[int]:
+    return [1] * runs * (work in wanted) + [10] * (f"10x-{work}" in wanted)
+
+
 def _cdcctl(wanted: list[str], size: Size, runs: int) -> Samples:
-    if set(wanted) - {"tables", "demo", "scattered", "scans", "pricing"}:
+    if set(wanted) - {"tables", "10x-tables", "up", "demo", "scattered", "scans", "pricing"}:
         with data.database() as source, ours.started(source) as cdcctl:
             contestant = ours.Ours(source, cdcctl)
             if "idle" in wanted:
@@ -43,14 +59,21 @@ def _cdcctl(wanted: list[str], size: Size, runs: int) -> Samples:
                 yield from works.ten_times_the_backlog(contestant, size)
             if "10x-copy" in wanted:
                 yield from works.ten_times_the_rows(contestant, size)
+            for name, work in _SCALED.items():
+                for times in _scales(name, wanted, runs):
+                    yield from work(contestant, size, times)
+            if "mend" in wanted:
+                yield from works.mend(contestant, size)
             if "history" in wanted:
                 cdcctl.run("up", CDCCTL_HISTORY="*")
                 for _ in range(runs):
                     yield from works.drain(contestant, size, "history")
     # On a stack of its own: the memory that its topics leave behind would be taken for another work's.
-    if "tables" in wanted:
+    for times in _scales("tables", wanted, 1):
         with data.database() as source, ours.started(source) as cdcctl:
-            yield from works.many_tables(ours.Ours(source, cdcctl), size)
+            yield from works.many_tables(ours.Ours(source, cdcctl), size, times)
+    for _ in range(runs if "up" in wanted else 0):
+        yield from works.up()
     if "demo" in wanted:
         with ours.started(None) as demo:
             yield from _idle(demo, size, runs, "demo")
@@ -99,8 +122,9 @@ def _logical(wanted: list[str], size: Size, runs: int) -> Samples:
 
 def _dlt(wanted: list[str], size: Size, runs: int) -> Samples:
     with data.database() as source:
-        for _ in range(runs if "copy" in wanted else 0):
-            yield from works.copy_by_dlt(source, size)
+        for work, rows in (("copy", size.rows), ("wide", size.rows // 10)):
+            for times in _scales(work, wanted, runs):
+                yield from works.copy_by_dlt(source, works.named(work, times), times * rows)
 
 
 CONTESTANTS = {

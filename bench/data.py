@@ -17,6 +17,16 @@ _SPELT = "concat_ws('|', id, customer, status, amount, note, extract(epoch FROM 
 POSTGRES_CHECKSUM = f"SELECT count(*), sum(('x' || substr(md5({_SPELT}), 1, 8))::bit(32)::bigint) FROM {{}}"
 DUCKDB_CHECKSUM = f"SELECT count(*), sum(('0x' || substr(md5({_SPELT}), 1, 8))::bigint) FROM {{}}"
 _TRANSACTIONS_A_SECOND = 100
+# 54 more columns, each with its type and its value.
+_WIDE = [
+    *(("text", f"substr(md5((id + {at})::text), 1, 8 + {at})") for at in range(22)),
+    *(("int", f"(id * {at + 3} % 9973)::int") for at in range(20)),
+    *(("timestamptz", f"created + {at} * interval '1 hour'") for at in range(8)),
+    *(
+        ("jsonb", f"jsonb_build_object('n', id + {at}, 'tags', ARRAY[status, note], 'paid', id % 2 = 0)")
+        for at in range(4)
+    ),
+]
 
 
 @contextmanager
@@ -25,11 +35,24 @@ def database() -> Iterator[Server]:
         yield started
 
 
-def create(source: Server, table: str, rows: int = 0) -> None:
+def create(source: Server, table: str, rows: int = 0, *, wide: bool = False) -> None:
     # Logged afterwards, as whole pages, so that no slot is still decoding the rows when their copy is timed.
     source.sql(f"CREATE UNLOGGED TABLE {table} ({COLUMNS}); INSERT INTO {table} {_ROWS.format(first=1, last=rows)}")
+    if wide:
+        added = ", ".join(f"ADD w{at} {type_}" for at, (type_, _) in enumerate(_WIDE))
+        filled = ", ".join(f"ALTER w{at} TYPE {type_} USING {value}" for at, (type_, value) in enumerate(_WIDE))
+        source.sql(f"ALTER TABLE {table} {added}; ALTER TABLE {table} {filled}")
     source.sql(f"ALTER TABLE {table} SET LOGGED")
     source.sql(f"VACUUM ANALYZE {table}")
+
+
+def create_many(source: Server, tables: Sequence[str], rows: int) -> None:
+    with source.connect() as connection:
+        connection.execute("SET synchronous_commit = off")
+        for table in tables:
+            connection.execute(
+                f"CREATE TABLE {table} ({COLUMNS}); INSERT INTO {table} {_ROWS.format(first=1, last=rows)}"
+            )
 
 
 def newest(source: Server, table: str) -> int:
@@ -63,6 +86,18 @@ def write_backlog(source: Server, table: str, changes: int) -> None:
                 END LOOP;
                 ASSERT total = {changes}, 'the backlog has ' || total || ' changes';
             END $$""")
+        connection.execute("SET synchronous_commit = on; SELECT pg_logical_emit_message(true, 'bench', '')")
+
+
+def write_single_rows(source: Server, table: str, changes: int) -> None:
+    """Inserts, each in a transaction of its own."""
+    top = newest(source, table)
+    with source.connect() as connection:
+        connection.execute("SET synchronous_commit = off")
+        connection.execute(f"""
+            DO $$ BEGIN FOR step IN {top + 1} .. {top + changes} LOOP
+                INSERT INTO {table} {_ROWS.format(first="step", last="step")}; COMMIT;
+            END LOOP; END $$""")
         connection.execute("SET synchronous_commit = on; SELECT pg_logical_emit_message(true, 'bench', '')")
 
 

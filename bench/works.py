@@ -3,20 +3,25 @@
 import bisect
 import itertools
 import statistics
+import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 
 from bench import data, dlt_copy, limit, ours
 from bench.logical import Logical
 from bench.meter import Usage, metered
 from bench.ours import Ours
 from bench.stock import Stock
-from tests.support.command import Cdcctl, eventually
+from tests.support.command import Cdcctl, eventually, running
 from tests.support.postgres import Server
 
 Contestant = Ours | Stock | Logical
 Samples = Iterator[tuple[str, float]]
+Backlog = Callable[[Server, str, int], None]
 _SEED_ROWS = 600
 _numbers = itertools.count()
 
@@ -29,9 +34,9 @@ class Size:
     seconds: int
 
 
-def _table(source: Server, rows: int) -> str:
+def _table(source: Server, rows: int, *, wide: bool = False) -> str:
     name = f"orders_{next(_numbers)}"
-    data.create(source, name, rows)
+    data.create(source, name, rows, wide=wide)
     return name
 
 
@@ -58,12 +63,12 @@ def _services(contestant: Contestant) -> dict:
     return ours.processes(contestant.cdcctl) if contestant.name == "cdcctl" else {}
 
 
-def drain(contestant: Contestant, size: Size, work: str = "drain") -> Samples:
+def drain(contestant: Contestant, size: Size, work: str = "drain", write: Backlog = data.write_backlog) -> Samples:
     table = _table(contestant.source, _SEED_ROWS)
     contestant.copy(table)
     contestant.pause(table)
     with limit.slot(contestant.source, table) as drain_to_file:
-        data.write_backlog(contestant.source, table, size.changes)
+        write(contestant.source, table, size.changes)
         yield f"{work} limit", size.changes / drain_to_file()
     with metered(_services(contestant)) as usage:
         contestant.drain(table)
@@ -115,7 +120,84 @@ def ten_times_the_rows(contestant: Ours, size: Size) -> Samples:
     return copy(contestant, Size(size.changes, 10 * size.rows, 0, 0), "10x copy")
 
 
-def _latencies(contestant: Contestant, tables: Sequence[str], seconds: int) -> list[float]:
+def single_rows(contestant: Ours, size: Size, times: int) -> Samples:
+    changes = times * size.changes // 5
+    return drain(contestant, Size(changes, 0, 0, 0), named("single", times), data.write_single_rows)
+
+
+def named(work: str, times: int) -> str:
+    return work if times == 1 else f"{times}x {work}"
+
+
+def wide_copy(contestant: Ours, size: Size, times: int) -> Samples:
+    rows, work = times * size.rows // 10, named("wide", times)
+    table = _table(contestant.source, rows, wide=True)
+    contestant.settle(table)
+    yield f"{work} limit", rows / limit.copy_seconds(contestant.source, table)
+    with metered(_services(contestant)) as usage:
+        contestant.copy(table)
+    contestant.cdcctl.run("verify", table)
+    _finish(contestant, table)
+    yield f"{work} cdcctl", rows / usage.seconds
+    yield f"{work} MB", sum(usage.peak_mb.values())
+
+
+def beside_a_large_table(contestant: Ours, size: Size, times: int) -> Samples:
+    """What its copy does to another table's latency, and what its `verify` costs while it is written."""
+    source, rows = contestant.source, times * size.rows
+    small, large = _table(source, size.rows // 20 // 6 * 6), _table(source, rows)
+    contestant.copy(small)
+    with ThreadPoolExecutor(1) as pool:
+        copying = pool.submit(contestant.copy, large)
+        latencies = _latencies(contestant, [small], 0, until=copying.done)
+        copying.result()
+    yield f"{named('during a copy', times)} p99", statistics.quantiles(latencies, n=100)[98]
+
+    def rows_scanned() -> int:
+        time.sleep(1.5)  # A backend reports what it has read as it ends.
+        return int(source.sql(f"SELECT seq_tup_read FROM pg_stat_user_tables WHERE relname = '{large}'")[0][0])
+
+    with data.steady_load(source, [large]):
+        before = rows_scanned()
+        with metered({}) as verifying:
+            contestant.cdcctl.run("verify", large)
+        yield f"{named('busy verify', times)} scans", (rows_scanned() - before) / rows
+    yield f"{named('busy verify', times)} s", verifying.seconds
+    _finish(contestant, small)
+    _finish(contestant, large)
+
+
+def mend(contestant: Ours, size: Size) -> Samples:
+    """100 rows change while the table is out of the publication."""
+    source, rows, home = contestant.source, 5 * size.rows, contestant.pipeline.home
+    table = _table(source, rows)
+
+    def topic_bytes() -> int:
+        return sum(file.stat().st_size for file in home.data("kafka").glob(f"*.{table}-0/*.log"))
+
+    contestant.copy(table)
+    copied = topic_bytes()
+    changed = f"UPDATE {table} SET note = 'unseen' WHERE id % {rows // 100} = 0"
+    source.sql(f"ALTER PUBLICATION {home.config.read().publication} DROP TABLE {table}; {changed}")
+    with metered({}) as mending:
+        contestant.cdcctl.wait(3600)
+    yield "mend s", mending.seconds
+    yield "mend bytes", topic_bytes() - copied
+    yield "mend copy's bytes", copied
+    _finish(contestant, table)
+
+
+def up() -> Samples:
+    with tempfile.TemporaryDirectory(prefix="cdcctl-bench-") as folder, ExitStack() as stack:
+        with metered({}) as starting:
+            demo = stack.enter_context(running(Cdcctl(Path(folder))))
+        demo.wait()
+    yield "up s", starting.seconds
+
+
+def _latencies(
+    contestant: Contestant, tables: Sequence[str], seconds: int, until: Callable[[], bool] = lambda: True
+) -> list[float]:
     """For each commit to the first table, the milliseconds until a query returned its row."""
     seen: list[tuple[int, float]] = []
     with data.steady_load(contestant.source, tables) as commits:
@@ -124,7 +206,7 @@ def _latencies(contestant: Contestant, tables: Sequence[str], seconds: int) -> l
         last = None
         while last is None or seen[-1][0] < commits[last][0]:
             seen.append((contestant.newest(tables[0]), time.monotonic()))
-            last = len(commits) - 1 if last is None and time.monotonic() > end else last
+            last = len(commits) - 1 if last is None and time.monotonic() > end and until() else last
             time.sleep(0.02)
     return [(seen[bisect.bisect_left(seen, (top,))][1] - at) * 1000 for top, at in commits[first + 1 : last + 1]]
 
@@ -138,24 +220,30 @@ def latency(contestant: Contestant, size: Size) -> Samples:
     yield f"latency p99 {contestant.name}", cuts[98]
 
 
-def many_tables(contestant: Ours, size: Size) -> Samples:
-    schema = f"many_{next(_numbers)}"
+def many_tables(contestant: Ours, size: Size, times: int) -> Samples:
+    """All are written; or with ten times as many, 50 of them."""
+    schema, work = f"many_{next(_numbers)}", named("tables", times)
     contestant.source.sql(f"CREATE SCHEMA {schema}")
-    tables = [f"{schema}.t{number}" for number in range(size.tables)]
-    for table in tables:
-        data.create(contestant.source, table, _SEED_ROWS)
+    tables = [f"{schema}.t{number}" for number in range(times * size.tables)]
+    written = tables if times == 1 else tables[:50]
+    data.create_many(contestant.source, tables, _SEED_ROWS)
+    contestant.settle(schema)
     with metered({}) as starting:
         contestant.copy(f"{schema}.*")
+    yield f"{work} start", starting.seconds
     with metered(_services(contestant)) as usage:
-        latencies = _latencies(contestant, tables, size.seconds)
+        latencies = _latencies(contestant, written, size.seconds)
+    yield f"{work} p50", statistics.median(latencies)
+    yield f"{work} worst", max(latencies)
+    yield f"{work} MB", sum(usage.peak_mb.values())
     contestant.settle(schema)
+    with metered({}) as asking:
+        contestant.cdcctl.run("status")
+    yield f"{work} status s", asking.seconds
+    if times > 1:
+        yield from idle(contestant.cdcctl, size, f"{work} idle")
     for table in tables:
         _require_exact(contestant, table)
-    contestant.drop(f"{schema}.*")
-    yield "tables start", starting.seconds
-    yield "tables p50", statistics.median(latencies)
-    yield "tables worst", max(latencies)
-    yield "tables MB", sum(usage.peak_mb.values())
 
 
 def idle(cdcctl: Cdcctl, size: Size, work: str) -> Samples:
@@ -166,8 +254,8 @@ def idle(cdcctl: Cdcctl, size: Size, work: str) -> Samples:
     yield f"{work} MB", sum(usage.peak_mb.values())
 
 
-def copy_by_dlt(source: Server, size: Size) -> Samples:
-    table = _table(source, size.rows)
-    for back_end in dlt_copy.BACK_ENDS:
-        yield f"copy dlt {back_end}", size.rows / dlt_copy.copy_seconds(source, table, back_end)
+def copy_by_dlt(source: Server, work: str, rows: int) -> Samples:
+    table = _table(source, rows, wide=work.endswith("wide"))
+    for back_end in dlt_copy.BACK_ENDS if work == "copy" else dlt_copy.BACK_ENDS[:1]:
+        yield f"{work} dlt {back_end}", rows / dlt_copy.copy_seconds(source, table, back_end)
     source.sql(f"DROP TABLE {table}")

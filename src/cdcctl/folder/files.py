@@ -2,8 +2,9 @@
 
 import os
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -12,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 from cdcctl.errors import CdcctlError
 
 Model = TypeVar("Model", bound=BaseModel)
+_CLOCK_TICK_SECONDS = 2
 
 
 @contextmanager
@@ -49,7 +51,8 @@ class Document(Generic[Model]):
         self.path = path
         self._model = model
         self._durable = durable
-        self._cached: tuple[bytes, Model] | None = None
+        # One value, since threads share it.
+        self._cached: tuple[object, bytes, Model] | None = None
 
     def load(self) -> Model:
         """A copy of one's own, to change and save; the model's defaults if there is no file."""
@@ -57,10 +60,20 @@ class Document(Generic[Model]):
 
     def read(self) -> Model:
         """The latest content, shared between callers, and parsed only when it has changed."""
-        content, cached = self._bytes(), self._cached
-        if cached is None or cached[0] != content:
-            self._cached = cached = content, self._parse(content)
-        return cached[1]
+        version, cached = self._version(), self._cached
+        if cached is None or version is None or version != cached[0]:
+            content = self._bytes()
+            value = cached[2] if cached and cached[1] == content else self._parse(content)
+            self._cached = cached = version, content, value
+        return cached[2]
+
+    def _version(self) -> tuple[int, int, int] | None:
+        """None for a file so new that another write might leave it the same time."""
+        with suppress(FileNotFoundError):
+            found = self.path.stat()
+            if time.time() - found.st_ctime > _CLOCK_TICK_SECONDS:
+                return found.st_ino, found.st_size, found.st_ctime_ns
+        return None
 
     def save(self, value: Model) -> None:
         content = value.model_dump_json(indent=1 if self._durable else None).encode()

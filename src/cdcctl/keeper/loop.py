@@ -26,6 +26,9 @@ _ROUND_SECONDS = 2.0
 _RESTFUL_SECONDS = 4.0
 _SLEEPY_SECONDS = 8.0
 _HURRIED_SECONDS = 0.25
+# Among thousands of tables a round is long, and the keeper rests so many times as long, up to a limit that
+# keeps the heartbeat healthy.
+_REST_PER_ROUND, _LONGEST_REST_SECONDS = 25, 12
 _TRIM_SECONDS = 300.0
 _STUCK_SECONDS = 300
 
@@ -48,7 +51,7 @@ class Keeper:
         self._restful = False
         self._problems: dict[str, list[Problem]] = {}
         self._turned_at = time.monotonic()
-        self._round_at = 0.0
+        self._round_at = self._round_seconds = 0.0
         self._published = Report()
         self._published_jobs = self._jobs.reports
 
@@ -136,7 +139,9 @@ class Keeper:
         rounds, published = self._rounds, self._published
         ran = self._round_is_due()
         if ran:
+            began = time.thread_time()
             self._attempt("source", rounds.run)
+            self._round_seconds = time.thread_time() - began
             self._round_at = time.monotonic()
         was_restful, self._restful = self._restful, self._is_restful()
         if not self._restful and (ran or was_restful):
@@ -173,6 +178,8 @@ class Keeper:
         home, rounds = self._home, self._rounds
         since = time.monotonic() - self._round_at
         usual = _RESTFUL_SECONDS if self._restful else _ROUND_SECONDS
+        longest = min(_LONGEST_REST_SECONDS, home.settings.alert_stale_seconds / 3)
+        usual = max(usual, min(_REST_PER_ROUND * self._round_seconds, longest))
         if since >= usual or mailbox.waiters(home) - rounds.waiters.keys() or mailbox.has_requests(home):
             return True
         if self._identities.failing and since >= _HURRIED_SECONDS:

@@ -27,6 +27,7 @@ from cdcctl.topics.schema_registration import SchemaRegistration
 log = logging.getLogger(__name__)
 # Copies begin in turns, so that a round among hundreds of new tables is as short as any, for those that are live.
 _COPIES_A_TURN = 25
+_MOST_TURNS = 8
 _TURN_SECONDS = 0.3
 _WAITS_ITS_TURN = "it waits its turn"
 _CANNOT_LOCK = (psycopg.errors.LockNotAvailable, psycopg.errors.UndefinedTable, psycopg.errors.InvalidSchemaName)
@@ -61,6 +62,7 @@ class TableReconciler:
         self._schemas = SchemaRegistration(registry)
         self._writers: dict[int, tuple[dict[int, str], set[tuple[int, str]]]] = {}
         self._row_filters: dict[int, RowFilter | None] = {}
+        self._turn_size = _COPIES_A_TURN
         self._tried_at: dict[int, float] = {}
         self.hidden_columns = HiddenColumns(pipeline_state, home.selection)
         self.sizes: dict[int, catalog.Size] = {}
@@ -93,7 +95,9 @@ class TableReconciler:
                 )
         for table_state, numbers in self.hidden_columns.newly_hidden():
             table_state.begin_purge(numbers)
-        followed, undecided, room = [], [], _COPIES_A_TURN - len(self._schemas.unfinished)
+        # A round takes longer with every table, so a turn of a fixed size would make many tables join ever more slowly.
+        self._turn_size = max(_COPIES_A_TURN, len(found.wanted) // _MOST_TURNS)
+        followed, undecided, room = [], [], self._turn_size - len(self._schemas.unfinished)
         for name in found.wanted:
             table, known = found.tables.get(name), table_states.get(name)
             if table is None and name not in found.obstacles:
@@ -178,6 +182,14 @@ class TableReconciler:
             if table_state.life.mendable and not self._can_mend(table_state, table):
                 table_state.tell(Outdated(table_state.life.copy_reason or ""))
         turn = self._take_turn(followed)
+        # A partition that was detached is copied only once the connector knows that, or its parent would be too.
+        streamed = {
+            part.oid
+            for table_state, _ in followed
+            if table_state.table_schema and not table_state.life.copy_reason
+            for part in table_state.table_schema.parts
+        }
+        turn -= {table_state.route.id for table_state, table in followed if table.oid in streamed}
         for table_state, table in followed:
             if table_state.life.copy_reason is None and table_state.seen == table:
                 continue
@@ -204,11 +216,11 @@ class TableReconciler:
             (pair for pair in followed if _needs_copy(pair[0])),
             key=lambda pair: self._tried_at.get(pair[0].route.id, 0),
         )
-        for table_state, table in due[:_COPIES_A_TURN]:
+        for table_state, table in due[: self._turn_size]:
             self._schemas.begin(self._next_schema(table_state, table, generations=1))
         if due:
             self._schemas.wait(_TURN_SECONDS)
-        return {table_state.route.id for table_state, _ in due[:_COPIES_A_TURN]}
+        return {table_state.route.id for table_state, _ in due[: self._turn_size]}
 
     def _command(
         self,

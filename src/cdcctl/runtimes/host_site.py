@@ -5,6 +5,7 @@ from pathlib import Path
 
 from cdcctl.progress import Progress
 from cdcctl.runtimes import programs
+from cdcctl.runtimes.downloads import cache_folder
 from cdcctl.runtimes.services import SERVERS, Site
 
 # Postgres refuses to run as root, and no other user may enter the pipeline's folder.
@@ -26,6 +27,12 @@ class HostSite(Site):
         if name in SERVERS and os.geteuid() == 0 and not self.home.data(name).exists():
             return str(ROOTS_SERVERS / self.home.config.read().id / name)
         return str(self.home.data(name))
+
+    def class_archive(self, service: str) -> Path | None:
+        folder = cache_folder(self.settings) / "classes"
+        folder.mkdir(parents=True, exist_ok=True)
+        # The JVM would take a colon to part two files.
+        return None if os.pathsep in str(folder) else folder / f"{service}.jsa"
 
     def package(self, name: str) -> str:
         return str(self._package_path(name))

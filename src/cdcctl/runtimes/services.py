@@ -97,6 +97,10 @@ class Site(ABC):
     def address(self, service: str) -> str:
         return f"{self.host(service)}:{self.ports[KINDS[service].ports[0]]}"
 
+    def class_archive(self, service: str) -> Path | None:
+        """Where a service's JVM may keep the classes that it has loaded, to start sooner the next time."""
+        return None
+
     def standby_address(self, host: str, port: str) -> tuple[str, str]:
         return self.source_address(host, port)
 
@@ -163,6 +167,10 @@ def _java(site: Site, heap_mb: int, *options: str) -> list[str]:
     ]
 
 
+def _archiving(site: Site, service: str) -> list[str]:
+    return jvm.archiving(archive) if service in KINDS and (archive := site.class_archive(service)) else []
+
+
 def _logging(*informative: str) -> dict[str, str]:
     return {"log4j2.properties": render("stack/templates/log4j2.properties", informative=informative)}
 
@@ -200,7 +208,7 @@ def _kafka(site: Site) -> Launch:
     config = _file("kafka.properties", site, data=site.data("kafka"), max_transaction_ms=MAX_TRANSACTION_MS)
     exporter, rules = _exporter(site, "kafka")
     return Launch(
-        [*java, exporter, "cdcctl.kafka.Broker", "kafka.properties"],
+        [*java, *_archiving(site, "kafka"), exporter, "cdcctl.kafka.Broker", "kafka.properties"],
         {"kafka.properties": config, **rules, **_logging("kafka.server.KafkaRaftServer")},
         prepare=[*java, "kafka.tools.StorageTool", "format", "-t", cluster, "-c", "kafka.properties"],
         prepared=f"{site.data('kafka')}/meta.properties",
@@ -209,14 +217,16 @@ def _kafka(site: Site) -> Launch:
 
 def _registry(site: Site) -> Launch:
     return Launch(
-        _java(site, 320, *jvm.LIGHT, "-jar", f"{site.package('registry')}/quarkus-run.jar"),
+        _java(
+            site, 320, *jvm.LIGHT, *_archiving(site, "registry"), "-jar", f"{site.package('registry')}/quarkus-run.jar"
+        ),
         {"config/application.properties": _file("registry.properties", site, data=site.data("registry"))},
     )
 
 
 def _connect(site: Site) -> Launch:
     exporter, rules = _exporter(site, "connect")
-    java = _java(site, site.settings.connect_heap_mb, *jvm.CONNECT, exporter)
+    java = _java(site, site.settings.connect_heap_mb, *jvm.CONNECT, *_archiving(site, "connect"), exporter)
     main = ["-cp", _kafka_class_path(site), "org.apache.kafka.connect.cli.ConnectDistributed"]
     plugins = [site.package(name) for name in ("connect-plugin", *site.additions.connect_plugins)]
     return Launch(
@@ -246,6 +256,7 @@ def flink_launch(
     return Launch(
         [
             *_java(site, heap_mb, *options, *_FLINK_OPENS, f"-Djava.io.tmpdir={site.data(service)}"),
+            *_archiving(site, service),
             "-cp",
             class_path,
             *main,

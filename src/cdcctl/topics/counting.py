@@ -2,38 +2,42 @@
 
 import math
 import time
+from bisect import bisect_left
 from collections import Counter
+from collections.abc import Mapping
+from itertools import accumulate
 
 import polars as pl
 
 from cdcctl.topics import envelope
 from cdcctl.topics.traffic import LATENCY_BOUNDS, LATENCY_STEP, Traffic
 
-_BOUNDS_MS = pl.Series([bound * 1000 for bound in LATENCY_BOUNDS])
+# How many changes have each operation and time.
+Tally = Mapping[tuple[str, int], int]
+_FEW_ROWS = 1000
 
 
-def tally(changes: pl.DataFrame) -> pl.DataFrame:
-    """How many have each operation and time. Unlike a column of the changes, it keeps none of their memory."""
-    return changes.group_by("op", "ts_ms").len()
+def tally(changes: pl.DataFrame) -> Tally:
+    """Unlike a column of the changes, it keeps none of their memory."""
+    if len(changes) < _FEW_ROWS:  # Polars takes longer to start than Python to count these.
+        return Counter(zip(changes["op"].to_list(), changes["ts_ms"].to_list(), strict=True))
+    return {(op, millis): count for op, millis, count in changes.group_by("op", "ts_ms").len().iter_rows()}
 
 
-def counted(so_far: Traffic, tallied: pl.DataFrame) -> Traffic:
+def counted(so_far: Traffic, tallied: Tally) -> Traffic:
     """With these changes, which have just arrived."""
-    operations = Counter(so_far.operations)
-    for code, count in tallied.select("op", "len").iter_rows():
+    operations, powers = Counter(so_far.operations), Counter(so_far.latency_powers)
+    now, seconds, buckets = time.time() * 1000, so_far.latency_seconds, [0] * len(so_far.latency_counts)
+    for (code, millis), count in tallied.items():
         operations[envelope.OPERATIONS[code]] += count
-    streamed = tallied.filter(tallied["op"] != "r").sort("ts_ms", descending=True)
-    # The source's clock may be a little ahead of this one.
-    ages, totals = (time.time() * 1000 - streamed["ts_ms"]).clip(0), [0, *streamed["len"].cum_sum()]
-    within = [totals[at] for at in (*ages.search_sorted(_BOUNDS_MS, side="right"), len(ages))]
-    powers = Counter(so_far.latency_powers)
-    for age, count in zip(ages, streamed["len"], strict=True):
-        powers[int(math.log(max(age, 1), LATENCY_STEP))] += count
-    return Traffic(
-        latency_powers=powers,
-        operations=operations,
-        latency_counts=[old + new for old, new in zip(so_far.latency_counts, within, strict=True)],
-        latency_seconds=so_far.latency_seconds + float((ages * streamed["len"]).sum()) / 1000,
+        if code != "r":
+            age = max(0, now - millis)  # The source's clock may be a little ahead of this one.
+            powers[int(math.log(max(age, 1), LATENCY_STEP))] += count
+            buckets[bisect_left(LATENCY_BOUNDS, age / 1000)] += count
+            seconds += age * count / 1000
+    counts = [old + new for old, new in zip(so_far.latency_counts, accumulate(buckets), strict=True)]
+    return so_far.but(
+        latency_powers=dict(powers), operations=dict(operations), latency_counts=counts, latency_seconds=seconds
     )
 
 
@@ -42,5 +46,5 @@ class TrafficCounter:
         # Replaced whole, so other threads may read it.
         self.by_topic: dict[str, Traffic] = {}
 
-    def add(self, topic: str, tallied: pl.DataFrame) -> None:
+    def add(self, topic: str, tallied: Tally) -> None:
         self.by_topic = self.by_topic | {topic: counted(self.by_topic.get(topic, Traffic()), tallied)}

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import polars as pl
+import pyarrow as pa
 from polars.exceptions import PanicException
 from polars_avro._avro_rs import AvroSource
 from polars_avro._source import seekable_factory
@@ -17,6 +18,7 @@ from cdcctl.topics import envelope
 # Follows each record. Cut or trailing bytes move it, and so cannot pass unseen into the next record.
 _SEAM = secrets.token_bytes(8)
 _SYNC = bytes(16)
+_WANTED = ["before", "after", "op", "generation", "serial", "ts_ms", "lsn", "seam"]
 
 
 def _long(number: int) -> bytes:
@@ -65,12 +67,13 @@ class Decoder:
         file = io.BytesIO(b"".join([self._header, _long(len(values)), _long(len(body)), body, _SYNC]))
         try:
             # The first batch only: read_avro would go on, and spin for ever on bytes that trail the last record.
-            batches = AvroSource([seekable_factory(file)], False, False).batch_iter(len(values), None)
-            frame = pl.DataFrame(next(iter(batches)))
+            batches = AvroSource([seekable_factory(file)], False, False).batch_iter(len(values), _WANTED)
+            batch = pa.record_batch(next(iter(batches)))
         except (Exception, PanicException):  # polars-avro does not export its errors' class.
             return None
-        whole = len(frame) == len(values) and frame["seam"].unique().to_list() == [_SEAM]
-        return frame.select("before", "after", "op", "generation", "serial", "ts_ms", "lsn") if whole else None
+        # As one text, since comparing them one by one takes a third as long as decoding.
+        seams = batch.column("seam").buffers()[1].slice(0, len(batch) * len(_SEAM)).to_pybytes()
+        return pl.DataFrame(batch.drop_columns("seam")) if seams == _SEAM * len(values) else None
 
     def _why_unreadable(self, value: bytes) -> str:
         try:

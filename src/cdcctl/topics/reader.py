@@ -125,6 +125,10 @@ class TableReader:
 
     def _read_within(self, messages: Sequence[Message], limit: Limit | None) -> int:
         contents, taken = self._contents(messages), 0
+        if contents and self._writer.is_copying and not self._is_over(limit) and None not in contents:
+            self._read_changes(messages, contents)  # type: ignore[arg-type]
+            self._pass(messages)
+            return len(messages)
         # Tombstones say nothing that the deletes before them did not.
         changes = [index for index, content in enumerate(contents) if content is not None]
         while taken < len(changes) and not self._is_over(limit):
@@ -158,7 +162,7 @@ class TableReader:
             self._decoder = table_schema, Decoder(table_schema)
         return self._decoder[1].decode(values)
 
-    def _read_changes(self, records: list[Message], values: Sequence[bytes]) -> None:
+    def _read_changes(self, records: Sequence[Message], values: Sequence[bytes]) -> None:
         writer = self._writer
         if writer.table_schema and writer.delivery.fault is None:
             changes, unreadable = self._decode(values)
@@ -172,10 +176,11 @@ class TableReader:
 
     def _is_in_sequence(self, changes: pl.DataFrame) -> bool:
         delivery = self._writer.delivery
-        expected = pl.int_range(delivery.serial + 1, delivery.serial + 1 + len(changes), eager=True)
-        return (changes["generation"] == delivery.generation).all() and (changes["serial"] == expected).all()
+        generations, first = changes["generation"], delivery.serial + 1
+        is_current = generations.min() == generations.max() == delivery.generation
+        return is_current and changes["serial"].to_list() == list(range(first, first + len(changes)))
 
-    def _sort_out(self, records: list[Message], changes: pl.DataFrame | None, unreadable: dict[int, str]) -> None:
+    def _sort_out(self, records: Sequence[Message], changes: pl.DataFrame | None, unreadable: dict[int, str]) -> None:
         writer = self._writer
         for index, why in unreadable.items():
             writer.set_aside(records[index], why)

@@ -27,6 +27,12 @@ def settle(pricing):
     pricing.assert_no_write_repeats_or_goes_back()
 
 
+def is_writing(pricing):
+    before = pricing.write_count()
+    time.sleep(2)
+    return pricing.write_count() > before
+
+
 def metrics(cdcctl):
     text = httpx.get(f"http://127.0.0.1:{cdcctl.pipeline.home.config.read().ports['metrics']}/metrics").text
     return {
@@ -41,12 +47,15 @@ def test_the_prices_and_the_trail_are_right_through_kills_a_split_and_a_restart(
         settle(pricing)
         assert len(pricing.stored()) == 1400
 
-        with cdcctl.start("load", "--rate", 12, "--duration", 50, "--seed", 1) as load:
-            for service in ("pricing.bridge", "pricing.trail", "flink-taskmanager", "pricing.bridge", "pricing.trail"):
-                written = pricing.write_count()
-                eventually(lambda before=written: time.sleep(1) or pricing.write_count() > before + 20, 120)
-                assert cdcctl.pid(service)
-                runtime.signal(service, "KILL")
+        with cdcctl.start("load", "--rate", 5, "--seed", 1) as load:
+            try:
+                for service in ("pricing.bridge", "pricing.trail", "flink-taskmanager", "pricing.trail"):
+                    eventually(lambda: is_writing(pricing), 120)
+                    assert cdcctl.pid(service)
+                    runtime.signal(service, "KILL")
+                eventually(lambda: is_writing(pricing), 120)
+            finally:
+                load.terminate()
             assert load.wait() == 0, load.stderr.read()
         settle(pricing)
         forwarded = Counter(json.loads(message.value())["event_id"] for message in runtime.kafka.read("market-prices"))

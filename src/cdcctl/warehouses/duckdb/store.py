@@ -19,6 +19,7 @@ from cdcctl.warehouses.duckdb.memory import Memory
 from cdcctl.warehouses.duckdb.query_routes import QueryRoutes
 from cdcctl.warehouses.duckdb.state_tables import StateTables
 from cdcctl.warehouses.duckdb.table import DuckDBTable
+from cdcctl.warehouses.duckdb_sql import staging
 from cdcctl.warehouses.loading.faults import Diverged, Outage, RolledBack
 from cdcctl.warehouses.loading.layouts import HistoryLayout
 from cdcctl.warehouses.loading.store import Store, Stored, Update
@@ -49,6 +50,7 @@ class DuckDBStore(Store):
         self._inode = self._file.stat().st_ino
         self._memory = Memory(self.database.cursor(), memory_mb)
         self._connection = self.database.cursor()
+        staging.keep_view(self._connection)
         self._state_tables = StateTables(self._connection)
         self._short_since: float | None = None
         self._trimmed_at = time.monotonic()

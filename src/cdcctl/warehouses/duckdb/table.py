@@ -16,6 +16,8 @@ from cdcctl.warehouses.duckdb_sql.table import TypedTable, missing_text
 from cdcctl.warehouses.loading.faults import MISSING_ROW, Diverged
 from cdcctl.warehouses.loading.table import Target
 
+# DuckDB plans a list of so many in half the time of a join.
+_FEW_KEYS = 50
 _COLUMNS = """
     SELECT column_name FROM duckdb_columns()
     WHERE database_name = current_database() AND schema_name = ? AND table_name = ?"""
@@ -89,15 +91,21 @@ class DuckDBTable(TypedTable):
     def _upsert(self, mapping: _Mapping, rows: pl.DataFrame) -> None:
         latest, key = self.target.latest(rows), self.target.key_places
         stage(self._connection, latest)
-        keys = "".join(f", {mapping.values[index]} AS k{index}" for index in key)
-        # Plain equality lets DuckDB skip the row groups that cannot hold the keys.
-        equals = "IS NOT DISTINCT FROM" if any(latest[f"c{index}"].has_nulls() for index in key) else "="
-        same = " AND ".join(f"t.{mapping.columns[index]} {equals} b.k{index}" for index in key) or "true"
         self._connection.execute(
-            f"DELETE FROM {self.name} AS t USING (SELECT 1{keys} FROM _cdc_batch) AS b WHERE {same};"
+            f"DELETE FROM {self.name} AS t {self._having_keys(mapping, latest, key)};"
             f"INSERT INTO {self.name} ({', '.join(mapping.columns)}) "
             f"SELECT {', '.join(mapping.values)} FROM _cdc_batch WHERE NOT gone"
         )
+
+    def _having_keys(self, mapping: _Mapping, latest: pl.DataFrame, key: list[int]) -> str:
+        has_nulls = any(latest[f"c{index}"].has_nulls() for index in key)
+        if len(key) == 1 and len(latest) <= _FEW_KEYS and not has_nulls and latest[f"c{key[0]}"].dtype.is_integer():
+            return f"WHERE t.{mapping.columns[key[0]]} IN ({', '.join(map(str, latest[f'c{key[0]}'].to_list()))})"
+        keys = "".join(f", {mapping.values[index]} AS k{index}" for index in key)
+        # Plain equality lets DuckDB skip the row groups that cannot hold the keys.
+        equals = "IS NOT DISTINCT FROM" if has_nulls else "="
+        same = " AND ".join(f"t.{mapping.columns[index]} {equals} b.k{index}" for index in key) or "true"
+        return f"USING (SELECT 1{keys} FROM _cdc_batch) AS b WHERE {same}"
 
     def _apply_counts(self, mapping: _Mapping, rows: pl.DataFrame) -> None:
         """Without a key, a table is a bag: each distinct row is there some number of times."""

@@ -1,9 +1,10 @@
 """The records that the loader has fetched, and not yet applied. Beyond a bound, they wait in Kafka."""
 
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from itertools import groupby
+from operator import methodcaller
 
 from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
 
@@ -41,11 +42,8 @@ class Backlog:
             size += sum(map(len, more))
         events = [message for message in messages if message.error()]
         records = [message for message in messages if not message.error()] if events else messages
-        by_topic: dict[str | None, list[Message]] = defaultdict(list)
-        for record in records:
-            by_topic[record.topic()].append(record)
-        for topic, new in by_topic.items():
-            self._add(topic or "", new)
+        for topic, run in groupby(records, methodcaller("topic")):
+            self._add(topic or "", list(run))
         for end in filter(is_end, events):
             self.fetched[end.topic() or ""] = max(offset_of(end), self.fetched[end.topic() or ""])
             if end.topic() in self._result_ends:

@@ -8,7 +8,7 @@ import polars as pl
 from confluent_kafka import Message
 
 from cdcctl.topics.commits import CommitPosition, Limit, State
-from cdcctl.topics.counting import tally
+from cdcctl.topics.counting import Tally, tally
 from cdcctl.topics.delivery import Delivery
 from cdcctl.warehouses.loading.faults import Blocked, Diverged, Locked, Outage, RolledBack
 from cdcctl.warehouses.loading.holds import Holds
@@ -31,14 +31,14 @@ class BatchWriter:
         self,
         store: Store,
         set_aside: Callable[[Sequence[tuple[Message, str]]], None] = lambda _unreadable: None,
-        observe: Callable[[str, pl.DataFrame], None] = lambda _topic, _changes: None,
+        observe: Callable[[str, Tally], None] = lambda _topic, _changes: None,
     ) -> None:
         """`set_aside` is called before a commit, and `observe` after it, with a tally of its changes."""
         self.store = store
         self._send_dead_letters = set_aside
         self._observe = observe
         self._unreadable: list[tuple[Message, str]] = []
-        self._applied: list[tuple[str, pl.DataFrame]] = []
+        self._applied: list[tuple[str, Tally]] = []
         self._writers: dict[str, TopicWriter] = {}
         self.times: Mapping[int, int] = {}
         self.holds = Holds()

@@ -65,6 +65,11 @@ class TopicWriter(ABC):
         self.delivery = self.delivery.but(position=offset + 1, past_last_record=offset + 1)
 
 
+def _may_truncate(changes: pl.DataFrame) -> bool:
+    """A truncate has no row. Counting those costs nothing."""
+    return changes["after"].has_nulls() and "t" in changes["op"].to_list()
+
+
 def _rows(changes: pl.DataFrame, *, keyed: bool) -> pl.DataFrame:
     """The rows that changes put in or take out. With a key, they are in order."""
     deleted = pl.col("op") == "d"
@@ -213,7 +218,7 @@ class SourceTableWriter(TopicWriter, TableWriter):
 
     def apply(self, changes: pl.DataFrame) -> None:
         start = 0
-        for truncate in (changes["op"] == "t").arg_true():
+        for truncate in (changes["op"] == "t").arg_true() if _may_truncate(changes) else ():
             # Only a history has a use for what comes before.
             if self._keeps_history:
                 self._change_rows(changes[start:truncate])

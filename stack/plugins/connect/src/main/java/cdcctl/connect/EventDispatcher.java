@@ -26,8 +26,10 @@ import java.util.ArrayList;
 import java.util.Collections;
 import java.util.Deque;
 import java.util.HashMap;
+import java.util.HashSet;
 import java.util.Iterator;
 import java.util.LinkedHashMap;
+import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
@@ -52,6 +54,9 @@ final class EventDispatcher implements AutoCloseable {
     private final CommitLog commits = new CommitLog();
     private final Deque<StreamEvent> events = new ArrayDeque<>();
     private final Map<Integer, TableCapture> tables = new LinkedHashMap<>();
+    // A poll's cost follows these: the tables that are not at rest, and those touched since the last commit record.
+    private final Set<TableCapture> active = new LinkedHashSet<>();
+    private final Set<TableCapture> unmarked = new HashSet<>();
     private final Map<Long, TableCapture> tableOfRelation = new HashMap<>();
     private final Map<Long, Relation> relations = new HashMap<>();
     private final Map<Integer, Progress> savedProgress = new HashMap<>();
@@ -68,6 +73,7 @@ final class EventDispatcher implements AutoCloseable {
     private final long startLsn;
     private long previousCommit;
     private boolean replaying;
+    private boolean hasNewTable;
     // Of the newest commit that any routed message belongs to.
     private long newestLsn;
     private long seen;
@@ -103,6 +109,7 @@ final class EventDispatcher implements AutoCloseable {
             tables.put(stored.schema().id(), table);
             savedProgress.put(stored.schema().id(), stored.progress());
         }
+        tables.values().forEach(this::touch);
         indexRelations();
         LOG.info(
                 "Streaming from {}, with {} tables",
@@ -120,7 +127,7 @@ final class EventDispatcher implements AutoCloseable {
 
     /** Whether only an event can give it work. */
     boolean isIdle() {
-        return tables.values().stream().allMatch(TableCapture::isIdle);
+        return active.stream().allMatch(TableCapture::isIdle);
     }
 
     void accept(List<StreamEvent> polled) {
@@ -141,13 +148,25 @@ final class EventDispatcher implements AutoCloseable {
         }
         flush();
         markCommit();
-        copies.run(tables.values(), Math.max(lsn, newestLsn));
+        active.stream().filter(table -> !table.isAtRest()).forEach(unmarked::add);
+        copies.run(active, Math.max(lsn, newestLsn));
         return records();
     }
 
+    /** Comes before anything that may change it. It may be null. */
+    private TableCapture touch(TableCapture table) {
+        if (table != null && unmarked.add(table)) {
+            active.add(table);
+        }
+        return table;
+    }
+
     private void flush() throws SQLException {
-        for (TableCapture table : tables.values()) {
-            table.flush();
+        for (TableCapture table : active) {
+            if (!table.isAtRest()) {
+                unmarked.add(table);
+                table.flush();
+            }
         }
     }
 
@@ -155,8 +174,9 @@ final class EventDispatcher implements AutoCloseable {
         if (atCommit) {
             flush();
             Map<String, CommitLog.Standing> standings = new LinkedHashMap<>();
-            tables.values().forEach(table -> standings.put(table.schema().topic(), table.standing(newestLsn)));
+            active.forEach(table -> standings.put(table.schema().topic(), table.standing(newestLsn)));
             commits.mark(standings);
+            unmarked.clear();
         }
     }
 
@@ -205,7 +225,7 @@ final class EventDispatcher implements AutoCloseable {
             endReplay();
         }
         if (!replaying && described.size() == 2 && message.kind() != PgOutputMessage.Kind.TRUNCATE) {
-            checkPartition(tableOfRelation.get(described.get(0)), tableOfRelation.get(described.get(1)));
+            checkPartition(touch(tableOfRelation.get(described.get(0))), touch(tableOfRelation.get(described.get(1))));
         }
         described.clear();
         route(message, new Change.Origin(event.xid(), message.lsn(), event.millis(), seen));
@@ -214,12 +234,12 @@ final class EventDispatcher implements AutoCloseable {
     private void endReplay() {
         if (replaying) {
             replaying = false;
-            tables.values().forEach(TableCapture::replayEnded);
+            active.forEach(TableCapture::replayEnded);
         }
     }
 
     private boolean takes(TableCapture table, Change.Origin origin) {
-        return table != null && (!replaying || table.takesAgain(origin.place()));
+        return touch(table) != null && (!replaying || table.takesAgain(origin.place()));
     }
 
     /**
@@ -270,7 +290,7 @@ final class EventDispatcher implements AutoCloseable {
     }
 
     private void execute(Command command) throws SQLException {
-        TableCapture table = tables.get(command.table());
+        TableCapture table = touch(tables.get(command.table()));
         TableSchema schema = command.shape() instanceof ObjectNode described ? TableSchema.parse(described) : null;
         // The keeper may send a schema twice; each counts once.
         boolean news = schema != null
@@ -281,7 +301,8 @@ final class EventDispatcher implements AutoCloseable {
             Set<Integer> pending = Set.copyOf(command.pending());
             tables.values().stream()
                     .filter(t -> !pending.contains(t.schema().id()))
-                    .forEach(t -> t.confirm(look));
+                    .filter(t -> t.confirm(look))
+                    .forEach(this::touch);
             Map<Integer, Progress> all = new LinkedHashMap<>();
             tables.forEach((id, each) -> all.put(id, each.progress()));
             replies.add(Json.write(Map.of("token", command.token(), "tables", all)));
@@ -305,11 +326,12 @@ final class EventDispatcher implements AutoCloseable {
     }
 
     private void replace(TableCapture next) {
-        TableCapture former = tables.put(next.schema().id(), next);
+        TableCapture former = tables.put(next.schema().id(), touch(next));
         if (former != null) {
             former.close();
+            active.remove(former);
         }
-        unsaved.add(offsetStore.index(tables.keySet()));
+        hasNewTable |= former == null;
         schemaChanged(next.schema());
     }
 
@@ -335,7 +357,7 @@ final class EventDispatcher implements AutoCloseable {
         for (TableSchema.Part part : schema.parts()) {
             TableCapture former = tableOfRelation.get(part.oid());
             if (former != null && former.schema().id() != schema.id()) {
-                former.end(Phase.OUTDATED, "its rows now belong to another table");
+                touch(former).end(Phase.OUTDATED, "its rows now belong to another table");
             }
         }
         indexRelations();
@@ -352,7 +374,7 @@ final class EventDispatcher implements AutoCloseable {
     }
 
     private OffsetStore.Position position() throws SQLException {
-        long replayLsn = tables.values().stream()
+        long replayLsn = active.stream()
                 .map(TableCapture::heldFrom)
                 .filter(Objects::nonNull)
                 .mapToLong(StreamPlace::lsn)
@@ -365,15 +387,21 @@ final class EventDispatcher implements AutoCloseable {
     }
 
     private List<SourceRecord> records() throws SQLException {
+        if (hasNewTable) {
+            unsaved.add(offsetStore.index(tables.keySet()));
+            hasNewTable = false;
+        }
         Map<Integer, OffsetStore.Entry> carried = new HashMap<>();
         List<SourceRecord> records = buffer.take(id -> carried.computeIfAbsent(
                 id, table -> offsetStore.of(table, tables.get(table).progress())));
-        tables.forEach((id, table) -> {
+        active.forEach(table -> {
+            int id = table.schema().id();
             Progress progress = table.progress();
             if (!progress.equals(savedProgress.put(id, progress)) && !carried.containsKey(id)) {
                 unsaved.add(offsetStore.of(id, progress));
             }
         });
+        active.removeIf(table -> !unmarked.contains(table) && table.isAtRest());
         OffsetStore.Position position = position();
         if (!position.equals(saved)) {
             unsaved.add(offsetStore.of(position));

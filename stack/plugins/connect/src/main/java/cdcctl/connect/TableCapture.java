@@ -329,9 +329,9 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
         }
     }
 
-    /** The keeper, with this snapshot or a later one, found the table as it was. */
-    void confirm(Snapshot look) {
-        unconfirmed.confirm(look);
+    /** The keeper, with this snapshot or a later one, found the table as it was. Returns whether that is news. */
+    boolean confirm(Snapshot look) {
+        return unconfirmed.confirm(look);
     }
 
     private void enqueue(ColumnMapping mapping, Change change) throws SQLException {
@@ -451,6 +451,11 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
 
     boolean isIdle() {
         return queue.isEmpty() && copy == null && !mending.hasWork();
+    }
+
+    /** Whether its progress and its standing stay as they are until its next event or command. */
+    boolean isAtRest() {
+        return isIdle() && replayFrom == null && (ended != null || aheadUntil == null && mending.damage() == null);
     }
 
     boolean wantsToRead() {

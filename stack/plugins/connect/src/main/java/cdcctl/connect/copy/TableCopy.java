@@ -146,22 +146,25 @@ public final class TableCopy implements AutoCloseable {
 
     private void readKeyRange(SourceConnection reader, int limit, Change.Origin origin, Sink sink) throws SQLException {
         requireAllColumns(reader);
-        int[] key = schema.keyIndexes();
         CopyTextReader range = reader.copy(select(schema.part(partsLeft.get(0))) + where(reader) + " ORDER BY "
                 + schema.keyList() + " LIMIT " + limit);
         int count = 0;
         long bytes = 0;
-        for (String[] row = range.next(); row != null; row = range.next()) {
-            sink.accept(ifItPasses(row), origin);
-            String[] last = row;
-            after = Arrays.stream(key).mapToObj(i -> last[i]).toList();
-            bytes += Change.size(row);
-            count++;
-            if (bytes > 2 * SLICE_BYTES) {
-                reader.close();
-                sliceRows = Math.max(1, count / 2);
-                return;
+        String[] last = null;
+        try {
+            for (String[] row = range.next(); row != null; row = range.next()) {
+                sink.accept(ifItPasses(row), origin);
+                last = row;
+                bytes += Change.size(row);
+                count++;
+                if (bytes > 2 * SLICE_BYTES) {
+                    reader.close();
+                    sliceRows = Math.max(1, count / 2);
+                    return;
+                }
             }
+        } finally {
+            after = last == null ? after : keyOf(last);
         }
         reader.end();
         sliceRows = (int) Math.max(1, Math.min(4L * limit, limit * SLICE_BYTES / (bytes + 1)));
@@ -169,6 +172,10 @@ public final class TableCopy implements AutoCloseable {
             partsLeft.remove(0);
             after = null;
         }
+    }
+
+    private List<String> keyOf(String[] row) {
+        return Arrays.stream(schema.keyIndexes()).mapToObj(i -> row[i]).toList();
     }
 
     /** The changes that filled a newer column may have been left to this copy, which does not read it. */

@@ -3,7 +3,6 @@ package cdcctl.connect.output;
 import cdcctl.connect.model.Json;
 import com.fasterxml.jackson.annotation.JsonInclude;
 import java.util.ArrayList;
-import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
@@ -17,7 +16,7 @@ public final class CommitLog {
     public record Standing(String state, int generation, Long serial) {}
 
     private final List<String> records = new ArrayList<>();
-    private final Map<String, Standing> written = new HashMap<>();
+    private final Map<String, Standing> written = new LinkedHashMap<>();
     private List<long[]> transactions = new ArrayList<>();
     private long completeAt;
 
@@ -25,16 +24,22 @@ public final class CommitLog {
         transactions.add(new long[] {lsn, micros});
     }
 
-    /** Call it only between two transactions. The record lists the tables that have moved, and now and then all. */
+    /**
+     * Call it only between two transactions. It is given those that may have moved, and lists those that
+     * have, and now and then all.
+     */
     public void mark(Map<String, Standing> byTopic) {
         long now = System.currentTimeMillis();
         boolean isComplete = Math.abs(now - completeAt) > COMPLETE_EVERY_MILLIS;
         Map<String, Standing> listed = new LinkedHashMap<>();
         byTopic.forEach((topic, standing) -> {
-            if (!standing.equals(written.put(topic, standing)) || isComplete) {
+            if (!standing.equals(written.put(topic, standing))) {
                 listed.put(topic, standing);
             }
         });
+        if (isComplete) {
+            listed.putAll(written);
+        }
         if (!listed.isEmpty() || !transactions.isEmpty()) {
             add(Map.of("transactions", transactions, "tables", listed, "complete", isComplete));
             completeAt = isComplete ? now : completeAt;

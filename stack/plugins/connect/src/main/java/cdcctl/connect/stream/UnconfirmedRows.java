@@ -60,11 +60,13 @@ public final class UnconfirmedRows {
         }
     }
 
-    /** Takes the snapshot of a look that found the table as it was. */
-    public void confirm(Snapshot look) {
-        if (since != null && look.sees(since)) {
+    /** Takes the snapshot of a look that found the table as it was. Returns whether that confirmed any. */
+    public boolean confirm(Snapshot look) {
+        boolean confirms = since != null && look.sees(since);
+        if (confirms) {
             take();
         }
+        return confirms;
     }
 
     /** The keys, or null if some are not known. */
