@@ -51,7 +51,9 @@ class Keeper:
         self._restful = False
         self._problems: dict[str, list[Problem]] = {}
         self._turned_at = time.monotonic()
-        self._round_at = self._round_seconds = 0.0
+        self._round_at = 0.0
+        # Of the processor, which the last round took, and the last check of the warehouses.
+        self._round_seconds = self._check_seconds = 0.0
         self._published = Report()
         self._published_jobs = self._jobs.reports
 
@@ -131,7 +133,8 @@ class Keeper:
 
     def _read_replies(self) -> None:
         rounds, barriers = self._rounds, self._rounds.barriers
-        if barriers.read_replies(0.02 if rounds.waiters and any(each.undelivered for each in rounds.arrivals) else 0.1):
+        usual = 0.02 if rounds.waiters and any(each.undelivered for each in rounds.arrivals) else 0.1
+        if barriers.read_replies(max(usual, min(1, self._check_seconds * (2 if rounds.waiters else 10)))):
             rounds.capture.replied()
 
     def _turn(self) -> None:
@@ -148,6 +151,7 @@ class Keeper:
             with self._hurry:
                 self._hurry.notify_all()
         self._attempt("barriers", self._read_replies)
+        began = time.thread_time()
         checking = [arrivals for arrivals in rounds.arrivals if arrivals.undelivered]
         for arrivals in checking:
             self._attempt(warehouse_subject(arrivals.warehouse.kind), arrivals.check)
@@ -158,6 +162,7 @@ class Keeper:
             or self._all_problems() != published.problems
         ):
             self._publish()
+        self._check_seconds = time.thread_time() - began
 
     def _all_problems(self) -> list[Problem]:
         return [problem for problems in self._problems.values() for problem in problems]
@@ -187,7 +192,7 @@ class Keeper:
         hurried = rounds.waiters or any(not table_state.life.whole for table_state in rounds.pipeline_state.followed)
         return (
             bool(hurried)
-            and since >= _HURRIED_SECONDS
+            and since >= max(_HURRIED_SECONDS, self._round_seconds)
             and (rounds.barriers.owed_for is None or not rounds.streaming_round)
         )
 
@@ -228,6 +233,6 @@ class Keeper:
         )
         if report != self._published:
             # Whoever reads the report may go on to read the pipeline's state, which must be as new.
-            rounds.save()
+            rounds.save_lives()
             self._home.report.save(report)
             self._published = report

@@ -42,6 +42,9 @@ class Rounds:
         self.arrivals = [Arrivals(warehouse, runtime.kafka, self.pipeline_state) for warehouse in warehouses]
         self.barriers = BarrierTracker(home, runtime.kafka, self.pipeline_state, self._expect)
         self._purger = Purger(home, runtime, warehouses, self.pipeline_state, self.barriers, former_warehouses)
+        self._saved_lives: object = None
+        # By table, as of the last round.
+        self._held_back: dict[int, dict[str, str]] = {}
         self.number = 0
         self.described_round = 0
         self.streaming_round = 0
@@ -71,12 +74,23 @@ class Rounds:
                 f"The source failed a statement: {postgres.first_line(error)}.", "See `cdcctl source check`."
             ) from error
         finally:
+            self._held_back = {}
             self.save()
             if self.pipeline_state.source_replaced:
                 self.described_round = self.number
 
     def save(self) -> None:
         self._home.pipeline_state.save(self.pipeline_state)
+        self._saved_lives = self._lives()
+
+    def _lives(self) -> object:
+        unfilled = [len(tables) for tables in self.pipeline_state.unfilled.values()]
+        return unfilled, [table_state.life for table_state in self.pipeline_state.tables]
+
+    def save_lives(self) -> None:
+        """Between rounds nothing else changes, and the whole state takes long to compare."""
+        if self._lives() != self._saved_lives:
+            self.save()
 
     def _run(self, moment: Moment, *, awaited: bool) -> None:
         self.capture.slot = None
@@ -210,12 +224,14 @@ class Rounds:
         for table_state in listed:
             route, progress = table_state.route, self.barriers.progress.get(table_state.route.id)
             progress = progress if progress and progress.generation == table_state.life.generation else None
+            if route.id not in self._held_back:
+                self._held_back[route.id] = self.reconciler.hidden_columns.held_back(table_state)
             table = table_reports.in_topic(
                 table_state,
                 progress,
                 self.reconciler.sizes.get(route.id),
                 self._pending.get(route.id),
-                self.reconciler.hidden_columns.held_back(table_state),
+                self._held_back[route.id],
                 keeps_history=selection.keeps_history(route.schema_name, route.name),
             )
             for tables, arrivals in zip(found, self.arrivals, strict=True):

@@ -37,12 +37,12 @@ def drilling(pipeline: Pipeline, command: str) -> Iterator[None]:
 
 @contextmanager
 def in_background(work: Callable[[threading.Event], object]) -> Iterator[None]:
-    """Does the work until the block ends, and takes it up again whenever the database has gone away."""
+    """Does the work until the block ends, and takes it up again whenever the database is away, or a standby."""
     stop = threading.Event()
 
     def persist() -> None:
         while not stop.is_set():
-            with suppress(Unreachable, psycopg.OperationalError):
+            with suppress(Unreachable, psycopg.OperationalError, psycopg.errors.ReadOnlySqlTransaction):
                 work(stop)
             stop.wait(0.3)
 

@@ -33,6 +33,9 @@ from cdcctl.warehouses.sources import Sources, table_sources
 
 log = logging.getLogger(__name__)
 _SMALL_BATCH = 1000
+_RECORDS_AHEAD = 30_000
+_FEW_TOPICS = 100
+_LONGEST_FETCH_MS = 400
 _LONGEST_REST_SECONDS = 0.15
 _STUCK_SECONDS = 600
 _REFRESH_SECONDS = 0.2
@@ -44,6 +47,15 @@ _EXPIRY_SECONDS = 3600
 
 def _dumped(by_topic: Mapping[str, Value]) -> dict[str, object]:
     return {topic: value.model_dump() for topic, value in by_topic.items()}
+
+
+def _fetching(topics: int) -> dict[str, int]:
+    # Other tables' changes queue behind the records of a copy that were fetched ahead.
+    ahead = {"queued.min.messages": _RECORDS_AHEAD}
+    if topics <= _FEW_TOPICS:
+        return ahead
+    # Each fetch names every topic, and costs the broker accordingly, so many topics are fetched less often.
+    return ahead | {"fetch.min.bytes": 1 << 18, "fetch.wait.max.ms": min(_LONGEST_FETCH_MS, 80 + topics // 6)}
 
 
 class Loader:
@@ -202,7 +214,7 @@ class Loader:
         if self._reading:
             self._reading[0].close()
         backlog = Backlog(
-            self._kafka.consumer(offsets, **{"auto.offset.reset": "error"}),
+            self._kafka.consumer(offsets, **{"auto.offset.reset": "error"}, **_fetching(len(offsets))),
             starts,
             [output.topic for output in self._sources.outputs],
         )

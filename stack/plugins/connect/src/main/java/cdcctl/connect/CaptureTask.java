@@ -4,7 +4,6 @@ import cdcctl.connect.model.CaptureConfig;
 import cdcctl.connect.output.OffsetStore;
 import cdcctl.connect.source.SourceDatabase;
 import cdcctl.connect.stream.PinnedField;
-import cdcctl.connect.stream.StreamEvent;
 import cdcctl.connect.stream.TransactionBatcher;
 import cdcctl.connect.stream.WaitingConnection;
 import io.debezium.config.Configuration;
@@ -76,7 +75,7 @@ public sealed class CaptureTask extends PostgresConnectorTask permits MendingTas
                 new PinnedField<MessageDecoder>(PostgresReplicationConnection.class, "messageDecoder", connection);
         batcher = new TransactionBatcher(decoder.get(), schema, options);
         decoder.set(batcher);
-        return new WaitingConnection(connection, options);
+        return new WaitingConnection(connection, batcher, options);
     }
 
     @Override
@@ -85,10 +84,9 @@ public sealed class CaptureTask extends PostgresConnectorTask permits MendingTas
             if (dispatcher.isIdle()) {
                 // Debezium's queue spins for the last millisecond of each poll.
                 batcher.awaitTicket(IDLE_POLL_MILLIS);
+                Thread.sleep(dispatcher.gatherMillis());
             }
-            dispatcher.accept(super.doPoll().stream()
-                    .map(record -> StreamEvent.of(record, batcher))
-                    .toList());
+            super.doPoll().forEach(record -> dispatcher.accept(batcher.redeem(record)));
         }
         try {
             return dispatcher.step();

@@ -18,16 +18,13 @@ import cdcctl.connect.source.ServerEncoding;
 import cdcctl.connect.source.SourceDatabase;
 import cdcctl.connect.stream.PgOutputMessage;
 import cdcctl.connect.stream.Relation;
-import cdcctl.connect.stream.StreamEvent;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.sql.SQLException;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
-import java.util.Collections;
 import java.util.Deque;
 import java.util.HashMap;
 import java.util.HashSet;
-import java.util.Iterator;
 import java.util.LinkedHashMap;
 import java.util.LinkedHashSet;
 import java.util.List;
@@ -43,6 +40,9 @@ import org.slf4j.LoggerFactory;
 /** Hands Debezium's events and the keeper's commands to their tables, and saves where each poll ended. */
 final class EventDispatcher implements AutoCloseable {
     private static final Logger LOG = LoggerFactory.getLogger(EventDispatcher.class);
+    private static final int FEW_TABLES = 100;
+    private static final int FEW_RECORDS = 1000;
+    private static final long GATHER_MILLIS = 50;
 
     private final CaptureConfig options;
     private final SourceDatabase source;
@@ -52,7 +52,7 @@ final class EventDispatcher implements AutoCloseable {
     private final CopyScheduler copies;
     private final RecordBuffer buffer = new RecordBuffer();
     private final CommitLog commits = new CommitLog();
-    private final Deque<StreamEvent> events = new ArrayDeque<>();
+    private final Deque<PgOutputMessage> events = new ArrayDeque<>();
     private final Map<Integer, TableCapture> tables = new LinkedHashMap<>();
     // A poll's cost follows these: the tables that are not at rest, and those touched since the last commit record.
     private final Set<TableCapture> active = new LinkedHashSet<>();
@@ -66,14 +66,15 @@ final class EventDispatcher implements AutoCloseable {
     private final List<Long> described = new ArrayList<>();
 
     private OffsetStore.Position saved;
-    private StreamEvent event;
-    private Iterator<PgOutputMessage> unrouted = Collections.emptyIterator();
+    private Change.Origin transaction;
     // All before it has been routed. The stream begins earlier where a table held changes at the last stop.
     private long lsn;
     private final long startLsn;
-    private long previousCommit;
     private boolean replaying;
     private boolean hasNewTable;
+    private boolean wasSmall;
+    // Whether this poll has had a change of any table.
+    private boolean hasChanges;
     // Of the newest commit that any routed message belongs to.
     private long newestLsn;
     private long seen;
@@ -94,7 +95,6 @@ final class EventDispatcher implements AutoCloseable {
         boolean gap = saved == null || Long.compareUnsigned(confirmed, saved.replayLsn()) > 0;
         lsn = gap ? Math.max(confirmed, saved == null ? 0 : saved.lsn()) : saved.lsn();
         startLsn = gap ? lsn : saved.replayLsn();
-        previousCommit = startLsn;
         replaying = !gap;
         alreadySent = gap ? 0 : saved.sent();
         if (!gap) {
@@ -122,7 +122,7 @@ final class EventDispatcher implements AutoCloseable {
     }
 
     boolean wantsEvents() {
-        return events.isEmpty() && !unrouted.hasNext();
+        return events.isEmpty();
     }
 
     /** Whether only an event can give it work. */
@@ -130,9 +130,16 @@ final class EventDispatcher implements AutoCloseable {
         return active.stream().allMatch(TableCapture::isIdle);
     }
 
-    void accept(List<StreamEvent> polled) {
-        events.addAll(polled);
-        commitsWaiting += polled.stream().filter(StreamEvent::endsTransaction).count();
+    /** Readers of many topics fetch seldom anyway, so a small poll may wait for more, and spare Kafka a transaction. */
+    long gatherMillis() {
+        return tables.size() > FEW_TABLES && wasSmall ? GATHER_MILLIS : 0;
+    }
+
+    void accept(List<PgOutputMessage> batch) {
+        for (PgOutputMessage message : batch) {
+            events.add(message);
+            commitsWaiting += message.kind() == PgOutputMessage.Kind.COMMIT ? 1 : 0;
+        }
     }
 
     List<SourceRecord> step() throws SQLException {
@@ -140,16 +147,13 @@ final class EventDispatcher implements AutoCloseable {
         flush();
         // A poll ends between two transactions where it can, so that readers need not wait for the next.
         while (!wantsEvents() && !(atCommit ? buffer.nearlyFull() : buffer.full())) {
-            if (unrouted.hasNext()) {
-                route(unrouted.next());
-            } else {
-                open(events.removeFirst());
-            }
+            route(events.removeFirst());
         }
         flush();
         markCommit();
         active.stream().filter(table -> !table.isAtRest()).forEach(unmarked::add);
-        copies.run(active, Math.max(lsn, newestLsn));
+        copies.run(active, Math.max(lsn, newestLsn), hasChanges);
+        hasChanges = false;
         return records();
     }
 
@@ -180,55 +184,57 @@ final class EventDispatcher implements AutoCloseable {
         }
     }
 
-    private void open(StreamEvent next) {
-        event = next;
-        unrouted = event.batch().iterator();
-        if (event.committed() != null && event.committed() != previousCommit) {
-            previousCommit = event.committed();
-            seen = 0;
+    private void committed(PgOutputMessage commit) {
+        seen = 0;
+        if (commit.lsn() < lsn) {
+            return;
         }
-        if (previousCommit > lsn) {
-            lsn = previousCommit;
-            alreadySent = 0;
-        }
-        if (unrouted.hasNext()) {
-            source.streamed(event.xid());
+        lsn = commit.endLsn();
+        alreadySent = 0;
+        endReplay();
+        // With a new slot, readers' tables have missed changes, and must not seem to stand at this commit.
+        if (commit.kind() == PgOutputMessage.Kind.COMMIT && !tables.isEmpty()) {
+            atCommit = true;
+            commits.committed(commit.lsn(), commit.commitMicros());
         }
     }
 
     private void route(PgOutputMessage message) throws SQLException {
-        // Before a command, which may end a table; and before a transaction whose end is not in sight.
-        if (message.kind() == PgOutputMessage.Kind.COMMAND || commitsWaiting == 0) {
-            markCommit();
+        if (message.kind() == PgOutputMessage.Kind.EMPTY) {
+            committed(message);
+            return;
         }
-        newestLsn = message.lsn();
-        boolean isEarlier = message.lsn() < lsn;
-        atCommit = false;
+        if (message.kind() == PgOutputMessage.Kind.BEGIN) {
+            // Before a command, which may end a table; and before a transaction whose end is not in sight.
+            if (commitsWaiting == 0 || events.getFirst().kind() == PgOutputMessage.Kind.COMMAND) {
+                markCommit();
+            }
+            atCommit = false;
+            newestLsn = message.lsn();
+            transaction = message.begun();
+            source.streamed(transaction.xid());
+            return;
+        }
         if (message.kind() == PgOutputMessage.Kind.COMMIT) {
             commitsWaiting--;
-            // With a new slot, readers' tables have missed changes, and must not seem to stand at this commit.
-            atCommit = !isEarlier && !tables.isEmpty();
-            if (atCommit) {
-                endReplay();
-                commits.committed(message.lsn(), message.commitMicros());
-            }
+            committed(message);
             return;
         }
         if (message.kind() == PgOutputMessage.Kind.RELATION) {
             // Not counted: Postgres sends these again after a restart, and when it likes.
-            Relation relation = message.relation(event.xid(), encoding);
+            Relation relation = message.relation(transaction.xid(), encoding);
             relations.put(relation.oid(), relation);
             described.add(relation.oid());
             return;
         }
-        if (++seen > alreadySent && !isEarlier) {
+        if (++seen > alreadySent && message.lsn() >= lsn) {
             endReplay();
         }
         if (!replaying && described.size() == 2 && message.kind() != PgOutputMessage.Kind.TRUNCATE) {
             checkPartition(touch(tableOfRelation.get(described.get(0))), touch(tableOfRelation.get(described.get(1))));
         }
         described.clear();
-        route(message, new Change.Origin(event.xid(), message.lsn(), event.millis(), seen));
+        route(message, new Change.Origin(transaction.xid(), message.lsn(), transaction.millis(), seen));
     }
 
     private void endReplay() {
@@ -276,6 +282,7 @@ final class EventDispatcher implements AutoCloseable {
                 execute(command);
             }
         } else {
+            hasChanges = true;
             Long oid = message.oid();
             TableCapture table = tableOfRelation.get(oid);
             if (!takes(table, origin)) {
@@ -415,6 +422,7 @@ final class EventDispatcher implements AutoCloseable {
         unsaved.forEach(entry -> records.add(RecordBuffer.offsetRecord(entry, options.heartbeatTopic(), "{}")));
         replies.clear();
         unsaved.clear();
+        wasSmall = records.size() < FEW_RECORDS;
         return records;
     }
 

@@ -9,6 +9,9 @@ import java.util.function.BooleanSupplier;
 public final class CopyScheduler {
     private static final long TURN_NANOS = 250_000_000;
     private static final int MOST_SLICE_ROWS = 20_000;
+    // While the source is written to, its changes wait behind a turn, here and again in each reader.
+    private static final int SHARED_TURN_ROWS = 10_000;
+    private static final long SHARING_NANOS = 1_000_000_000;
 
     /** A table that may have a copy under way. */
     public interface Table {
@@ -22,6 +25,7 @@ public final class CopyScheduler {
     private final BooleanSupplier pollIsFull;
     private final Signer signer;
     private long nextTurn = System.nanoTime();
+    private long sharedUntil = System.nanoTime();
     private Table current;
 
     public CopyScheduler(int rowsPerSecond, BooleanSupplier pollIsFull, Signer signer) {
@@ -30,7 +34,9 @@ public final class CopyScheduler {
         this.signer = signer;
     }
 
-    public void run(Collection<? extends Table> tables, long lsn) throws SQLException {
+    public void run(Collection<? extends Table> tables, long lsn, boolean hasChanges) throws SQLException {
+        sharedUntil = hasChanges ? System.nanoTime() + SHARING_NANOS : sharedUntil;
+        long rowsLeft = sharedUntil - System.nanoTime() > 0 ? SHARED_TURN_ROWS : Long.MAX_VALUE;
         long deadline = System.nanoTime() + TURN_NANOS;
         int mostRows = rowsPerSecond == 0 ? MOST_SLICE_ROWS : Math.max(1, Math.min(MOST_SLICE_ROWS, rowsPerSecond / 4));
         do {
@@ -43,8 +49,9 @@ public final class CopyScheduler {
             if (current == null || started - nextTurn < 0) {
                 return;
             }
-            long rows = current.readSlice(mostRows, lsn, signer);
+            long rows = current.readSlice((int) Math.min(mostRows, rowsLeft), lsn, signer);
+            rowsLeft -= rows;
             nextTurn = started + (rowsPerSecond == 0 ? 0 : rows * 1_000_000_000L / rowsPerSecond);
-        } while (System.nanoTime() - deadline < 0 && !pollIsFull.getAsBoolean());
+        } while (rowsLeft > 0 && System.nanoTime() - deadline < 0 && !pollIsFull.getAsBoolean());
     }
 }

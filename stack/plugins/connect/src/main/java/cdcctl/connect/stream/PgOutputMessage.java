@@ -21,13 +21,16 @@ public record PgOutputMessage(Kind kind, byte letter, long lsn, ByteBuffer body)
     private static final long POSTGRES_EPOCH_MICROS = 946_684_800_000_000L;
 
     public enum Kind {
+        BEGIN,
         RELATION,
         CHANGE,
         /** A change past the limit, of which only the relation is kept. */
         OVERSIZE,
         TRUNCATE,
         COMMAND,
-        COMMIT
+        COMMIT,
+        /** The commit of a transaction that has nothing of use. */
+        EMPTY
     }
 
     /** Null for what is of no use: types, origins, and other programs' logical messages. */
@@ -35,6 +38,7 @@ public record PgOutputMessage(Kind kind, byte letter, long lsn, ByteBuffer body)
         byte letter = received.get();
         boolean fits = received.remaining() < maxBytes;
         return switch (letter) {
+            case 'B' -> new PgOutputMessage(Kind.BEGIN, letter, lsn, received);
             case 'R' -> new PgOutputMessage(Kind.RELATION, letter, lsn, received);
             case 'C' -> new PgOutputMessage(Kind.COMMIT, letter, lsn, received);
             case 'T' -> new PgOutputMessage(Kind.TRUNCATE, letter, lsn, received);
@@ -112,6 +116,18 @@ public record PgOutputMessage(Kind kind, byte letter, long lsn, ByteBuffer body)
     /** Since 1970. It follows a commit's flags and two LSNs. */
     public long commitMicros() {
         return body.getLong(body.position() + 1 + 2 * Long.BYTES) + POSTGRES_EPOCH_MICROS;
+    }
+
+    /** Where its commit's record ends. */
+    public long endLsn() {
+        return body.getLong(body.position() + 1 + Long.BYTES);
+    }
+
+    /** Of the transaction that it begins. */
+    public Change.Origin begun() {
+        long micros = body.getLong(body.position() + Long.BYTES) + POSTGRES_EPOCH_MICROS;
+        return new Change.Origin(
+                Integer.toUnsignedLong(body.getInt(body.position() + 2 * Long.BYTES)), lsn, micros / 1000, 0);
     }
 
     public Set<Long> truncated() {

@@ -22,17 +22,22 @@ import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.Semaphore;
 import java.util.function.Function;
+import org.apache.kafka.connect.data.Struct;
+import org.apache.kafka.connect.source.SourceRecord;
 import org.postgresql.replication.fluent.logical.ChainedLogicalStreamBuilder;
 
 /**
- * Stands in front of Debezium's pgoutput decoder, and gathers a transaction's messages in batches.
- * Debezium sees the begin, the commit, and for each batch a ticket: one row of `cdcctl.bundles`.
- * It then parses no value and no name, so it can neither bend nor refuse one, and pays nothing by the row.
+ * Stands in front of Debezium's pgoutput decoder, and gathers messages in batches, of many transactions or of part of one.
+ * For each batch, Debezium sees a begin and a ticket: one row of `cdcctl.bundles`. It then parses no value and no name,
+ * so it can neither bend nor refuse one, and pays nothing by the row or by the transaction.
  */
 public final class TransactionBatcher implements MessageDecoder {
     private static final int TICKETS_OID = 0;
     private static final int BATCH_BYTES = 256 << 10;
     private static final int QUEUE_BYTES = 6 << 20;
+    private static final long BATCH_NANOS = 10_000_000;
+    // Others' transactions are passed on only to let the slot move.
+    private static final long EMPTY_EVERY_NANOS = 5_000_000_000L;
 
     private record Batch(List<PgOutputMessage> messages, int room) {}
 
@@ -46,6 +51,9 @@ public final class TransactionBatcher implements MessageDecoder {
     private List<PgOutputMessage> batch = new ArrayList<>();
     private int batchBytes;
     private long tickets;
+    private long sentAt = System.nanoTime();
+    private TypeRegistry types;
+    private ByteBuffer begin;
     private long commitLsn;
     // Whether this transaction has any that is of use.
     private boolean hasMessages;
@@ -56,8 +64,12 @@ public final class TransactionBatcher implements MessageDecoder {
         this.options = options;
     }
 
-    List<PgOutputMessage> redeem(String ticket) {
-        Batch redeemed = byTicket.remove(ticket);
+    /** The batch that one of Debezium's records stands for. A heartbeat stands for none. */
+    public List<PgOutputMessage> redeem(SourceRecord record) {
+        if (!(record.value() instanceof Struct envelope) || envelope.schema().field("op") == null) {
+            return List.of();
+        }
+        Batch redeemed = byTicket.remove(envelope.getStruct("after").getString("ticket"));
         room.release(redeemed.room());
         return redeemed.messages();
     }
@@ -77,30 +89,38 @@ public final class TransactionBatcher implements MessageDecoder {
     @Override
     public void processMessage(ByteBuffer received, ReplicationMessageProcessor processor, TypeRegistry types)
             throws SQLException, InterruptedException {
+        this.types = types;
         byte type = received.get(received.position());
-        if (type == 'C' && hasMessages) {
-            batch.add(PgOutputMessage.of(received.duplicate(), commitLsn, options.maxChangeBytes()));
+        if (type == 'B') {
+            begin = received;
+            commitLsn = received.getLong(received.position() + 1);
             hasMessages = false;
-        }
-        if (type == 'B' || type == 'C') {
-            send(processor, types);
-            commitLsn = type == 'B' ? received.getLong(received.position() + 1) : commitLsn;
-            debezium.processMessage(received, processor, types);
             return;
         }
         PgOutputMessage message = PgOutputMessage.of(received, commitLsn, options.maxChangeBytes());
-        if (message != null) {
-            batch.add(message);
-            hasMessages = true;
-            batchBytes += message.weight();
+        if (type == 'C' && !hasMessages) {
+            if (System.nanoTime() - sentAt > EMPTY_EVERY_NANOS) {
+                add(new PgOutputMessage(PgOutputMessage.Kind.EMPTY, type, commitLsn, message.body()));
+            }
+        } else if (message != null) {
+            if (!hasMessages) {
+                add(PgOutputMessage.of(begin.duplicate(), commitLsn, options.maxChangeBytes()));
+                hasMessages = true;
+            }
+            add(message);
         }
-        if (batchBytes >= BATCH_BYTES) {
-            send(processor, types);
+        if (batchBytes >= BATCH_BYTES || type == 'C' && System.nanoTime() - sentAt > BATCH_NANOS) {
+            send(processor);
         }
     }
 
-    private void send(ReplicationMessageProcessor processor, TypeRegistry types)
-            throws SQLException, InterruptedException {
+    private void add(PgOutputMessage message) {
+        batch.add(message);
+        batchBytes += message.weight();
+    }
+
+    /** Also to be called whenever the source has no more to send. */
+    void send(ReplicationMessageProcessor processor) throws SQLException, InterruptedException {
         if (batch.isEmpty()) {
             return;
         }
@@ -122,7 +142,9 @@ public final class TransactionBatcher implements MessageDecoder {
                 .putInt(ticket.length())
                 .put(ticket.getBytes(UTF_8))
                 .flip();
+        debezium.processMessage(begin.duplicate(), processor, types);
         debezium.processMessage(insert, processor, types);
+        sentAt = System.nanoTime();
     }
 
     private void declareTickets() {

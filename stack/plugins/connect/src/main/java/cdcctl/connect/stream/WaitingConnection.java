@@ -23,7 +23,8 @@ import org.postgresql.util.PSQLException;
 import org.postgresql.util.ServerErrorMessage;
 
 /** Debezium's replication connection, whose reader sleeps until bytes arrive instead of asking 200 times a second. */
-public record WaitingConnection(PostgresReplicationConnection debezium, CaptureConfig options)
+public record WaitingConnection(
+        PostgresReplicationConnection debezium, TransactionBatcher batcher, CaptureConfig options)
         implements ReplicationConnection {
     // Between two waits, Debezium sends its heartbeats and sees whether it is to stop.
     private static final int WAIT_MILLIS = 400;
@@ -49,7 +50,8 @@ public record WaitingConnection(PostgresReplicationConnection debezium, CaptureC
 
     private ReplicationStream waiting(ReplicationStream stream) throws SQLException {
         var executor = debezium.connection(false).unwrap(BaseConnection.class).getQueryExecutor();
-        return new Stream(stream, new PinnedField<PGStream>(QueryExecutorBase.class, "pgStream", executor).get());
+        return new Stream(
+                stream, batcher, new PinnedField<PGStream>(QueryExecutorBase.class, "pgStream", executor).get());
     }
 
     @Override
@@ -77,13 +79,15 @@ public record WaitingConnection(PostgresReplicationConnection debezium, CaptureC
         debezium.close();
     }
 
-    private record Stream(ReplicationStream debezium, PGStream socket) implements ReplicationStream {
+    private record Stream(ReplicationStream debezium, TransactionBatcher batcher, PGStream socket)
+            implements ReplicationStream {
         @Override
         public boolean readPending(ReplicationMessageProcessor processor) throws SQLException, InterruptedException {
             try {
                 if (debezium.readPending(processor)) {
                     return true;
                 }
+                batcher.send(processor);
                 awaitBytes();
                 return debezium.readPending(processor);
             } catch (PSQLException e) {
