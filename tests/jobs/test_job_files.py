@@ -191,6 +191,7 @@ def test_the_key_is_unique_and_has_no_spare_column(width, keys):
     assert key is None or (is_unique(key) and not any(is_unique(set(key) - {name}) for name in key))
 
 
-def test_there_are_four_examples_and_each_writes_one_table():
-    scripts = [parse(job_examples.draft(name).job.sql, name) for name in job_examples.summaries()]
+def test_there_are_four_examples_in_sql_and_each_writes_one_table():
+    jobs = [job_examples.draft(name).job for name in job_examples.summaries()]
+    scripts = [parse(job.sql, job.name) for job in jobs if not job.program]
     assert [len(script.sinks) for script in scripts] == [1] * 4

@@ -75,6 +75,9 @@ class Server:
     def stop(self):
         self._run("pg_ctl", "-w", "-m", "immediate", "stop", check=False)
 
+    def shut_down(self):
+        self._run("pg_ctl", "-w", "-m", "fast", "stop")
+
     def promote(self):
         self._run("pg_ctl", "-w", "promote")
 
@@ -106,7 +109,7 @@ class Server:
     @contextmanager
     def upgraded(self, major):
         """By pg_upgrade, in this server's place."""
-        self._run("pg_ctl", "-w", "-m", "fast", "stop")
+        self.shut_down()
         new = self.beside("upgraded")
         new.programs, new.major, new.port = programs(major), major, self.port
         new._run("initdb", "-U", "postgres", "--pwfile=password", "-E", "UTF8", "--locale=C", "--no-data-checksums")

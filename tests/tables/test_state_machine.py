@@ -18,7 +18,9 @@ STEPS = [
     st.just(lambda life, now: machine.Failed("it failed")),
     st.just(lambda life, now: machine.SourceReplaced("the source is another")),
     st.booleans().map(lambda fault: lambda life, now: machine.Outdated("it is outdated", fault)),
-    st.just(lambda life, now: machine.ResyncAsked()),
+    st.just(lambda life, now: machine.Outdated("it missed changes", fault=True, mendable=True)),
+    st.sampled_from([machine.ResyncAsked(), machine.MendAsked()]).map(lambda asked: lambda life, now: asked),
+    st.just(lambda life, now: machine.MendRequested()),
     *[SIZE.map(lambda size: lambda life, now: machine.CopyRequested("t", size, BUDGET_GB, now))] * 3,
     *[st.just(lambda life, now: machine.CopyArrived(life.generation))] * 2,
     st.just(lambda life, now: machine.Current()),
@@ -53,9 +55,22 @@ def test_only_a_request_starts_a_copy_and_only_one_that_is_due(history):
 def test_nothing_is_copied_over_what_may_be_the_only_copy_until_the_user_asks(history):
     guarded = False
     for before, event, after in history:
-        if isinstance(event, machine.SourceReplaced | machine.ResyncAsked):
+        if isinstance(event, machine.SourceReplaced | machine.ResyncAsked | machine.MendAsked):
             guarded = isinstance(event, machine.SourceReplaced)
         assert not (guarded and (after.generation != before.generation or after.status == "followed"))
+
+
+@settings(max_examples=300)
+@given(lives())
+def test_only_a_table_that_was_whole_and_has_since_only_missed_changes_is_mended(history):
+    may_mend = False
+    for before, event, after in history:
+        if isinstance(event, machine.MendRequested) and after != before:
+            assert may_mend and after.whole and not before.stop_reason
+        needs_copy = isinstance(event, machine.ResyncAsked | machine.Purged) or event in (
+            machine.Outdated("it is outdated", fault) for fault in (True, False)
+        )
+        may_mend = after.whole or (may_mend and not needs_copy)
 
 
 @settings(max_examples=300)

@@ -147,15 +147,16 @@ def _stay(pipeline: "Pipeline", stop: threading.Event) -> None:
 
     watching = autostart.watch_lock(pipeline.home)
     with suppress(TimeoutError):
-        watching.acquire(timeout=1, blocking=True)
+        watching.acquire(timeout=1)
     while not stop.wait(1):
         if not pipeline.home.is_running():
             if pipeline.home.fenced.exists():
                 pipeline.home.require_running()
-            if not pipeline.home.was_stopped():
+            if pipeline.home.was_stopped():
+                return
+            if not (pipeline.home.is_busy() or pipeline.home.is_running()):
                 shutdown.stop_services(pipeline)
                 raise CdcctlError("The pipeline's supervisor died.", "Run `cdcctl up` again.")
-            return
     with progress.shown() as shown:
         shutdown.down(pipeline, shown, release_slot=False)
 

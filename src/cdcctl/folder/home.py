@@ -13,7 +13,7 @@ from cdcctl import __version__, hosts
 from cdcctl.errors import CdcctlError, Fenced, Unreachable, UsageError
 from cdcctl.folder import processes
 from cdcctl.folder.config import Config, Secrets
-from cdcctl.folder.files import Document, Unsaved, write, write_if_changed
+from cdcctl.folder.files import Document, Unsaved, is_locked, write, write_if_changed
 from cdcctl.folder.jobs import JobStates
 from cdcctl.folder.report import Report
 from cdcctl.settings import Settings, validated
@@ -109,6 +109,10 @@ class Home:
     def was_stopped(self) -> bool:
         """On purpose, by the last command that ran here."""
         return not self._command.exists() or self._command.read_text() in ("down", "destroy")
+
+    def is_busy(self) -> bool:
+        """With a command that may be restarting it."""
+        return is_locked(self.run / "command.lock")
 
     def require_running(self) -> None:
         if not self.is_running():

@@ -10,9 +10,10 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 
 import platformdirs
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from cdcctl.errors import CdcctlError, UsageError
+from cdcctl.folder.files import is_locked
 from cdcctl.folder.home import Home
 from cdcctl.runtimes import programs
 from cdcctl.templates import render
@@ -149,12 +150,8 @@ def service(home: Home) -> Service:
 
 def watch_lock(home: Home) -> FileLock:
     """`up --foreground` holds it."""
-    return FileLock(home.run / "foreground.lock", blocking=False)
+    return FileLock(home.run / "foreground.lock")
 
 
 def is_watched(home: Home) -> bool:
-    try:
-        with watch_lock(home):
-            return False
-    except Timeout:
-        return True
+    return is_locked(Path(watch_lock(home).lock_file))

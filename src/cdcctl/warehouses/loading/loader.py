@@ -255,7 +255,8 @@ class Loader:
                 transactions.records_end_at(end)
             self._writer.passed(ends)
         if is_trickle:
-            time.sleep(min((time.monotonic() - began) / 2, _LONGEST_REST_SECONDS))
+            tables = max(1, len({record.topic() for record in records}) - 1)
+            time.sleep(min((time.monotonic() - began) / tables / 2, _LONGEST_REST_SECONDS))
 
     def _heed(self, events: Sequence[Message], records: Sequence[Message]) -> None:
         if self._errors:
