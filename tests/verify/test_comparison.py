@@ -1,5 +1,7 @@
 """The search for differing rows, between two DuckDB tables."""
 
+from dataclasses import replace
+
 import duckdb
 import pytest
 
@@ -17,16 +19,19 @@ def database():
     return connection
 
 
-def compared(database, key, catch_up=lambda: None):
+def sides(database, key):
     cells = {name: Cell(f"{name}::VARCHAR", f"{name}::VARCHAR") for name in ("id", "v")}
-    sides = (
+    return (
         Side(
             Digest(name, cells, key, "('0x' || left({}, 15))::BIGINT"),
             lambda sql: database.cursor().execute(sql).fetchall(),
         )
         for name in ("source", "copy")
     )
-    return compare([Sums(*sides)], catch_up)
+
+
+def compared(database, key, catch_up=lambda: None):
+    return compare([Sums(*sides(database, key))], catch_up)
 
 
 def test_null_is_not_the_empty_text(database):
@@ -54,3 +59,18 @@ def test_when_everything_differs_it_looks_at_a_bounded_part(database, monkeypatc
     monkeypatch.setattr(comparison, "_KEYS_AT_ONCE", 1200)
     database.execute("UPDATE copy SET v = 'b'")
     assert len(compared(database, ["id"]).differences) == comparison.MOST_DIFFERENCES
+
+
+def test_a_busy_table_is_scanned_twice_and_its_rows_are_then_found_by_key(database):
+    database.execute("UPDATE copy SET v = 'b' WHERE id % 50 = 0")
+    source, copy = sides(database, ["id"])
+    asked, by_key = [], lambda keys: f"id IN ({', '.join(text for (text,) in keys)})"
+    watched = Side(replace(source.digest, locate=by_key), lambda sql: asked.append(sql) or source.run(sql))
+    assert len(compare([Sums(watched, copy)], lambda: None).differences) == 400
+    assert len([sql for sql in asked if "id IN" not in sql]) == 2
+
+
+def test_where_rows_are_kept_only_those_of_the_source_count(database):
+    database.execute("DELETE FROM source WHERE id > 9; UPDATE copy SET v = 'b' WHERE id IN (3, 30)")
+    found = Sums(*sides(database, ["id"]), allows_extra=True).suspects()
+    assert [suspect.key for suspect in found] == [("3",)]

@@ -90,7 +90,7 @@ def test_a_drill_reports_a_removed_row_and_a_repeated_record(demo):
 def test_the_suite(demo, seed):
     outcomes = demo.json("chaos", "suite", "--seed", seed)["drills"]
     print({outcome["drill"]: (outcome["seconds_to_recover"], outcome["reads"]) for outcome in outcomes})
-    assert len(outcomes) == 17
+    assert len(outcomes) == 18
     assert {(outcome["lost"], outcome["doubled"], outcome["torn_reads"]) for outcome in outcomes} == {(0, 0, 0)}
 
 
