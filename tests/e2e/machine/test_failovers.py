@@ -1,7 +1,6 @@
 """Real standbys that are read and promoted, and a real pg_upgrade."""
 
 import json
-import time
 from contextlib import contextmanager
 
 import psycopg
@@ -60,9 +59,7 @@ def test_an_earlier_slot_becomes_a_failover_slot_and_the_pipeline_follows_the_pr
 
         with writing(primary.connect, WRITE):
             cdcctl.wait()
-        began = time.monotonic()
         primary.shut_down()
-        print("The primary took", time.monotonic() - began, "s to shut down")
         standby.promote()
         standby.sql(WRITE)
         assert not cdcctl.wait().stopped
