@@ -34,6 +34,8 @@ _LOADED_LATER = (
     "libutil.so.1",
 )
 # Like the real one: it reads the password as root, and sets up through a socket on a server of its own.
+# Of the programs that the official image has, those that its entrypoint and `chaos failover` run.
+_POSTGRES_HELPERS = ("install", "setpriv", "cp", "grep", "head", "mv", "rm", "sleep", "touch")
 _POSTGRES_ENTRYPOINT = """#!/bin/bash
 set -eu
 if ((EUID == 0)); then
@@ -129,7 +131,7 @@ def make_prometheus():
         tree.copy_libraries(program)
 
 
-def make_postgres(entrypoint=_POSTGRES_ENTRYPOINT, helpers=("install", "setpriv")):
+def make_postgres(entrypoint=_POSTGRES_ENTRYPOINT, helpers=_POSTGRES_HELPERS):
     folder = programs.postgres_bin(Settings(), Progress(), None)
     instructions = [f"ENV PATH={_PATH}:{folder}", 'ENTRYPOINT ["docker-entrypoint.sh"]', "VOLUME /var/lib/postgresql"]
     with _imported(IMAGES["CDCCTL_POSTGRES_IMAGE"], *instructions) as tree:
