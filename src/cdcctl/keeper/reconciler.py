@@ -404,7 +404,8 @@ class TableReconciler:
         table_schema = table_schema.but(schema_version=former.schema_version)
         if not generations:
             keeps = self._home.selection.keeps_dropped_partitions(table.schema_name, table.name)
-            gone = drift.gone_parts(table_state.seen, table) if table_state.seen and keeps else []
+            seen = table_state.seen
+            gone = drift.gone_parts(seen, table) if keeps and seen and seen.oid == table.oid else []
             kept = bounds.joined([*former.kept, *(part.bounds for part in gone)])
             table_schema = table_schema.but(kept=kept, gaps=former.gaps)
         same = envelope.value_schema(table_schema) == envelope.value_schema(former)

@@ -262,7 +262,7 @@ def compare_hiding_with_holder(plan: Plan) -> None:
 def _source(home: Home, config: Config, given: Settings) -> postgres.Parameters | None:
     if given.source is None:
         password = {"password": given.source_password.get_secret_value()} if given.source_password else {}
-        return None if config.demo is not False else _with_newest_password(home.secrets.read().source | password)
+        return None if config.demo is not False else _with_newest_password(home.source_parameters | password)
     if config.demo:
         raise AnotherSource(home, "the demo")
     source = _logged_in(given)

@@ -89,6 +89,8 @@ class TableState(BaseModel):
         purge.columns += [column.name for column in gone]
         purge.has_key_column |= any(column.number in self.table_schema.key for column in gone if self.table_schema)
         self.table_schema = self.table_schema and self.table_schema.without(gone)
+        if purge.whole and self.table_schema:
+            self.table_schema = self.table_schema.but(kept=[])
         self.restart_purge(purge)
         self.tell(Purged(whole=purge.whole))
 

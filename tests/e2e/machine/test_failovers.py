@@ -22,7 +22,7 @@ WRITE = "WITH made AS (INSERT INTO keyed DEFAULT VALUES RETURNING id) INSERT INT
 def pair(cdcctl, **environment):
     with postgres.server(major=18) as primary, primary.standby("second") as standby:
         primary.sql(TABLES)
-        url = primary.url().replace("127.0.0.1", f"127.0.0.1:{standby.port},127.0.0.1")
+        url = primary.url(port=f"{primary.port},127.0.0.1:{standby.port}")
         settings = {name: value.format(port=standby.port) for name, value in environment.items()}
         with running(cdcctl, "--source", url, **settings):
             yield primary, standby

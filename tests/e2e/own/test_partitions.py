@@ -98,3 +98,13 @@ def test_the_rows_of_dropped_partitions_can_be_kept_and_no_copy_takes_them_unask
     own.run("table", "resync", days.table, "--yes")
     own.wait()
     assert_exact(own, schema)
+
+
+@pytest.mark.slow
+def test_a_table_that_has_kept_no_rows_is_copied_when_it_is_made_anew(own, source, schema):
+    for value in (1, 2):
+        table = f"{schema}.archived_plain"
+        source.sql(f"DROP TABLE IF EXISTS {table}; CREATE TABLE {table} (id int PRIMARY KEY)")
+        source.sql(f"INSERT INTO {table} VALUES ({value})")
+        assert not own.wait().stopped
+    assert_exact(own, schema)
