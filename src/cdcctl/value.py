@@ -10,7 +10,8 @@ from pydantic import BaseModel, ConfigDict
 class Value(BaseModel):
     """An alias is a field's name in the stored format, which outlasts the names in the code."""
 
-    model_config = ConfigDict(frozen=True, validate_by_name=True, serialize_by_alias=True)
+    # A command uses few of them, and starts sooner for building only those.
+    model_config = ConfigDict(frozen=True, validate_by_name=True, serialize_by_alias=True, defer_build=True)
 
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)

@@ -5,16 +5,15 @@ import shutil
 import subprocess
 import time
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import yaml
-from prometheus_client import generate_latest
 
 from cdcctl import assets
 from cdcctl.errors import UsageError
 from cdcctl.folder.report import Report, TableReport
 from cdcctl.monitoring import metrics
+from cdcctl.monitoring.exposition import Exposition
 from cdcctl.monitoring.readings import MetricsReader
 from cdcctl.progress import Progress
 from cdcctl.runtimes import monitors
@@ -63,7 +62,7 @@ def test_each_alert_links_to_a_heading_of_the_runbook():
 
 
 def test_the_docs_list_each_metric_and_alert_and_no_query_names_another(stopped):
-    served = {family.name + ("_total" if family.type == "counter" else "") for family in families(stopped)}
+    served = {family.name for family in families(stopped)}
     manual = (ROOT / "docs/monitoring.md").read_text()
     assert set(re.findall(r"`(cdcctl_\w+)", manual)) == served
     assert not [rule["alert"] for rule in RULES if f"`{rule['alert']}`" not in manual]
@@ -79,9 +78,9 @@ def test_what_cannot_be_read_has_no_series_while_freshness_grows(stopped):
     verify_record.note(stopped.home, {ODD_NAME: "different", "public.gone": "different"}, whole=False)
 
     found = families(stopped)
-    promtool("check", "metrics", given=generate_latest(SimpleNamespace(collect=lambda: found)))
-    values = {family.name: {tuple(s.labels.values()): s.value for s in family.samples} for family in found}
-    for unknown in ("latency_seconds", "changes", "consumer_lag_records", "retained_wal_bytes", "dead_letters"):
+    promtool("check", "metrics", given=Exposition().text(found))
+    values = {family.name: {tuple(s.labels.values()): s.value for s in family.metric().samples} for family in found}
+    for unknown in ("latency_seconds", "changes_total", "consumer_lag_records", "retained_wal_bytes", "dead_letters"):
         assert values[f"cdcctl_{unknown}"] == {}
     assert [probe for (probe,), read in values["cdcctl_probe_success"].items() if read] == ["heartbeat"]
     assert values["cdcctl_freshness_seconds"][("duckdb",)] >= 100

@@ -1,6 +1,7 @@
 """The `cdcctl` command, and the one place where errors become messages and exit codes."""
 
 import errno
+import gc
 import io
 import os
 import re
@@ -96,6 +97,8 @@ def _explained(error: BaseException) -> CdcctlError:
 
 
 def main() -> None:
+    # Imports make many lasting objects, which the collector would walk again and again.
+    gc.set_threshold(100_000)
     arguments = sys.argv[1:]
     own = arguments[: arguments.index("--")] if "--" in arguments else arguments
     # --verbose may stand anywhere, since it is added to a command that has just failed.
@@ -121,4 +124,5 @@ def main() -> None:
         explained = _explained(error)
         console.fail(explained, as_json="--json" in own)
         code = explained.exit_code
+    gc.freeze()  # Spares the interpreter a last collection.
     sys.exit(code if isinstance(code, int) else 0)

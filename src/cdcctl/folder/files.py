@@ -72,7 +72,7 @@ class Document(Generic[Model]):
         version, cached = self._version(), self._cached
         if cached is None or version is None or version != cached[0]:
             content = self._bytes()
-            value = cached[2] if cached and cached[1] == content else self._parse(content)
+            value = cached[2] if cached and cached[1] == content else self._parse_shared(content)
             self._cached = cached = version, content, value
         return cached[2]
 
@@ -85,9 +85,16 @@ class Document(Generic[Model]):
         return None
 
     def save(self, value: Model) -> None:
-        content = value.model_dump_json(indent=1 if self._durable else None).encode()
+        content = self._dump(value)
         if content != self._bytes():
             write(self.path, content, durable=self._durable)
+
+    def _dump(self, value: Model) -> bytes:
+        return value.model_dump_json(indent=1 if self._durable else None).encode()
+
+    def _parse_shared(self, content: bytes) -> Model:
+        """For `read`, so it may have parts in common with earlier values."""
+        return self._parse(content)
 
     def _bytes(self) -> bytes:
         try:

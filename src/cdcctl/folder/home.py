@@ -16,11 +16,11 @@ from cdcctl.folder.config import Config, Secrets
 from cdcctl.folder.files import Document, Unsaved, is_locked, write, write_if_changed
 from cdcctl.folder.jobs import JobStates
 from cdcctl.folder.report import Report
+from cdcctl.folder.state_file import StateFile
 from cdcctl.settings import Settings, validated
 from cdcctl.tables.names import Topics
 from cdcctl.tables.selection import TABLE_LISTS, Selection
 from cdcctl.tables.source_state import LastSeen
-from cdcctl.tables.state import PipelineState
 
 # Format 1 lacks some fields, which have defaults, so it is read as it is.
 FORMAT = 2
@@ -44,7 +44,7 @@ class Home:
         self.warehouse = path / "warehouse"
         self.config = Document(path / "pipeline.json", Config)
         self.secrets = Document(path / "secrets.json", Secrets)
-        self.pipeline_state = Document(path / "tables.json", PipelineState)
+        self.pipeline_state = StateFile(path / "tables.json")
         self.last_seen = Document(path / "source.json", LastSeen)
         self.job_states = Document(path / "jobs.json", JobStates)
         self.report = Document(self.run / "report.json", Report, durable=False)

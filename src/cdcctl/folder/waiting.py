@@ -36,22 +36,16 @@ class CaughtUp:
 def wait(home: Home, timeout: float | None, patterns: list[str] | None = None, kinds: Sequence[str] = ()) -> CaughtUp:
     """For the warehouses of these kinds, or else for all."""
     started, chosen = time.monotonic(), patterns or ["*"]
+    whole: Report | None = None
     with mailbox.waiting(home) as waiter:
         while True:
             home.require_running()
             if home.config.read().paused:
                 raise Unhealthy("The pipeline is paused, so it cannot catch up.", "Run `cdcctl resume`.")
-            whole = home.report.read()
-            report = whole.of(kinds[0]) if len(kinds) == 1 else whole
-            since, behind = report.waiters.get(waiter), []
-            for kind in kinds or whole.warehouses:
-                where = (
-                    f" in {whole.warehouses[kind].title}"
-                    if kind in whole.warehouses and len(whole.warehouses) > 1
-                    else ""
-                )
-                behind += [what + where for what in _behind(*_chosen(whole.of(kind), chosen), since)]
-            behind += [f"the purge of {exactly(*name)}" for name in report.purging if any_matches(chosen, *name)]
+            if (newest := home.report.read()) is not whole:
+                whole, since = newest, newest.waiters.get(waiter)
+                report = whole.of(kinds[0]) if len(kinds) == 1 else whole
+                behind = _awaited(whole, chosen, kinds, since)
             described = since is not None and report.described_round >= since
             if described and not behind and len(report.jobs) == len(home.config.read().jobs):
                 _require_matches(patterns or [], report)
@@ -59,6 +53,15 @@ def wait(home: Home, timeout: float | None, patterns: list[str] | None = None, k
             if timeout is not None and time.monotonic() - started > timeout:
                 raise disk.shortage(home) or _timed_out(timeout, behind, report)
             time.sleep(0.02)
+
+
+def _awaited(report: Report, patterns: list[str], kinds: Sequence[str], since: int | None) -> list[str]:
+    behind = []
+    for kind in kinds or report.warehouses:
+        is_named = kind in report.warehouses and len(report.warehouses) > 1
+        where = f" in {report.warehouses[kind].title}" if is_named else ""
+        behind += [what + where for what in _behind(*_chosen(report.of(kind), patterns), since)]
+    return behind + [f"the purge of {exactly(*name)}" for name in report.purging if any_matches(patterns, *name)]
 
 
 def _chosen(report: Report, patterns: list[str]) -> tuple[list[TableReport], list[JobReport]]:

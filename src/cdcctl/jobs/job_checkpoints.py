@@ -66,9 +66,8 @@ class JobCheckpoints:
                     self._ask(job, pace, now)
 
     def _look(self, states: Mapping[str, JobState], behind: Collection[str]) -> None:
-        topics = {
-            table_state.route.id: table_state.route.topic for table_state in self._home.pipeline_state.read().tables
-        }
+        table_states = self._home.pipeline_state.read().tables if states else []
+        topics = {table_state.route.id: table_state.route.topic for table_state in table_states}
         inputs = {
             (name, state.run.flink_id): [topics[table] for table in state.run.inputs]
             for name, state in states.items()

@@ -66,6 +66,8 @@ class BarrierTracker:
         # Whether the last two barriers found every table at the same place.
         self.quiet = False
         self.progress: Mapping[int, Progress] = {}
+        # Whether some table is to be mended.
+        self.has_damage = False
 
     @property
     def owed_for(self) -> float | None:
@@ -120,6 +122,7 @@ class BarrierTracker:
     def _take(self, barrier: Barrier, reply: Reply) -> None:
         self.quiet, self.answered_round = reply.tables == self.progress, barrier.moment.round
         barrier.reply, barrier.replied_at, self.progress = reply, time.monotonic(), reply.tables
+        self.has_damage = any(progress.damage for progress in reply.tables.values())
         for table_state in barrier.current(self._pipeline_state):
             self._judge(table_state, reply.tables.get(table_state.route.id), barrier)
         self._answered(barrier)
@@ -155,6 +158,11 @@ class BarrierTracker:
             for table in ids
             if table in self.progress and not self.progress[table].phase.ended
         ]
+
+    def progress_of(self, table_state: TableState) -> Progress | None:
+        """None unless it is of the table's present generation."""
+        progress = self.progress.get(table_state.route.id)
+        return progress if progress and progress.generation == table_state.life.generation else None
 
     def has_stopped(self, table_state: TableState, *, since: int) -> bool:
         """Whether the connector wrote the table no more, at a barrier of that round or a later one."""

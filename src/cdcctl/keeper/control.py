@@ -1,25 +1,30 @@
 """Changes to a running pipeline: pausing it, and choosing its tables."""
 
 import shlex
+from typing import TYPE_CHECKING
 
-from cdcctl.clients.connect import Connect
-from cdcctl.clients.kafka import Kafka
 from cdcctl.errors import Unhealthy, UsageError
 from cdcctl.folder import mailbox, waiting
 from cdcctl.folder.home import Home
 from cdcctl.folder.report import Report, TableReport
 from cdcctl.settings import file, file_edits, validated
-from cdcctl.source import catalog, source_connector
+from cdcctl.source import catalog
 from cdcctl.source.connecting import connect_to_source
 from cdcctl.tables.patterns import any_matches, exactly, matches, require_match
 from cdcctl.tables.selection import TABLE_LISTS, Override, Selection
 from cdcctl.tables.state import TableState
 
+if TYPE_CHECKING:
+    from cdcctl.clients.connect import Connect
+    from cdcctl.clients.kafka import Kafka
+
 # Schema, table and column.
 Column = tuple[str, str, str]
 
 
-def set_paused(home: Home, connect: Connect, *, paused: bool) -> None:
+def set_paused(home: Home, connect: "Connect", *, paused: bool) -> None:
+    from cdcctl.source import source_connector
+
     with home.editing() as config:
         config.paused = paused
 
@@ -84,7 +89,7 @@ def _following(
     return {name: getattr(selection, name) for name in TABLE_LISTS}
 
 
-def resync(home: Home, kafka: Kafka, table_states: list[TableState]) -> list[TableReport]:
+def resync(home: Home, kafka: "Kafka", table_states: list[TableState]) -> list[TableReport]:
     # Kafka cannot take partitions away, so such a topic is made anew.
     topics = kafka.topics([table_state.route.topic for table_state in table_states])
     kafka.delete_topics([name for name, topic in topics.items() if topic.partitions > 1])

@@ -26,9 +26,11 @@ _ROUND_SECONDS = 2.0
 _RESTFUL_SECONDS = 4.0
 _SLEEPY_SECONDS = 8.0
 _HURRIED_SECONDS = 0.25
+# While a copy has more rows to go than these, hurrying would only take the processor from it.
+_LONG_COPY_ROWS, _COPYING_SECONDS = 500_000, 1.0
 # Among thousands of tables a round is long, and the keeper rests so many times as long, up to a limit that
 # keeps the heartbeat healthy.
-_REST_PER_ROUND, _LONGEST_REST_SECONDS = 25, 12
+_REST_PER_ROUND, _LONGEST_REST_SECONDS = 75, 12
 _TRIM_SECONDS = 300.0
 _STUCK_SECONDS = 300
 
@@ -48,7 +50,7 @@ class Keeper:
         self._identities = replica_identities.IdentityWatch(home)
         # Told when a duty's pause may have become shorter.
         self._hurry = threading.Condition()
-        self._restful = False
+        self._restful = self._is_copying = self._has_long_copy = False
         self._problems: dict[str, list[Problem]] = {}
         self._turned_at = time.monotonic()
         self._round_at = 0.0
@@ -133,7 +135,8 @@ class Keeper:
 
     def _read_replies(self) -> None:
         rounds, barriers = self._rounds, self._rounds.barriers
-        usual = 0.02 if rounds.waiters and any(each.undelivered for each in rounds.arrivals) else 0.1
+        is_imminent = rounds.waiters and not self._has_long_copy and any(each.undelivered for each in rounds.arrivals)
+        usual = 0.02 if is_imminent else 0.1
         if barriers.read_replies(max(usual, min(1, self._check_seconds * (2 if rounds.waiters else 10)))):
             rounds.capture.replied()
 
@@ -189,16 +192,17 @@ class Keeper:
             return True
         if self._identities.failing and since >= _HURRIED_SECONDS:
             return True
-        hurried = rounds.waiters or any(not table_state.life.whole for table_state in rounds.pipeline_state.followed)
         return (
-            bool(hurried)
-            and since >= max(_HURRIED_SECONDS, self._round_seconds)
+            bool(rounds.waiters or self._is_copying)
+            and since >= max(_COPYING_SECONDS if self._has_long_copy else _HURRIED_SECONDS, self._round_seconds)
             and (rounds.barriers.owed_for is None or not rounds.streaming_round)
         )
 
     def _publish(self) -> None:
         rounds, slot = self._rounds, self._rounds.capture.slot
         self._published_jobs, tables = self._jobs.reports, rounds.tables()
+        self._is_copying = any(not table_state.life.whole for table_state in rounds.pipeline_state.followed)
+        self._has_long_copy = any((t.rows_estimated or 0) - (t.rows_copied or 0) > _LONG_COPY_ROWS for t in tables[0])
         is_alone = len(self._warehouses) == 1
         warehouses = {
             each.warehouse.kind: WarehouseReport(

@@ -46,7 +46,7 @@ class Mender:
 
     def run(self) -> None:
         self.pause = _RETRY_SECONDS
-        for table_state in self._home.pipeline_state.read().followed:
+        for table_state in self._home.pipeline_state.read().followed if self._rounds.barriers.has_damage else ():
             progress, table_schema = self._progress(table_state), table_state.table_schema
             if progress and table_schema and (damage := progress.damage) and damage.serial is not None:
                 arrivals = next((each for each in self._rounds.arrivals if _shows(each, table_state, progress)), None)
@@ -55,9 +55,7 @@ class Mender:
         self.pause = 0.1 if self._rounds.waiters else 1
 
     def _progress(self, table_state: TableState) -> Progress | None:
-        progress = self._rounds.barriers.progress.get(table_state.route.id)
-        is_current = progress and progress.generation == table_state.life.generation
-        return progress if is_current and not table_state.life.copy_reason else None
+        return None if table_state.life.copy_reason else self._rounds.barriers.progress_of(table_state)
 
     def _answer(self, table_state: TableState, damage: Damage, keys: Iterator[Key]) -> None:
         route = table_state.route

@@ -8,7 +8,6 @@ from typing import Literal
 
 import psycopg
 
-from cdcctl.clients.kafka import Kafka
 from cdcctl.clients.postgres import Connection
 from cdcctl.clients.registry import Registry
 from cdcctl.folder.home import Home
@@ -53,9 +52,8 @@ def _needs_copy(table_state: TableState) -> bool:
 
 
 class TableReconciler:
-    def __init__(self, home: Home, kafka: Kafka, registry: Registry, pipeline_state: PipelineState) -> None:
+    def __init__(self, home: Home, registry: Registry, pipeline_state: PipelineState) -> None:
         self._home = home
-        self._kafka = kafka
         self._registry = registry
         self._pipeline_state = pipeline_state
         self._catalog = catalog.Catalog()
@@ -107,7 +105,9 @@ class TableReconciler:
                     undecided += publications.part_oids([known.seen] if known.seen else [])
                 continue
             table_state = known or self._pipeline_state.enter(*name, self._home.settings.topic_prefix, config.jobs)
-            table_state.oid, why = found.wanted[name], found.obstacles.get(name) or table_state.life.stop_reason
+            if table_state.oid != found.wanted[name]:
+                table_state.oid = found.wanted[name]
+            why = found.obstacles.get(name) or table_state.life.stop_reason
             if table is None or (why := why or self._key_is_excluded(table_state, table)):
                 self._leave(table_state, "stopped", why, outcome)
                 continue
@@ -162,14 +162,12 @@ class TableReconciler:
         described_before: int | None,
     ) -> None:
         """Adds the copies and schema changes that are due. It holds no lock for longer than a statement."""
-        topics = self._kafka.ensure_topics({table_state.route.topic: {} for table_state, _ in followed})
         parts = publications.part_oids(table for _, table in followed)
         config = self._home.config.read()
         published = replication.memberships(connection, config.publication, parts, whole=config.owns_publication)
         for table_state, table in followed:
-            if table_state.topic_id != topics[table_state.route.topic].id:
-                table_state.tell(Outdated("its topic was lost", fault=True))
-                table_state.topic_id = topics[table_state.route.topic].id
+            if table_state.seen is not table and table_state.seen == table:
+                table_state.seen = table  # From now on, comparing them costs nothing.
             if any(
                 published.get(part.oid) != table_state.memberships.get(part.oid, published.get(part.oid))
                 for part in table.parts
@@ -191,7 +189,7 @@ class TableReconciler:
         }
         turn -= {table_state.route.id for table_state, table in followed if table.oid in streamed}
         for table_state, table in followed:
-            if table_state.life.copy_reason is None and table_state.seen == table:
+            if table_state.life.copy_reason is None and table_state.seen is table:
                 continue
             if _needs_copy(table_state) and table_state.route.id not in turn:
                 outcome.pending[table_state.route.id] = _WAITS_ITS_TURN
@@ -269,7 +267,7 @@ class TableReconciler:
             return "the columns to exclude or hash changed"
         if (row_filter := self._row_filters[table.oid]) != table_state.table_schema.row_filter:
             return "its row filter changed"
-        if table_state.seen == table:
+        if table_state.seen is table:
             return None
         if row_filter and _collations(table_state.seen, row_filter) != _collations(table, row_filter):
             return "a column of its row filter got another collation"

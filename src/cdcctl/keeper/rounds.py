@@ -15,6 +15,7 @@ from cdcctl.keeper.arrivals import Arrivals
 from cdcctl.keeper.barriers import Barrier, BarrierTracker
 from cdcctl.keeper.purger import Purger
 from cdcctl.keeper.reconciler import Outcome, TableReconciler
+from cdcctl.keeper.table_topics import TableTopics
 from cdcctl.runtimes.base import Runtime
 from cdcctl.source import publications, replication
 from cdcctl.source.capture import Capture
@@ -37,7 +38,8 @@ class Rounds:
         self._pending: dict[int, str] = {}
         self.pipeline_state = home.pipeline_state.load()
         self.capture = Capture(home, runtime, self.pipeline_state)
-        self.reconciler = TableReconciler(home, runtime.kafka, runtime.registry, self.pipeline_state)
+        self.reconciler = TableReconciler(home, runtime.registry, self.pipeline_state)
+        self._topics = TableTopics(runtime.kafka)
         self.pipeline_state.use_warehouses([warehouse.place for warehouse in warehouses])
         self.arrivals = [Arrivals(warehouse, runtime.kafka, self.pipeline_state) for warehouse in warehouses]
         self.barriers = BarrierTracker(home, runtime.kafka, self.pipeline_state, self._expect)
@@ -112,10 +114,12 @@ class Rounds:
         self.capture.ensure_slot(connection, publication)
         self.capture.refuse_to_be_synchronous(connection)
         self.capture.ensure_connector()
+        owed_for = self.barriers.owed_for
+        is_at_rest = self.barriers.quiet and owed_for is None and not self.waiters
+        self._topics.ensure([table_state for table_state, _ in followed], is_at_rest=is_at_rest)
         self.reconciler.describe(
             connection, followed, outcome, via_root=publication.via_root, described_before=self.capture.described_before
         )
-        owed_for = self.barriers.owed_for
         wants_barrier = awaited or owed_for is None or owed_for > _RESEND_SECONDS
         self._send(connection, outcome, moment, snapshot, wants_barrier=wants_barrier)
         if all(
@@ -222,8 +226,7 @@ class Rounds:
         listed.sort(key=lambda table_state: (table_state.route.schema_name, table_state.route.name))
         selection, found = self._home.selection, [list[TableReport]() for _ in self.arrivals]
         for table_state in listed:
-            route, progress = table_state.route, self.barriers.progress.get(table_state.route.id)
-            progress = progress if progress and progress.generation == table_state.life.generation else None
+            route, progress = table_state.route, self.barriers.progress_of(table_state)
             if route.id not in self._held_back:
                 self._held_back[route.id] = self.reconciler.hidden_columns.held_back(table_state)
             table = table_reports.in_topic(

@@ -1,19 +1,24 @@
 """Builds a pipeline's parts from its folder. Only commands hold all of it: they hand each part what it needs."""
 
+from __future__ import annotations
+
 import pkgutil
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cdcctl.errors import UsageError
 from cdcctl.folder.config import Secrets
 from cdcctl.folder.home import Home
 from cdcctl.kinds import RUNTIMES, WAREHOUSES
-from cdcctl.runtimes.base import Runtime
 from cdcctl.runtimes.compose import compose_engine
-from cdcctl.runtimes.services import Additions
 from cdcctl.runtimes.workload import Workload
 from cdcctl.settings import Settings
-from cdcctl.warehouses.base import Warehouse
+
+if TYPE_CHECKING:
+    from cdcctl.runtimes.base import Runtime
+    from cdcctl.runtimes.services import Additions
+    from cdcctl.warehouses.base import Warehouse
 
 
 def warehouse_class(kind: str) -> type[Warehouse]:
@@ -27,6 +32,8 @@ def runtime_class(kind: str | None) -> type[Runtime]:
 
 
 def additions(settings: Settings, secrets: Secrets) -> Additions:
+    from cdcctl.runtimes.services import Additions
+
     return Additions.together(warehouse_class(kind).additions(secrets) for kind in settings.warehouse)
 
 
@@ -39,7 +46,7 @@ class Pipeline:
         self.home = home
 
     @classmethod
-    def at(cls, path: Path) -> "Pipeline":
+    def at(cls, path: Path) -> Pipeline:
         return cls(Home.of_pipeline(path))
 
     @cached_property

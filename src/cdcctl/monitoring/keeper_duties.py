@@ -3,17 +3,14 @@
 import ipaddress
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-
-from prometheus_client import CollectorRegistry, Metric, start_http_server
-from prometheus_client.registry import Collector
 
 from cdcctl.clients.prometheus import Prometheus
 from cdcctl.errors import CdcctlError
 from cdcctl.folder.home import Home
 from cdcctl.folder.report import Duty, Problem
-from cdcctl.monitoring import alert_sender, metrics
+from cdcctl.monitoring import alert_sender, exposition, metrics
 from cdcctl.monitoring.readings import MetricsReader, Readings
 from cdcctl.monitoring.status import StatusReader
 from cdcctl.monitoring.trends import Trend
@@ -27,7 +24,7 @@ _ALERT_SECONDS = 5
 _HEARTBEAT_SECONDS = 60
 
 
-class _Exporter(Collector):
+class _Exporter:
     """Measures when it is scraped, so that no figure is older than its scrape."""
 
     def __init__(
@@ -41,14 +38,13 @@ class _Exporter(Collector):
         self._trend.catch_up()
         self._lock = threading.Lock()
         self._measured_at = time.monotonic()
-        self._registry = CollectorRegistry()
-        self._registry.register(self)
+        self._exposition = exposition.Exposition()
         address = home.settings.metrics_address
         everywhere = ipaddress.ip_address(address).is_unspecified
         self._unbound = [address] if everywhere else list(dict.fromkeys(["127.0.0.1", address]))
 
-    def collect(self) -> Iterator[Metric]:
-        return metrics.families(self._measure(), self._services(), self._home.settings)
+    def _scrape(self) -> bytes:
+        return self._exposition.text(metrics.families(self._measure(), self._services(), self._home.settings))
 
     def _measure(self) -> Readings:
         with self._lock:
@@ -66,7 +62,7 @@ class _Exporter(Collector):
         while self._unbound:
             address, port = self._unbound[0], self._home.config.read().ports["metrics"]
             try:
-                start_http_server(port, address, self._registry)
+                exposition.serve(address, port, self._scrape)
             except OSError as error:
                 raise CdcctlError(
                     f"The metrics cannot be served on port {port} of {address}: {error.strerror}.",

@@ -2,18 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import get_args
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
 from cdcctl.folder.jobs import JobState
 from cdcctl.folder.report import FAILING_WRITES, TableReport
-from cdcctl.monitoring import trends
 from cdcctl.monitoring.readings import Readings
 from cdcctl.runtimes.health import ServiceStatus
 from cdcctl.settings import Settings
 from cdcctl.topics import envelope
-from cdcctl.topics.traffic import LATENCY_BOUNDS, Traffic
+from cdcctl.topics.traffic import LATENCY_BOUNDS
 from cdcctl.verify import verify_record
 
 # The labels' values, and then the series's own.
@@ -23,28 +23,52 @@ _TABLE_STATES = get_args(TableReport.model_fields["state"].annotation)
 _JOB_STATES = get_args(JobState.model_fields["status"].annotation)
 
 
-def _family(name: str, meaning: str, labels: Sequence[str], rows: Iterable[Row]) -> Metric:
-    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-    family = kind(f"cdcctl_{name}", meaning, labels=labels)
-    for values, value in rows:
-        if value is not None:
-            family.add_metric(values, value)
-    return family
+@dataclass(frozen=True)
+class Family:
+    name: str
+    meaning: str
+    labels: Sequence[str]
+    rows: Sequence[Row]
+
+    def metric(self) -> Metric:
+        kind = CounterMetricFamily if self.name.endswith("_total") else GaugeMetricFamily
+        metric = kind(self.name, self.meaning, labels=self.labels)
+        for values, value in self.rows:
+            if value is not None:
+                metric.add_metric(values, value)
+        return metric
 
 
-def _single(name: str, meaning: str, value: float | None) -> Metric:
+@dataclass(frozen=True)
+class _Latencies(Family):
+    """Its rows are the sums."""
+
+    counts: Sequence[Sequence[int]]
+
+    def metric(self) -> Metric:
+        metric = HistogramMetricFamily(self.name, self.meaning, labels=self.labels)
+        for (values, seconds), counts in zip(self.rows, self.counts, strict=True):
+            metric.add_metric(values, list(zip([*map(str, LATENCY_BOUNDS), "+Inf"], counts, strict=True)), seconds)
+        return metric
+
+
+def _family(name: str, meaning: str, labels: Sequence[str], rows: Iterable[Row]) -> Family:
+    return Family(f"cdcctl_{name}", meaning, labels, list(rows))
+
+
+def _single(name: str, meaning: str, value: float | None) -> Family:
     return _family(name, meaning, [], [([], value)])
 
 
 def _states(
     what: str, labels: Sequence[str], states: Sequence[str], items: Iterable[tuple[Sequence[str], str]]
-) -> Metric:
+) -> Family:
     """Every state has a series, so that a count of faults is 0 and not empty."""
     rows = (([*values, state], state == now.lower()) for values, now in items for state in states)
     return _family(f"{what}_state", f"1 for the state that the {what} is in.", [*labels, "state"], rows)
 
 
-def families(readings: Readings, services: list[ServiceStatus], settings: Settings) -> Iterator[Metric]:
+def families(readings: Readings, services: list[ServiceStatus], settings: Settings) -> Iterator[Family]:
     yield from _warehouses(readings)
     yield from _tables(readings)
     yield from _connectors(readings)
@@ -61,17 +85,16 @@ def families(readings: Readings, services: list[ServiceStatus], settings: Settin
     yield _single("disk_free_limit_bytes", "The setting for the alert on disk.", settings.alert_disk_gb * 1e9)
 
 
-def _warehouses(readings: Readings) -> Iterator[Metric]:
+def _warehouses(readings: Readings) -> Iterator[Family]:
     label, each = "warehouse", readings.warehouses.items()
-    latency = HistogramMetricFamily(
-        "cdcctl_latency_seconds", "From a change's commit to its commit in the warehouse.", labels=[label]
+    applied = {kind: own.applied for kind, own in each if own.applied is not None}
+    yield _Latencies(
+        "cdcctl_latency_seconds",
+        "From a change's commit to its commit in the warehouse.",
+        [label],
+        [([kind], traffic.latency_seconds) for kind, traffic in applied.items()],
+        [traffic.latency_counts for traffic in applied.values()],
     )
-    for kind, applied in (
-        (kind, trends.total(list(own.traffic.values()))) for kind, own in each if own.traffic is not None
-    ):
-        buckets = list(zip([*map(str, LATENCY_BOUNDS), "+Inf"], applied.latency_counts, strict=True))
-        latency.add_metric([kind], buckets, applied.latency_seconds)
-    yield latency
     ages = (([kind], own.freshness) for kind, own in each)
     yield _family("freshness_seconds", "All that was committed before is in the live tables.", [label], ages)
     lags = (([topic, kind], lag) for kind, own in each for topic, lag in (own.lags or {}).items())
@@ -81,10 +104,11 @@ def _warehouses(readings: Readings) -> Iterator[Metric]:
     behind = (([table.label, kind], table.lag) for kind, own in each for table in own.report.tables)
     yield _family("table_lag", "Changes that are in the topic, and not yet in the warehouse.", ["table", label], behind)
     changes = (
-        ([table.label, operation, kind], own.traffic.get(table.topic, Traffic()).operations.get(operation, 0))
+        ([table.label, operation, kind], counts.get(operation, 0))
         for kind, own in each
         if own.traffic is not None
         for table in own.report.tables
+        for counts in [own.traffic[table.topic].operations if table.topic in own.traffic else {}]
         for operation in envelope.OPERATIONS.values()
     )
     yield _family("changes_total", "Changes applied to the warehouse.", ["table", "operation", label], changes)
@@ -94,7 +118,7 @@ def _warehouses(readings: Readings) -> Iterator[Metric]:
     yield _family("warehouse_up", "1 if the warehouse can be written.", [label], up)
 
 
-def _tables(readings: Readings) -> Iterator[Metric]:
+def _tables(readings: Readings) -> Iterator[Family]:
     tables = readings.report.tables
     yield _states("table", ["table"], _TABLE_STATES, (([table.label], table.state) for table in tables))
     failing = sum(problem.subject == FAILING_WRITES for problem in readings.report.problems)
@@ -107,14 +131,14 @@ def _tables(readings: Readings) -> Iterator[Metric]:
         yield _family(f"table_{name}", meaning, ["table"], zip(([t.label] for t in tables), values, strict=True))
 
 
-def _connectors(readings: Readings) -> Iterator[Metric]:
+def _connectors(readings: Readings) -> Iterator[Family]:
     connectors = readings.connectors or []
     yield _states("connector", ["connector"], _CONNECT_STATES, (([each.name], each.state) for each in connectors))
     tasks = (([each.name, str(task)], state) for each in connectors for task, state in enumerate(each.tasks))
     yield _states("task", ["connector", "task"], _CONNECT_STATES, tasks)
 
 
-def _jobs(readings: Readings) -> Iterator[Metric]:
+def _jobs(readings: Readings) -> Iterator[Family]:
     # Prometheus keeps the label `job` for itself.
     labels, jobs = ["flink_job"], readings.report.jobs
     yield _states("job", labels, _JOB_STATES, (([job.name], job.state) for job in jobs))
@@ -140,7 +164,7 @@ def _jobs(readings: Readings) -> Iterator[Metric]:
     yield _family("service_behind_seconds", "How far a job's service is behind its input.", ["service"], behind)
 
 
-def _checks(readings: Readings) -> Iterator[Metric]:
+def _checks(readings: Readings) -> Iterator[Family]:
     letters, verified = readings.dead_letters, readings.verified
     yield _single("dead_letters", "Records that were set aside as unreadable.", letters.count if letters else None)
     results = Counter(verified.of_listed(readings.report).values())

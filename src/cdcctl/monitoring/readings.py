@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Generic, Self, TypeVar
 
 from cdcctl.clients.connect import ConnectorStatus
@@ -19,7 +19,7 @@ from cdcctl.monitoring import current_report
 from cdcctl.runtimes.base import Runtime
 from cdcctl.topics import dead_letters
 from cdcctl.topics.delivery import Delivery
-from cdcctl.topics.traffic import Traffic
+from cdcctl.topics.traffic import Traffic, total
 from cdcctl.verify import verify_record
 from cdcctl.warehouses.base import Warehouse
 
@@ -58,6 +58,11 @@ class WarehouseReadings:
     # By topic: what has been applied, and the offsets that the warehouse has yet to read.
     traffic: dict[str, Traffic] | None
     lags: dict[str, int] | None
+
+    @cached_property
+    def applied(self) -> Traffic | None:
+        """From all topics."""
+        return None if self.traffic is None else total(self.traffic.values())
 
     @classmethod
     def of(cls, at: float, report: Report, loaded: Loaded | None, ends: dict[str, int] | None) -> Self:

@@ -47,18 +47,8 @@ class Point:
     latency_p95: float | None = None
 
 
-def total(traffic: list[Traffic]) -> Traffic:
-    kinds = {kind for each in traffic for kind in each.operations}
-    return Traffic(
-        operations={kind: sum(each.operations.get(kind, 0) for each in traffic) for kind in kinds},
-        latency_counts=[sum(counts) for counts in zip(*(t.latency_counts for t in [Traffic(), *traffic]), strict=True)],
-        latency_seconds=sum(each.latency_seconds for each in traffic),
-        latency_powers=sum((Counter(each.latency_powers) for each in traffic), Counter()),
-    )
-
-
 def _sample(readings: Readings, warehouse: WarehouseReadings) -> Sample:
-    ends, traffic = readings.ends, warehouse.traffic
+    ends = readings.ends
     read = [job.records_read for job in (readings.flink or {}).values()]
     return Sample(
         at=readings.at,
@@ -66,7 +56,7 @@ def _sample(readings: Readings, warehouse: WarehouseReadings) -> Sample:
         lag=warehouse.report.lag,
         topic_records=None if ends is None else sum(ends.get(table.topic, 0) for table in readings.report.tables),
         flink_records=sum(filter(None, read)) if read and None not in read else None,
-        applied=None if traffic is None else total(list(traffic.values())),
+        applied=warehouse.applied,
     )
 
 

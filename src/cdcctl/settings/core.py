@@ -12,7 +12,7 @@ from cdcctl.settings.types import Folder, HashKey, Image, Partitions, Patterns, 
 DEMO_POSTGRES = "18.6"
 
 
-class CoreSettings(BaseModel):
+class CoreSettings(BaseModel, defer_build=True):
     home: Folder = Field(Path(".cdcctl"), description="The pipeline's folder.")
     cache: Folder | None = Field(None, description="Where downloads are kept; unset, the user's cache folder.")
     runtime: Annotated[str, one_of(RUNTIMES)] | None = Field(

@@ -39,7 +39,7 @@ Mechanism = Annotated[
 ]
 
 
-class ExternalSettings(BaseModel):
+class ExternalSettings(BaseModel, defer_build=True):
     kafka_servers: Addresses | None = Field(None, description="Your Kafka's bootstrap servers, as host:port.")
     kafka_properties: Folder | None = Field(None, description="A Kafka client properties file; settings win over it.")
     kafka_tls: bool | None = Field(None, description="Whether your Kafka takes TLS; unset, as that file says, or true.")

@@ -19,7 +19,7 @@ SecretUrl = Annotated[
 Address = Annotated[str, AfterValidator(lambda text: str(TypeAdapter(IPvAnyAddress).validate_python(text)))]
 
 
-class MonitoringSettings(BaseModel):
+class MonitoringSettings(BaseModel, defer_build=True):
     prometheus: bool = Field(True, description="Run Prometheus, which keeps the metrics and raises the alerts.")
     prometheus_program: Folder | None = Field(None, description="Prometheus's program; unset, found or fetched.")
     prometheus_image: Image = Field("prom/prometheus:v3.5.0", description="Under Compose, Prometheus's image.")

@@ -64,6 +64,8 @@ class HiddenColumns:
         return self._unpublished.get(oid, frozenset())
 
     def row_filters(self, oid: int) -> list[str]:
+        if not self._selection.table_rules:
+            return []
         table = self._known[oid]
         names = [*table.filtered_as, (table.schema_name, table.name)]
         return sorted({text for name in names for text in self._selection.row_filters(*name)})
@@ -221,7 +223,7 @@ class HiddenColumns:
         return {
             column.name: why
             for number, column in self._known[table_state.oid].columns.items()
-            if (why := self._why_held_back(table_state.oid, number))
+            if column.held_back and (why := self._why_held_back(table_state.oid, number))
         }
 
     def allow(self, table_state: TableState, names: Collection[str]) -> None:

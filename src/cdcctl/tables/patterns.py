@@ -52,6 +52,7 @@ def any_matches(patterns: Iterable[str], *names: str) -> bool:
     return any(matches(pattern, *names) for pattern in patterns)
 
 
+@lru_cache(maxsize=1 << 14)
 def exactly(*names: str) -> str:
     """How to write a name for people, such that it is also a pattern for it."""
     return ".".join(name if re.fullmatch(r"[a-z_][a-z0-9_]*", name) else quote(name) for name in names)

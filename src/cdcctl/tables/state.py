@@ -44,7 +44,7 @@ class Repair(Value):
 
 
 class TableState(BaseModel):
-    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True, defer_build=True)
 
     route: TableRoute = Field(alias="place")
     # Changed by `tell` alone.
@@ -126,7 +126,7 @@ class TableState(BaseModel):
 
 
 class PipelineState(BaseModel):
-    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True, defer_build=True)
 
     # Changes with the slot. The connector's state, and commands, count in their own epoch only.
     epoch: str | None = None
@@ -184,4 +184,4 @@ class PipelineState(BaseModel):
 
     @property
     def followed(self) -> list[TableState]:
-        return [table_state for table_state in self.tables if table_state.status == "followed"]
+        return [table_state for table_state in self.tables if table_state.life.status == "followed"]

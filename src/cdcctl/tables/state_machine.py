@@ -153,7 +153,8 @@ def advance(life: Life, event: TableEvent) -> Life:
         case Found():
             if life.stop_reason:
                 return advance(life, Left("stopped", life.stop_reason))
-            return life.but(status="followed", reason=None)
+            is_news = (life.status, life.reason) != ("followed", None)
+            return life.but(status="followed", reason=None) if is_news else life
         case Left(status, reason):
             copy_reason = life.copy_reason or "it was not followed for a time"
             return life.but(status=status, reason=reason, copy_reason=copy_reason, healing=False)

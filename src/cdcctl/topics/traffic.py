@@ -1,5 +1,8 @@
 """How many changes have reached the warehouse, and how long each took to get there."""
 
+from collections import Counter
+from collections.abc import Collection
+
 from cdcctl.value import Value
 
 LATENCY_BOUNDS = (0.025, 0.05, 0.1, 0.15, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 1800.0)
@@ -26,3 +29,16 @@ class Traffic(Value):
     @property
     def changes(self) -> int:
         return sum(self.operations.values()) - self.copied
+
+
+def total(traffic: Collection[Traffic]) -> Traffic:
+    kinds, powers = {kind for each in traffic for kind in each.operations}, Counter[int]()
+    for each in traffic:
+        if each.latency_powers:
+            powers.update(each.latency_powers)
+    return Traffic(
+        operations={kind: sum(each.operations.get(kind, 0) for each in traffic) for kind in kinds},
+        latency_counts=[sum(counts) for counts in zip(*(t.latency_counts for t in [Traffic(), *traffic]), strict=True)],
+        latency_seconds=sum(each.latency_seconds for each in traffic),
+        latency_powers=powers,
+    )

@@ -1,17 +1,18 @@
 """`status` and `table list`, as documents and as screens."""
 
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from cdcctl.cli.screens import sparklines
 from cdcctl.cli.screens.console import counted, size, table, visible
 from cdcctl.folder.report import Problem, TableReport, allowing_command
-from cdcctl.monitoring.status import Status
-from cdcctl.monitoring.trends import Point
 from cdcctl.tables.patterns import exactly
+
+if TYPE_CHECKING:
+    from cdcctl.monitoring.status import Status
+    from cdcctl.monitoring.trends import Point
 
 _MOST_TABLES = 15
 
@@ -44,7 +45,7 @@ def table_document(report: TableReport) -> dict[str, Any]:
     }
 
 
-def document(status: Status) -> dict[str, Any]:
+def document(status: "Status") -> dict[str, Any]:
     return {
         "healthy": status.healthy,
         "running": status.running,
@@ -129,7 +130,9 @@ def problems(found: list[Problem], mark: str = "✗", style: str = "red") -> lis
     return lines
 
 
-def screen(status: Status, trends: dict[str, list[Point]] | None = None) -> RenderableType:
+def screen(status: "Status", trends: "dict[str, list[Point]] | None" = None) -> RenderableType:
+    from cdcctl.cli.screens import sparklines
+
     report = status.report
     heartbeat = "none" if status.heartbeat_age is None else f"{status.heartbeat_age:.1f} s ago"
     headline = Text.assemble(

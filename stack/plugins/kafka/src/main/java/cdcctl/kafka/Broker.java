@@ -1,5 +1,9 @@
 package cdcctl.kafka;
 
+import com.yammer.metrics.core.Meter;
+import com.yammer.metrics.core.Metric;
+import com.yammer.metrics.core.MetricName;
+import com.yammer.metrics.core.MetricsRegistryListener;
 import java.lang.management.ManagementFactory;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -10,6 +14,7 @@ import kafka.server.KafkaConfig;
 import kafka.server.KafkaRaftServer;
 import org.apache.kafka.common.utils.Time;
 import org.apache.kafka.common.utils.Utils;
+import org.apache.kafka.server.metrics.KafkaYammerMetrics;
 
 /**
  * Starts Kafka; after a crash, its controller alone first, until that has fenced the dead broker.
@@ -31,7 +36,23 @@ public final class Broker {
                 && !Files.exists(data.resolve(".kafka_cleanshutdown"))) {
             fenceDeadBroker(config);
         }
+        stopMovingAverages();
         Kafka.main(arguments);
+    }
+
+    /** Each topic has a dozen meters, and each would wake every five seconds. Only their counts are ever read. */
+    private static void stopMovingAverages() {
+        KafkaYammerMetrics.defaultRegistry().addListener(new MetricsRegistryListener() {
+            @Override
+            public void onMetricAdded(MetricName name, Metric metric) {
+                if (metric instanceof Meter meter) {
+                    meter.stop();
+                }
+            }
+
+            @Override
+            public void onMetricRemoved(MetricName name) {}
+        });
     }
 
     private static void fenceDeadBroker(Properties config) throws Exception {
