@@ -339,6 +339,9 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
             labels.caughtUp();
             queueIsReplayable = true;
         }
+        if (copy != null) {
+            copy.tableChanged();
+        }
         queue.add(new Backlog.Entry(mapping, change));
         if (queue.batchIsFull()) {
             flush();
@@ -474,7 +477,7 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
                 if (!labels.knows(row)) {
                     throw new SQLException("an enum has a new label", SourceDatabase.REPLACED);
                 }
-                writer.write(new Change('r', null, row, origin), false);
+                writer.writeCopied(row, origin);
             });
             flushAt = Math.min(flushAt, System.currentTimeMillis() + STANDBY_TURN_MILLIS);
             if (copy.read()) {
@@ -483,6 +486,11 @@ final class TableCapture implements CopyScheduler.Table, AutoCloseable {
             }
         });
         return rowsCopied - before;
+    }
+
+    @Override
+    public void readAhead(int mostRows, long lsn) throws SQLException {
+        attempt(() -> copy.readAhead(mostRows, lsn));
     }
 
     /** Whether a slice may be written now: it must not overtake changes that are older than it. */

@@ -8,7 +8,7 @@ import java.util.function.BooleanSupplier;
 /** Gives copies a short turn in each poll, one table after another, within the rate limit. */
 public final class CopyScheduler {
     private static final long TURN_NANOS = 250_000_000;
-    private static final int MOST_SLICE_ROWS = 20_000;
+    private static final int MOST_SLICE_ROWS = 50_000;
     // While the source is written to, its changes wait behind a turn, here and again in each reader.
     private static final int SHARED_TURN_ROWS = 10_000;
     private static final long SHARING_NANOS = 1_000_000_000;
@@ -19,6 +19,9 @@ public final class CopyScheduler {
 
         /** Reads the next slice of the copy, and returns how many rows it had. */
         long readSlice(int mostRows, long lsn, Signer signer) throws SQLException;
+
+        /** Has the source begin on the slice of the next turn. */
+        void readAhead(int mostRows, long lsn) throws SQLException;
     }
 
     private final int rowsPerSecond;
@@ -36,7 +39,8 @@ public final class CopyScheduler {
 
     public void run(Collection<? extends Table> tables, long lsn, boolean hasChanges) throws SQLException {
         sharedUntil = hasChanges ? System.nanoTime() + SHARING_NANOS : sharedUntil;
-        long rowsLeft = sharedUntil - System.nanoTime() > 0 ? SHARED_TURN_ROWS : Long.MAX_VALUE;
+        long turnRows = sharedUntil - System.nanoTime() > 0 ? SHARED_TURN_ROWS : MOST_SLICE_ROWS;
+        long rowsLeft = turnRows;
         long deadline = System.nanoTime() + TURN_NANOS;
         int mostRows = rowsPerSecond == 0 ? MOST_SLICE_ROWS : Math.max(1, Math.min(MOST_SLICE_ROWS, rowsPerSecond / 4));
         do {
@@ -53,5 +57,8 @@ public final class CopyScheduler {
             rowsLeft -= rows;
             nextTurn = started + (rowsPerSecond == 0 ? 0 : rows * 1_000_000_000L / rowsPerSecond);
         } while (rowsLeft > 0 && System.nanoTime() - deadline < 0 && !pollIsFull.getAsBoolean());
+        if (rowsPerSecond == 0 && current.readyForSlice()) {
+            current.readAhead((int) turnRows, lsn);
+        }
     }
 }

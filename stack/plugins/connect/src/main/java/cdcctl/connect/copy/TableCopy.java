@@ -4,6 +4,7 @@ import cdcctl.connect.model.Change;
 import cdcctl.connect.model.Progress;
 import cdcctl.connect.model.Snapshot;
 import cdcctl.connect.model.TableSchema;
+import cdcctl.connect.source.CopiedRow;
 import cdcctl.connect.source.CopyTextReader;
 import cdcctl.connect.source.SourceConnection;
 import cdcctl.connect.source.SourceDatabase;
@@ -26,12 +27,13 @@ import java.util.stream.Collectors;
 public final class TableCopy implements AutoCloseable {
     private static final long SLICE_BYTES = 16L << 20;
     private static final int FIRST_SLICE_ROWS = 1024;
+    private static final long QUIET_NANOS = 5_000_000_000L;
     private static final String OTHER_COLUMNS = "SELECT count(*) FROM pg_attribute "
             + "WHERE attrelid = ?::oid AND attnum > 0 AND NOT attisdropped AND attnum <> ALL (?::text::int2[])";
 
     public interface Sink {
         /** `row` is null for one that fails the row filter. */
-        void accept(String[] row, Change.Origin origin) throws SQLException;
+        void accept(CopiedRow row, Change.Origin origin) throws SQLException;
     }
 
     public final boolean whole;
@@ -46,6 +48,12 @@ public final class TableCopy implements AutoCloseable {
     private SourceConnection connection;
     private long snapshotLsn;
     private CopyTextReader rows;
+    // A range that the source is sending already, while Connect sends the last one on.
+    private Range ahead;
+    private long changedAt = System.nanoTime() - QUIET_NANOS;
+    private boolean isLong;
+
+    private record Range(SourceConnection reader, CopyTextReader rows, int limit, Change.Origin origin) {}
 
     public TableCopy(TableSchema schema, SourceDatabase source, Progress.Cursor cursor) {
         this.schema = schema;
@@ -67,6 +75,7 @@ public final class TableCopy implements AutoCloseable {
     }
 
     public void follow(TableSchema next, List<Long> newParts) {
+        tableChanged();
         if (!read() && next.part(partsLeft.get(0)) == null) {
             after = null;
         }
@@ -117,7 +126,11 @@ public final class TableCopy implements AutoCloseable {
         if (read()) {
             return;
         }
-        if (schema.copiedByRanges()) {
+        if (ahead != null) {
+            Range range = ahead;
+            ahead = null;
+            read(range, sink);
+        } else if (schema.copiedByRanges()) {
             readKeyRange(
                     Math.min(sliceRows, mostRows),
                     source.standby() == null ? lsn : Math.min(lsn, writtenLsn),
@@ -128,37 +141,60 @@ public final class TableCopy implements AutoCloseable {
         }
     }
 
+    /** Begins the next range of a table that is not being written. Its rows wait in the socket until the next slice. */
+    public void readAhead(int mostRows, long lsn) throws SQLException {
+        if (ahead == null && isLong && source.standby() == null && System.nanoTime() - changedAt >= QUIET_NANOS) {
+            connection = connection == null ? source.open() : connection;
+            source.begin(connection, schema, List.of(schema.part(partsLeft.get(0))));
+            ahead = begin(connection, Math.min(sliceRows, mostRows), lsn);
+        }
+    }
+
+    /** A range that was begun before this change could undo it. */
+    public void tableChanged() {
+        changedAt = System.nanoTime();
+        if (schema.copiedByRanges()) {
+            close();
+        }
+    }
+
     private void readKeyRange(int limit, long lsn, long writtenLsn, Sink sink) throws SQLException {
         List<TableSchema.Part> part = List.of(schema.part(partsLeft.get(0)));
         Standby standby = source.standby();
         try {
             if (standby != null && standby.awaitReplay(writtenLsn)) {
                 source.beginOnStandby(schema, part);
-                readKeyRange(standby.connection(), limit, Change.Origin.now(lsn), sink);
+                read(begin(standby.connection(), limit, lsn), sink);
                 return;
             }
         } catch (SQLException e) {
             throw standby.explain(e);
         }
         source.begin(source.shared(), schema, part);
-        readKeyRange(source.shared(), limit, Change.Origin.now(lsn), sink);
+        read(begin(source.shared(), limit, lsn), sink);
     }
 
-    private void readKeyRange(SourceConnection reader, int limit, Change.Origin origin, Sink sink) throws SQLException {
+    private Range begin(SourceConnection reader, int limit, long lsn) throws SQLException {
         requireAllColumns(reader);
-        CopyTextReader range = reader.copy(select(schema.part(partsLeft.get(0))) + where(reader) + " ORDER BY "
-                + schema.keyList() + " LIMIT " + limit);
+        String query = select(schema.part(partsLeft.get(0))) + where(reader) + " ORDER BY " + schema.keyList();
+        return new Range(reader, reader.copy(query + " LIMIT " + limit), limit, Change.Origin.now(lsn));
+    }
+
+    private void read(Range range, Sink sink) throws SQLException {
+        int limit = range.limit();
         int count = 0;
         long bytes = 0;
-        String[] last = null;
+        CopiedRow last = null;
         try {
-            for (String[] row = range.next(); row != null; row = range.next()) {
-                sink.accept(ifItPasses(row), origin);
+            for (CopiedRow row = range.rows().nextRow();
+                    row != null;
+                    row = range.rows().nextRow()) {
+                sink.accept(ifItPasses(row), range.origin());
                 last = row;
-                bytes += Change.size(row);
+                bytes += row.bytes().length;
                 count++;
                 if (bytes > 2 * SLICE_BYTES) {
-                    reader.close();
+                    range.reader().close();
                     sliceRows = Math.max(1, count / 2);
                     return;
                 }
@@ -166,16 +202,18 @@ public final class TableCopy implements AutoCloseable {
         } finally {
             after = last == null ? after : keyOf(last);
         }
-        reader.end();
+        range.reader().end();
+        isLong = count == limit;
         sliceRows = (int) Math.max(1, Math.min(4L * limit, limit * SLICE_BYTES / (bytes + 1)));
         if (count < limit) {
             partsLeft.remove(0);
             after = null;
+            close();
         }
     }
 
-    private List<String> keyOf(String[] row) {
-        return Arrays.stream(schema.keyIndexes()).mapToObj(i -> row[i]).toList();
+    private List<String> keyOf(CopiedRow row) {
+        return Arrays.stream(schema.keyIndexes()).mapToObj(row::text).toList();
     }
 
     /** The changes that filled a newer column may have been left to this copy, which does not read it. */
@@ -218,7 +256,7 @@ public final class TableCopy implements AutoCloseable {
         }
         long bytes = 0;
         for (int count = 0; count < limit && bytes < SLICE_BYTES; count++) {
-            String[] row = rows.next();
+            CopiedRow row = rows.nextRow();
             if (row == null) {
                 rows = null;
                 partsLeft.remove(0);
@@ -227,7 +265,7 @@ public final class TableCopy implements AutoCloseable {
                 }
                 return;
             }
-            bytes += Change.size(row);
+            bytes += row.bytes().length;
             sink.accept(ifItPasses(row), origin);
         }
     }
@@ -242,15 +280,13 @@ public final class TableCopy implements AutoCloseable {
         return "SELECT " + columns + verdict + " FROM ONLY " + part.sqlName();
     }
 
-    private String[] ifItPasses(String[] row) {
-        if (schema.rowFilter() == null) {
-            return row;
-        }
-        return "t".equals(row[row.length - 1]) ? Arrays.copyOf(row, row.length - 1) : null;
+    private CopiedRow ifItPasses(CopiedRow row) {
+        return schema.rowFilter() == null || "t".equals(row.text(row.size() - 1)) ? row : null;
     }
 
     @Override
     public void close() {
+        ahead = null;
         if (connection != null) {
             connection.close();
             connection = null;

@@ -16,6 +16,7 @@ import org.apache.kafka.connect.source.SourceRecord;
 public final class RecordBuffer {
     private static final long FULL_BYTES = 32L << 20;
     private static final int FULL_RECORDS = 50_000;
+    private static final Schema BYTES = Schema.OPTIONAL_BYTES_SCHEMA;
 
     /** Each may be null. Their texts have prefixes, since Connect would parse JSON and numbers into what sinks refuse. */
     record Headers(String marker, String unchanged, byte[] partialChange) {
@@ -63,12 +64,17 @@ public final class RecordBuffer {
 
     public List<SourceRecord> take(IntFunction<OffsetStore.Entry> offsetOfTable) {
         List<SourceRecord> records = new ArrayList<>(pending.size() + 8);
+        Long now = System.currentTimeMillis();
+        OffsetStore.Entry offset = null;
+        int table = -1;
         for (Pending each : pending) {
             ConnectHeaders headers = new ConnectHeaders();
             if (each.headers() != null) {
                 each.headers().addTo(headers);
             }
-            records.add(record(offsetOfTable.apply(each.table()), each.topic(), each.key(), each.value(), headers));
+            offset = each.table() == table ? offset : offsetOfTable.apply(each.table());
+            table = each.table();
+            records.add(new TableRecord(offset, each.topic(), each.key(), each.value(), now, headers));
         }
         pending = new ArrayList<>();
         bytes = 0;
@@ -77,21 +83,24 @@ public final class RecordBuffer {
 
     /** Connect saves an offset only with a record, so this one is there to carry it. */
     public static SourceRecord offsetRecord(OffsetStore.Entry stored, String topic, String value) {
-        return record(stored, topic, null, value.getBytes(UTF_8), new ConnectHeaders());
+        return new SourceRecord(
+                stored.partition(), stored.offset(), topic, 0, BYTES, null, BYTES, value.getBytes(UTF_8));
     }
 
-    private static SourceRecord record(
-            OffsetStore.Entry stored, String topic, byte[] key, byte[] value, ConnectHeaders headers) {
-        return new SourceRecord(
-                stored.partition(),
-                stored.offset(),
-                topic,
-                0,
-                Schema.OPTIONAL_BYTES_SCHEMA,
-                key,
-                Schema.OPTIONAL_BYTES_SCHEMA,
-                value,
-                null,
-                headers);
+    /** Connect keeps each distinct record, to hand it back after the commit. Nothing is wanted of these, so all are equal. */
+    private static final class TableRecord extends SourceRecord {
+        TableRecord(OffsetStore.Entry stored, String topic, byte[] key, byte[] value, Long at, ConnectHeaders headers) {
+            super(stored.partition(), stored.offset(), topic, 0, BYTES, key, BYTES, value, at, headers);
+        }
+
+        @Override
+        public boolean equals(Object other) {
+            return other instanceof TableRecord;
+        }
+
+        @Override
+        public int hashCode() {
+            return 0;
+        }
     }
 }

@@ -6,6 +6,7 @@ import cdcctl.connect.model.Json;
 import cdcctl.connect.model.TableFault;
 import cdcctl.connect.model.TableSchema;
 import cdcctl.connect.output.RecordBuffer.Headers;
+import cdcctl.connect.source.CopiedRow;
 import com.fasterxml.jackson.databind.util.RawValue;
 import java.util.Arrays;
 import java.util.Map;
@@ -81,6 +82,11 @@ public final class TopicWriter {
         }
     }
 
+    public void writeCopied(CopiedRow row, Change.Origin origin) {
+        byte[] value = envelopes.value(row, origin, nextRowSerial());
+        addRow(envelopes.key(row), value, null);
+    }
+
     private boolean hasKey(String[] row) {
         return Arrays.stream(key).noneMatch(index -> Change.UNKNOWN.equals(row[index]));
     }
@@ -108,25 +114,37 @@ public final class TopicWriter {
 
     /** A row that is not whole goes in a header, on a tombstone that other consumers take for no row's. */
     private void send(Change change, String unchanged, boolean isPartial) {
-        byte[] value = envelopes.value(change, serial == 0 ? 2 : serial + 1);
-        if (value.length * (isPartial ? 4L : 3L) / 3 > options.maxChangeBytes()) {
-            throw TableFault.tooLarge(options.maxChangeBytes());
-        }
+        byte[] value = envelopes.value(change, nextRowSerial());
         byte[] recordKey = envelopes.key(change.op() == 'd' ? change.before() : change.after());
-        // A topic's first marker goes on its first row, from which a sink can make its table.
-        String marker = serial == 0 ? nextMarker("begin") : null;
-        serial++;
         if (isPartial) {
+            // As Base64.
+            requireRoom(value.length * 4L / 3);
+            serial++;
             buffer.add(schema, envelopes.markerKey(), null, new Headers(null, unchanged, value));
         } else {
-            buffer.add(
-                    schema,
-                    recordKey,
-                    value,
-                    marker == null && unchanged == null ? null : new Headers(marker, unchanged, null));
+            addRow(recordKey, value, unchanged);
         }
         if (change.op() == 'd' && recordKey != null) {
             buffer.add(schema, recordKey, null, null);
         }
+    }
+
+    private long nextRowSerial() {
+        return serial == 0 ? 2 : serial + 1;
+    }
+
+    private void requireRoom(long bytes) {
+        if (bytes > options.maxChangeBytes()) {
+            throw TableFault.tooLarge(options.maxChangeBytes());
+        }
+    }
+
+    private void addRow(byte[] key, byte[] value, String unchanged) {
+        requireRoom(value.length);
+        // A topic's first marker goes on its first row, from which a sink can make its table.
+        String marker = serial == 0 ? nextMarker("begin") : null;
+        serial++;
+        buffer.add(
+                schema, key, value, marker == null && unchanged == null ? null : new Headers(marker, unchanged, null));
     }
 }

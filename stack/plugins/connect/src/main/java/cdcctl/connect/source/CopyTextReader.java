@@ -2,8 +2,7 @@ package cdcctl.connect.source;
 
 import cdcctl.connect.model.TableFault;
 import java.sql.SQLException;
-import java.util.ArrayList;
-import java.util.List;
+import java.util.stream.IntStream;
 
 /** Rows of a COPY, one in memory at a time, with the same text for each value that the stream has. */
 public final class CopyTextReader {
@@ -14,14 +13,23 @@ public final class CopyTextReader {
 
     private final Lines lines;
     private final int maxChangeBytes;
+    private int columns;
 
     CopyTextReader(Lines lines, int maxChangeBytes) {
         this.lines = lines;
         this.maxChangeBytes = maxChangeBytes;
     }
 
-    /** The next row, or null at the end. */
+    /** The next row's texts, or null at the end. */
     public String[] next() throws SQLException {
+        CopiedRow row = nextRow();
+        return row == null
+                ? null
+                : IntStream.range(0, row.size()).mapToObj(row::text).toArray(String[]::new);
+    }
+
+    /** Null at the end. */
+    public CopiedRow nextRow() throws SQLException {
         byte[] line = lines.next();
         if (line == null) {
             return null;
@@ -30,36 +38,8 @@ public final class CopyTextReader {
         if (line.length > 2L * maxChangeBytes) {
             throw TableFault.tooLarge(maxChangeBytes);
         }
-        List<String> values = new ArrayList<>();
-        int start = 0;
-        int end = 0;
-        boolean isNull = false;
-        // Escapes are undone in place: `end` never passes `at`.
-        for (int at = 0; at < line.length; at++) {
-            byte b = line[at];
-            if (b == '\t' || b == '\n') {
-                values.add(isNull ? null : ServerEncoding.decodeUtf8(line, start, end - start));
-                start = end;
-                isNull = false;
-            } else if (b == '\\') {
-                isNull = line[++at] == 'N';
-                line[end++] = unescape(line[at]);
-            } else {
-                line[end++] = b;
-            }
-        }
-        return values.toArray(String[]::new);
-    }
-
-    private static byte unescape(byte letter) {
-        return switch (letter) {
-            case 'b' -> '\b';
-            case 'f' -> '\f';
-            case 'n' -> '\n';
-            case 'r' -> '\r';
-            case 't' -> '\t';
-            case 'v' -> 11;
-            default -> letter;
-        };
+        CopiedRow row = new CopiedRow(line, columns);
+        columns = row.size();
+        return row;
     }
 }

@@ -3,6 +3,7 @@ package cdcctl.connect.stream;
 import cdcctl.connect.model.Change;
 import cdcctl.connect.model.Snapshot;
 import cdcctl.connect.model.TableSchema;
+import cdcctl.connect.source.CopiedRow;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -52,10 +53,10 @@ public final class EnumLabels {
         recent.clear();
     }
 
-    public boolean knows(String[] row) {
+    public boolean knows(CopiedRow row) {
         for (int index : enums) {
             TableSchema.Column column = schema.columns().get(index);
-            if (!column.labels().keySet().containsAll(labelsIn(row[index], column))) {
+            if (!column.labels().keySet().containsAll(labelsIn(row.text(index), column))) {
                 return false;
             }
         }
