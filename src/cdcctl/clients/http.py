@@ -1,11 +1,11 @@
 """What the clients of HTTP services share."""
 
 import ssl
-import tempfile
 from typing import Any
 
 import httpx
 
+from cdcctl.clients.tls import tls_context
 from cdcctl.errors import CdcctlError, Unreachable
 from cdcctl.folder.logins import HttpLogin, Login
 
@@ -27,16 +27,6 @@ class Refused(CdcctlError):
         super().__init__(f"{service} answered {self.status}: {self.detail}", fix or _SEE_LOGS.format(service))
 
 
-def _tls(login: Login) -> ssl.SSLContext:
-    context = ssl.create_default_context(cadata=login.authorities)
-    if login.certificate:
-        with tempfile.NamedTemporaryFile("w") as pair:  # Python loads a key from nothing but a file.
-            pair.write(f"{login.key}{login.certificate}")
-            pair.flush()
-            context.load_cert_chain(pair.name)
-    return context
-
-
 class HttpService:
     """With an HttpLogin, it is a team's, perhaps at several addresses. `scope` starts the pipeline's names there."""
 
@@ -56,7 +46,7 @@ class HttpService:
         self._urls = self._login.urls if self._login else [url]
         auth = (login.user, login.password or "") if login and login.user else None
         # A proxy from the environment must not see loopback traffic, and plain HTTP needs no certificates loaded.
-        verify = any(url.startswith("https") for url in self._urls) and (_tls(login) if login else True)
+        verify = any(url.startswith("https") for url in self._urls) and (tls_context(login) if login else True)
         self.http = httpx.Client(base_url=url, timeout=timeout, auth=auth, trust_env=False, verify=verify)
 
     def request(self, method: str, path: str, **options: Any) -> httpx.Response:

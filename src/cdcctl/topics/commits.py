@@ -88,10 +88,10 @@ class CommitReader:
             self._next = offset
             self._stored = self._stored.but(position=offset)
 
-    def is_routine(self, record: CommitRecord) -> bool:
-        """Whether all its tables are as they were, apart from their serials."""
-        known = ((self.limits.get(topic, Limit()), now) for topic, now in (record.tables or {}).items())
-        return all((limit.state, limit.generation) == (now.state, now.generation) for limit, now in known)
+    def changed_states(self, record: CommitRecord) -> list[str]:
+        """Its tables that are not as they were, apart from their serials."""
+        known = ((topic, self.limits.get(topic, Limit()), now) for topic, now in (record.tables or {}).items())
+        return [topic for topic, was, now in known if (was.state, was.generation) != (now.state, now.generation)]
 
     def take(self, offset: int, record: CommitRecord) -> None:
         if record.complete:

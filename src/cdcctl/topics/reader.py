@@ -5,6 +5,7 @@ Flink's reader, in stack/plugins/flink, is held to the same cases: tests/topics/
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from itertools import compress, count
 
 import polars as pl
 from confluent_kafka import Message
@@ -78,7 +79,8 @@ class TableReader:
             return 0
         if not self._writer.is_copying and (room := self._room(limit)):
             messages = messages[: 2 * room + 1]  # A change has at most one tombstone.
-        headed = [index for index, message in enumerate(messages) if message.headers()]
+        headers = [message.headers() for message in messages]
+        headed = list(compress(count(), headers)) if any(headers) else []
         markers = [index for index in headed if header(messages[index], MARKER_HEADER) is not None]
         self._has_partial_rows = len(headed) > len(markers) or any(partial_rows.unchanged(messages[i]) for i in markers)
         start = 0
@@ -88,6 +90,15 @@ class TableReader:
                 return start
             # The record may be a row too. If it is read again, its marker counts once all the same.
         return start + self._read_within(messages[start:], limit)
+
+    def read_copied(self, changes: pl.DataFrame, last_offset: int, limit: Limit) -> bool:
+        """Takes records without headers that are decoded already, if they simply go on with a copy."""
+        writer = self._writer
+        is_open = writer.is_copying and writer.delivery.fault is None and not self._is_over(limit)
+        if is_next := is_open and self._is_in_sequence(changes):
+            writer.apply(changes)
+            writer.passed(last_offset)
+        return is_next
 
     def _room(self, limit: Limit | None) -> int | None:
         """How many more serials of this generation may be shown. None is any number."""
@@ -125,10 +136,6 @@ class TableReader:
 
     def _read_within(self, messages: Sequence[Message], limit: Limit | None) -> int:
         contents, taken = self._contents(messages), 0
-        if contents and self._writer.is_copying and not self._is_over(limit) and None not in contents:
-            self._read_changes(messages, contents)  # type: ignore[arg-type]
-            self._pass(messages)
-            return len(messages)
         # Tombstones say nothing that the deletes before them did not.
         changes = [index for index, content in enumerate(contents) if content is not None]
         while taken < len(changes) and not self._is_over(limit):
@@ -175,10 +182,10 @@ class TableReader:
                 self._sort_out(records, changes, unreadable)
 
     def _is_in_sequence(self, changes: pl.DataFrame) -> bool:
-        delivery = self._writer.delivery
-        generations, first = changes["generation"], delivery.serial + 1
+        delivery, generations, serials = self._writer.delivery, changes["generation"], changes["serial"]
         is_current = generations.min() == generations.max() == delivery.generation
-        return is_current and changes["serial"].to_list() == list(range(first, first + len(changes)))
+        is_next = serials[0] == delivery.serial + 1 and serials[-1] == delivery.serial + len(serials)
+        return is_current and is_next and (serials[1:] > serials[:-1]).all()
 
     def _sort_out(self, records: Sequence[Message], changes: pl.DataFrame | None, unreadable: dict[int, str]) -> None:
         writer = self._writer

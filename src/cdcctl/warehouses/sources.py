@@ -24,11 +24,11 @@ class TableSource:
 def table_sources(home: Home) -> dict[str, TableSource]:
     """By topic."""
     selection, sources = home.selection, {}
+    hides = bool(selection.column_patterns)
     for state in (state for state in home.pipeline_state.read().tables if state.topic_id):
         name = state.route.schema_name, state.route.name
-        hidden = (
-            known.target for column, known in state.column_names.items() if selection.treatment(*name, column) != "keep"
-        )
+        columns = state.column_names.items() if hides else ()
+        hidden = (known.target for column, known in columns if selection.treatment(*name, column) != "keep")
         sources[state.route.topic] = TableSource(
             state.route, state.topic_id or "", state.status, selection.keeps_history(*name), frozenset(hidden)
         )

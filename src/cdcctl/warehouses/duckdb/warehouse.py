@@ -23,7 +23,6 @@ from cdcctl.tables.schema import TableSchema
 from cdcctl.tables.state import TableState
 from cdcctl.warehouses.base import Result
 from cdcctl.warehouses.digests import Digest
-from cdcctl.warehouses.duckdb_sql.digests import digest_of
 from cdcctl.warehouses.loading.warehouse import LoadedWarehouse
 
 if TYPE_CHECKING:
@@ -175,6 +174,8 @@ class DuckDB(LoadedWarehouse):
             raise _Busy(*(database.in_use(*found) if found else (f"Cannot open the warehouse. {error}", ""))) from error
 
     def digest(self, table: TableSchema | Output) -> Digest:
+        from cdcctl.warehouses.duckdb_sql.digests import digest_of
+
         name = (JOBS_SCHEMA, table.name) if isinstance(table, Output) else (table.target_schema, table.target_name)
         return digest_of(table, quote(*name), {row[0]: row[1] for row in self.query(f"DESCRIBE {quote(*name)}").rows})
 

@@ -23,7 +23,7 @@ _batch = _Batch()
 
 
 def stage(connection: Connection, rows: pl.DataFrame) -> None:
-    _batch.rows = rows.to_arrow()
+    _batch.rows = rows.to_arrow(compat_level=pl.CompatLevel.newest())
     if connection is not _batch.shown_to:
         connection.register("_cdc_batch", _batch)
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import polars as pl
 from confluent_kafka import Message
 
+from cdcctl.tables.schema import TableSchema
 from cdcctl.topics.commits import CommitPosition, Limit, State
 from cdcctl.topics.counting import Tally, tally
 from cdcctl.topics.delivery import Delivery
@@ -46,6 +47,8 @@ class BatchWriter:
         self._is_open = self.is_amid = False
         # The topics whose writers may have changed since the last commit.
         self._touched: set[str] = set()
+        # The jobs' results, and the tables whose layouts have changed since they were found to need no tending.
+        self._untended: set[str] = set()
         # The topics of results whose jobs are gone.
         self._abandoned: set[str] = set()
         with store.explaining():
@@ -112,6 +115,7 @@ class BatchWriter:
         results = ((topic, layout.output) for topic, (_, layout) in self.saved.items() if layout.output)
         self._abandoned = {topic for topic, job in results if job not in sources.jobs and topic not in self._writers}
         self.standings.follow(sources, {topic: self.store.name(each.route) for topic, each in sources.tables.items()})
+        self._untended = set(self._writers)
         self._save_now(*self._writers)
         self.deliveries = {topic: self.saved[topic][0] for topic in self._writers.keys() | self._abandoned}
 
@@ -128,10 +132,13 @@ class BatchWriter:
                 self.save({topic: None})
             self._abandoned.remove(topic)
             self.deliveries = {other: each for other, each in self.deliveries.items() if other != topic}
-        for topic, writer in self._writers.items():
-            if writer.needs_tending and topic not in self.holds:
-                with self._for_table(topic):
-                    writer.tend()
+        for topic, writer in [(topic, self._writers[topic]) for topic in self._untended & self._writers.keys()]:
+            if writer.needs_tending:
+                if topic not in self.holds:
+                    with self._for_table(topic):
+                        writer.tend()
+            elif isinstance(writer, SourceTableWriter):
+                self._untended.remove(topic)
         self._save_if_due()
 
     def migrate(self) -> None:
@@ -144,14 +151,29 @@ class BatchWriter:
 
     def apply(self, topic: str, messages: Sequence[Message], limit: Limit | None, times: Mapping[int, int]) -> int:
         """Returns how many it took. `times` are by LSN."""
-        was_open, before, self.times = self._is_open, self._writers[topic].delivery, times
+        self.times = times
+        with self._reading(topic):
+            return self._writers[topic].read(messages, limit)
+
+    def copy_under_way(self, topic: str) -> TableSchema | None:
+        layout = self._writers[topic].layout
+        return layout.table_schema if layout.copying and self.reached(topic).fault is None else None
+
+    def apply_rows(self, topic: str, changes: pl.DataFrame, last_offset: int, limit: Limit) -> bool:
+        writer = self._writers[topic]
+        assert isinstance(writer, SourceTableWriter)
+        with self._reading(topic):
+            return writer.reader.read_copied(changes, last_offset, limit)
+
+    @contextmanager
+    def _reading(self, topic: str) -> Iterator[None]:
+        was_open, before = self._is_open, self._writers[topic].delivery
         with self._for_table(topic):
-            taken = self._writers[topic].read(messages, limit)
+            yield
         if self._writers[topic].delivery is not before:
             self.is_amid = True
         elif not was_open:
             self.roll_back()
-        return taken
 
     def reached(self, topic: str) -> Delivery:
         """With what is not committed yet."""
@@ -213,7 +235,7 @@ class BatchWriter:
         self._is_open, self.is_amid, self._applied, self._unreadable = False, False, [], []
         for topic in self._touched & self.saved.keys():
             self._writers[topic].delivery, self._writers[topic].layout = self.saved[topic]
-        self._touched = set()
+        self._untended, self._touched = self._untended | self._touched, set()
         self.standings.roll_back()
 
     def _save_if_due(self) -> None:
@@ -245,6 +267,7 @@ class BatchWriter:
         self.standings.saved()
         self._is_open, self.is_amid, self._touched, self._unreadable = False, False, set(), []
         self.saved |= now
+        self._untended.update(layouts)
         for topic in forgotten:
             del self.saved[topic]
         if moved := {topic: new for topic, (new, _) in now.items() if new is not self.deliveries.get(topic)}:

@@ -7,25 +7,28 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing, suppress
+from functools import partial
 from itertools import zip_longest
 
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, Message
 from starlette.routing import Route, Router
 
 from cdcctl.clients.kafka import Kafka, fault_of, is_end
+from cdcctl.clients.record_batches import BatchFetcher
 from cdcctl.errors import CdcctlError, Unhealthy, Unreachable
 from cdcctl.folder.home import Home
+from cdcctl.folder.logins import KafkaLogin
 from cdcctl.runtimes.services import KINDS
-from cdcctl.tables.state import PipelineState
+from cdcctl.tables.state import TableState
 from cdcctl.topics import dead_letters
 from cdcctl.topics.counting import TrafficCounter
 from cdcctl.topics.delivery import Delivery
-from cdcctl.value import Value
 from cdcctl.warehouses.loading import purging, server
 from cdcctl.warehouses.loading.backlog import Backlog
 from cdcctl.warehouses.loading.batch_writer import BatchWriter
+from cdcctl.warehouses.loading.bulk import BulkReader
 from cdcctl.warehouses.loading.faults import Blocked, Diverged, Locked, Outage, RolledBack
 from cdcctl.warehouses.loading.transactions import Transactions
 from cdcctl.warehouses.loading.warehouse import LoadedWarehouse
@@ -33,42 +36,31 @@ from cdcctl.warehouses.sources import Sources, table_sources
 
 log = logging.getLogger(__name__)
 _SMALL_BATCH = 1000
-_RECORDS_AHEAD = 30_000
-_FEW_TOPICS = 100
-_LONGEST_FETCH_MS = 400
+# Other tables' changes queue behind the records of a copy that were fetched ahead.
+_FETCHING = {"auto.offset.reset": "error", "queued.min.messages": 30_000, "enable.auto.offset.store": False}
 _LONGEST_REST_SECONDS = 0.15
 _STUCK_SECONDS = 600
 _REFRESH_SECONDS = 0.2
+_BULK_SECONDS = 0.04
 _PURGE_RETRY_SECONDS = 60
-_COLLECT_SECONDS = 2
+# For the objects that are new, and for all, which takes long among thousands of tables.
+_COLLECT_SECONDS, _COLLECT_ALL_SECONDS = 2, 300
 _REOPEN_SECONDS = 1
 _EXPIRY_SECONDS = 3600
-
-
-def _dumped(by_topic: Mapping[str, Value]) -> dict[str, object]:
-    return {topic: value.model_dump() for topic, value in by_topic.items()}
-
-
-def _fetching(topics: int) -> dict[str, int]:
-    # Other tables' changes queue behind the records of a copy that were fetched ahead.
-    ahead = {"queued.min.messages": _RECORDS_AHEAD}
-    if topics <= _FEW_TOPICS:
-        return ahead
-    # Each fetch names every topic, and costs the broker accordingly, so many topics are fetched less often.
-    return ahead | {"fetch.min.bytes": 1 << 18, "fetch.wait.max.ms": min(_LONGEST_FETCH_MS, 80 + topics // 6)}
 
 
 class Loader:
     _writer: BatchWriter
 
-    def __init__(self, home: Home, kafka: Kafka, warehouse: LoadedWarehouse) -> None:
+    def __init__(self, home: Home, kafka: Kafka, login: KafkaLogin, warehouse: LoadedWarehouse) -> None:
         self._home = home
         self._kafka = kafka
+        self._login = login
         self._warehouse = warehouse
         self._counter = TrafficCounter()
         self._sources: Sources | None = None
         self._seen: tuple[object, ...] = ()
-        self._reading: tuple[Backlog, Transactions] | None = None
+        self._reading: tuple[Backlog, Transactions, BulkReader] | None = None
         self._is_busy = False
         # Topics that were found to end, while some of their records were still to be applied.
         self._ended: set[str] = set()
@@ -78,10 +70,11 @@ class Loader:
         self._is_serving = False
         self._store_routes = Router()
         self._purged: set[str] = set()
+        self._to_purge: list[TableState] = []
         self._purge_failure: str | None = None
         self._purge_after = 0.0
         self._expired_at = -math.inf
-        self._refreshed_at = self._turned_at = time.monotonic()
+        self._refreshed_at = self._turned_at = self._collected_at = self._all_collected_at = time.monotonic()
 
     def run(self, stopping: threading.Event) -> None:
         # Left to itself, Python's collector walks the waiting records again and again: a third of the loader's time.
@@ -108,7 +101,7 @@ class Loader:
             "/alive": dict,
             "/purged": lambda: {"ids": list(self._purged), "failure": self._purge_failure},
             "/deliveries": self._deliveries,
-            "/traffic": lambda: _dumped(self._counter.by_topic),
+            "/traffic": lambda: self._counter.by_topic,
         }
         service = self._warehouse.loader_service
         login = self._home.secrets.read().logins.of_service(service)
@@ -124,13 +117,11 @@ class Loader:
             with suppress(RolledBack):
                 self._sources = None
                 self._follow()
-        self._outage, collected_at = None, time.monotonic()
+        self._outage = None
         self._serve(writer.store.routes())
         while not stopping.is_set():
             self._turned_at = time.monotonic()
-            if self._turned_at - collected_at > _COLLECT_SECONDS:
-                collected_at = self._turned_at
-                gc.collect()
+            self._collect_garbage()
             try:
                 if self._turned_at - self._refreshed_at > _REFRESH_SECONDS and not writer.is_amid:
                     self._refreshed_at = self._turned_at
@@ -140,9 +131,18 @@ class Loader:
                 self._assign()
         writer.roll_back()
 
+    def _collect_garbage(self) -> None:
+        if self._turned_at - self._all_collected_at > _COLLECT_ALL_SECONDS:
+            self._all_collected_at = self._turned_at
+            gc.collect()
+        elif self._turned_at - self._collected_at > _COLLECT_SECONDS:
+            self._collected_at = self._turned_at
+            gc.collect(1)
+
     def _refresh(self) -> None:
         writer, kept_seconds = self._writer, self._home.settings.history_days * 86400
-        self._purge(self._follow())
+        self._follow()
+        self._purge()
         writer.tend()
         with writer.store.explaining():
             writer.store.maintain()
@@ -160,7 +160,7 @@ class Loader:
         failing = {topic: deliveries[topic].but(error=error) for topic, error in errors.items() if topic in deliveries}
         commits = self._writer.standings.saved_position
         restart = {self._home.topics.commits: Delivery(topic_id=commits.topic_id, position=commits.restart[0])}
-        return {"outage": None, "topics": _dumped(deliveries | failing | restart)}
+        return {"outage": None, "topics": deliveries | failing | restart}
 
     def _health(self) -> dict[str, object]:
         if time.monotonic() - self._turned_at > _STUCK_SECONDS:
@@ -171,8 +171,7 @@ class Loader:
         topic_ids = {topic: delivery.topic_id for topic, delivery in self._writer.deliveries.items()}
         dead_letters.set_aside(self._home, self._kafka, unreadable, topic_ids)
 
-    def _follow(self) -> PipelineState:
-        """Returns the state that it went by."""
+    def _follow(self) -> None:
         pipeline_state, job_states = self._home.pipeline_state.read(), self._home.job_states.read()
         if any(now is not seen for now, seen in zip_longest((pipeline_state, job_states), self._seen)):
             tables = table_sources(self._home)
@@ -183,13 +182,14 @@ class Loader:
                 self._sources = sources
                 self._writer.migrate()
                 self._assign()
-            self._seen = pipeline_state, job_states
-        return pipeline_state
+            self._seen, self._to_purge = (pipeline_state, job_states), pipeline_state.to_purge_from_warehouse(())
 
-    def _purge(self, pipeline_state: PipelineState) -> None:
-        if not pipeline_state.to_purge_from_warehouse(self._purged) or time.monotonic() < self._purge_after:
+    def _purge(self) -> None:
+        table_states = self._to_purge
+        if {
+            each.purge.id for each in table_states if each.purge
+        } <= self._purged or time.monotonic() < self._purge_after:
             return
-        table_states = pipeline_state.to_purge_from_warehouse(())
         log.info("Purging %s", ", ".join(table_state.route.label for table_state in table_states))
         self._turned_at = math.inf  # However long it takes, the loader is not stuck.
         try:
@@ -213,12 +213,14 @@ class Loader:
         offsets = {topic: start or OFFSET_BEGINNING for topic, start in starts.items()}
         if self._reading:
             self._reading[0].close()
+            self._reading[2].close()
         backlog = Backlog(
-            self._kafka.consumer(offsets, **{"auto.offset.reset": "error"}, **_fetching(len(offsets))),
+            self._kafka.consumer(offsets, **_FETCHING),
             starts,
             [output.topic for output in self._sources.outputs],
         )
-        self._reading = backlog, Transactions(self._writer, backlog, commits, self._sources.tables, self._find_lacking)
+        transactions = Transactions(self._writer, backlog, commits, self._sources.tables, self._find_lacking)
+        self._reading = backlog, transactions, BulkReader(backlog, transactions, partial(BatchFetcher, self._login))
 
     def _find_lacking(self, topics: Collection[str]) -> list[str]:
         """Those that are gone, unreadable, or read to their ends. While Kafka is down, all tables wait alike."""
@@ -240,13 +242,15 @@ class Loader:
 
     def _load(self) -> None:
         assert self._reading is not None
-        backlog, transactions = self._reading
-        records, events = backlog.fetch(0 if self._is_busy else _REFRESH_SECONDS)
-        self._heed(events, records)
+        backlog, transactions, bulk = self._reading
+        counts, events = backlog.fetch(0 if self._is_busy else _BULK_SECONDS if bulk.is_reading else _REFRESH_SECONDS)
+        self._heed(events, counts)
         began = time.monotonic()
-        self._is_busy = transactions.step() and bool(backlog.records)
+        has_copied = bulk.read()
+        self._is_busy = (transactions.step() and bool(backlog.records)) or has_copied
+        bulk.consider(counts)
         # A batch has a fixed cost, so without a rest a trickle of changes would take a whole core.
-        is_trickle = 0 < len(records) < _SMALL_BATCH and not self._is_busy
+        is_trickle = 0 < counts.total() < _SMALL_BATCH and not self._is_busy
         self._ended |= {end.topic() or "" for end in events if is_end(end)}
         if not self._writer.is_amid and (ended := self._ended - backlog.records.keys()):
             self._ended -= ended
@@ -255,12 +259,12 @@ class Loader:
                 transactions.records_end_at(end)
             self._writer.passed(ends)
         if is_trickle:
-            tables = max(1, len({record.topic() for record in records}) - 1)
+            tables = max(1, len(counts) - 1)
             time.sleep(min((time.monotonic() - began) / tables / 2, _LONGEST_REST_SECONDS))
 
-    def _heed(self, events: Sequence[Message], records: Sequence[Message]) -> None:
+    def _heed(self, events: Sequence[Message], topics_read: Collection[str]) -> None:
         if self._errors:
-            read = {message.topic() for message in (*records, *events) if not fault_of(message)}
+            read = {*topics_read, *(event.topic() for event in events if not fault_of(event))}
             self._errors = {topic: error for topic, error in self._errors.items() if topic not in read}
         for event in events:
             topic, error = event.topic() or "", event.error()

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from http import HTTPStatus
 
 import uvicorn
+from pydantic_core import to_json
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -33,7 +34,7 @@ def _behind(login: Login, application: ASGIApp) -> ASGIApp:
 def _page(path: str, read: Callable[[], object]) -> Route:
     async def respond(_request: Request) -> Response:
         try:
-            return JSONResponse(read())
+            return Response(to_json(read()), media_type="application/json")
         except CdcctlError as error:
             return JSONResponse({"message": error.message}, HTTPStatus.SERVICE_UNAVAILABLE)
 

@@ -52,6 +52,8 @@ class Target:
     def latest(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The last of each key."""
         names = [f"c{place}" for place in self.key_places]
+        if len(names) == 1 and rows[names[0]].dtype.is_integer() and rows[names[0]].n_unique() == len(rows):
+            return rows  # As in a copy, and much quicker to find out.
         return rows.unique(names, keep="last", maintain_order=True) if names else rows[-1:]
 
 

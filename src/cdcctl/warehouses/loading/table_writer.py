@@ -65,16 +65,18 @@ class TopicWriter(ABC):
         self.delivery = self.delivery.but(position=offset + 1, past_last_record=offset + 1)
 
 
-def _may_truncate(changes: pl.DataFrame) -> bool:
-    """A truncate has no row. Counting those costs nothing."""
-    return changes["after"].has_nulls() and "t" in changes["op"].to_list()
+def _may_delete(changes: pl.DataFrame) -> bool:
+    """Neither a delete nor a truncate has a new row, and counting those costs nothing."""
+    return changes["after"].has_nulls()
 
 
 def _rows(changes: pl.DataFrame, *, keyed: bool) -> pl.DataFrame:
     """The rows that changes put in or take out. With a key, they are in order."""
     deleted = pl.col("op") == "d"
     if keyed:
-        row = pl.when(deleted).then("before").otherwise("after").alias("row")
+        row = (pl.when(deleted).then("before").otherwise("after") if _may_delete(changes) else pl.col("after")).alias(
+            "row"
+        )
         return changes.select(row, gone=deleted).unnest("row")
     gone = changes.filter(pl.col("op").is_in(["u", "d"])).select(row="before", gone=True)
     return pl.concat([gone, changes.filter(~deleted).select(row="after", gone=False)]).unnest("row")
@@ -84,7 +86,7 @@ class SourceTableWriter(TopicWriter, TableWriter):
     _source: TableSource
 
     @cached_property
-    def _reader(self) -> TableReader:
+    def reader(self) -> TableReader:
         return TableReader(self)
 
     @cached_property
@@ -92,7 +94,7 @@ class SourceTableWriter(TopicWriter, TableWriter):
         return partial_rows.Filler()
 
     def read(self, messages: Sequence[Message], limit: Limit | None) -> int:
-        return self._reader.read(messages, limit)
+        return self.reader.read(messages, limit)
 
     @property
     def table_schema(self) -> TableSchema | None:
@@ -218,7 +220,7 @@ class SourceTableWriter(TopicWriter, TableWriter):
 
     def apply(self, changes: pl.DataFrame) -> None:
         start = 0
-        for truncate in (changes["op"] == "t").arg_true() if _may_truncate(changes) else ():
+        for truncate in (changes["op"] == "t").arg_true() if _may_delete(changes) else ():
             # Only a history has a use for what comes before.
             if self._keeps_history:
                 self._change_rows(changes[start:truncate])

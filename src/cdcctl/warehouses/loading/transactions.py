@@ -4,6 +4,9 @@ import logging
 import time
 from collections.abc import Callable, Collection, Mapping
 
+import polars as pl
+
+from cdcctl.tables.schema import TableSchema
 from cdcctl.topics.commits import CommitReader, CommitRecord, Limit, State, record_of
 from cdcctl.topics.reader import offset_of
 from cdcctl.warehouses.loading.backlog import Backlog
@@ -44,6 +47,8 @@ class Transactions:
             if writer.standings.state(topic) in ("behind", "stopped") and writer.reached(topic).generation
         }
         self._held_histories: set[str] = set()
+        # By table: a record that lies beyond this limit.
+        self._stopped_at: dict[str, tuple[int, Limit]] = {}
         self._progressed_at = time.monotonic()
 
     def step(self) -> bool:
@@ -51,6 +56,7 @@ class Transactions:
         has_taken = self._take_records()
         if self._commits.is_catching_up:
             return has_taken
+        self._backlog.expect([topic for topic in self._moved if not self._is_complete(topic)])
         has_applied = self._apply()
         self._awaited = {topic for topic in self._moved if self._is_awaited(topic)}
         if has_taken or has_applied:
@@ -74,7 +80,7 @@ class Transactions:
         for message in messages:
             record = self._next = self._next or record_of(message)
             if not self._commits.is_catching_up:
-                is_routine = self._commits.is_routine(record)
+                is_routine = all(map(self._may_join_later, self._commits.changed_states(record)))
                 if self._has_record and not (self._may_extend and is_routine and self._is_in_hand(record, available)):
                     break
                 self._has_record |= record.tables is not None
@@ -85,6 +91,10 @@ class Transactions:
         if taken:
             self._backlog.remove(self._topic, taken)
         return bool(taken)
+
+    def _may_join_later(self, topic: str) -> bool:
+        """A table that has yet to be live loses nothing if it is first shown at a later commit. A history would."""
+        return self._limit(topic).goal == Limit().goal and topic in self._tables and not self._tables[topic].history
 
     def _is_in_hand(self, record: CommitRecord, available: dict[str, int]) -> bool:
         for topic, standing in (record.tables or {}).items():
@@ -98,12 +108,27 @@ class Transactions:
     def _apply(self) -> bool:
         has_applied = False
         for topic in [topic for topic in self._backlog.records if topic != self._topic]:
-            messages = self._backlog.ready(topic)
-            if messages and (taken := self._writer.apply(topic, messages, self._limit(topic), self._commits.times)):
+            messages, limit = self._backlog.ready(topic), self._limit(topic)
+            if not messages or self._stopped_at.get(topic) == (offset_of(messages[0]), limit):
+                continue
+            if taken := self._writer.apply(topic, messages, limit, self._commits.times):
                 self._backlog.remove(topic, taken)
                 self._moved |= self._tables.keys() & {topic}
                 has_applied = True
+            elif topic in self._tables:
+                self._stopped_at[topic] = offset_of(messages[0]), limit
         return has_applied
+
+    def copy_under_way(self, topic: str) -> TableSchema | None:
+        """The schema of its copy, if that can be written without regard to commits."""
+        is_free = topic in self._tables and not self._commits.is_catching_up and topic not in self._writer.holds
+        return self._writer.copy_under_way(topic) if is_free else None
+
+    def apply_rows(self, topic: str, changes: pl.DataFrame, last_offset: int) -> bool:
+        """Of such a copy. False if they are not simply its next ones."""
+        if is_applied := self._writer.apply_rows(topic, changes, last_offset, self._limit(topic)):
+            self._moved.add(topic)
+        return is_applied
 
     def _follows_commits(self, topic: str) -> bool:
         """A table whose copy is still being loaded holds up no other."""
@@ -113,6 +138,11 @@ class Transactions:
 
     def _is_awaited(self, topic: str) -> bool:
         return self._follows_commits(topic) and self._writer.reached(topic).serial < self._limit(topic).goal[1]
+
+    def _is_complete(self, topic: str) -> bool:
+        """Whether a commit record will tell of its topic's next record."""
+        reached, limit = self._writer.reached(topic), self._limit(topic)
+        return limit.state == "live" and (reached.generation, reached.serial) >= limit.goal
 
     def _state(self, topic: str) -> State:
         reached, limit = self._writer.reached(topic), self._limit(topic)
@@ -135,6 +165,7 @@ class Transactions:
                 and not self._writer.reached(topic).staged
             )
             (self._held_histories.add if is_held else self._held_histories.discard)(topic)
+        self._backlog.expect_no_more(filter(self._is_complete, self._moved))
         self._writer.commit(self._commits.position(keep_times=bool(self._held_histories)), states)
         self._moved, self._has_record, self._may_extend = set(), False, True
 

@@ -6,6 +6,8 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from pydantic import RootModel
+
 from cdcctl.clients.http import HttpService
 from cdcctl.errors import CdcctlError, Unreachable
 from cdcctl.folder.config import Secrets
@@ -14,10 +16,21 @@ from cdcctl.runtimes.services import Additions
 from cdcctl.tables.state import TableState
 from cdcctl.topics.delivery import Delivery
 from cdcctl.topics.traffic import Traffic
+from cdcctl.value import Value
 from cdcctl.warehouses.base import Warehouse
 
 if TYPE_CHECKING:
     from cdcctl.warehouses.loading.store import Store
+
+
+class _Deliveries(Value):
+    # A message, and its fix.
+    outage: tuple[str, str] | None
+    topics: dict[str, Delivery] = {}
+
+
+class _TrafficByTopic(RootModel[dict[str, Traffic]], defer_build=True):
+    pass
 
 
 class LoadedWarehouse(Warehouse):
@@ -55,10 +68,10 @@ class LoadedWarehouse(Warehouse):
         return False
 
     def positions(self) -> dict[str, Delivery]:
-        answer = self._loader.get("/deliveries", timeout=3)
-        if outage := answer["outage"]:
-            raise Unreachable(*outage)
-        return {topic: Delivery(**fields) for topic, fields in answer["topics"].items()}
+        answer = _Deliveries.model_validate_json(self._loader.request("GET", "/deliveries", timeout=3).content)
+        if answer.outage:
+            raise Unreachable(*answer.outage)
+        return answer.topics
 
     def purged(self) -> set[str]:
         try:
@@ -73,4 +86,4 @@ class LoadedWarehouse(Warehouse):
         return set(answer["ids"])
 
     def traffic(self) -> dict[str, Traffic]:
-        return {topic: Traffic(**fields) for topic, fields in self._loader.get("/traffic", timeout=3).items()}
+        return _TrafficByTopic.model_validate_json(self._loader.request("GET", "/traffic", timeout=3).content).root
