@@ -74,6 +74,7 @@ class BulkReader:
         self._connect = connect
         self._copy: _Copy | None = None
         self._not_before = 0.0
+        self._last_topic: str | None = None
 
     @property
     def is_reading(self) -> bool:
@@ -86,6 +87,9 @@ class BulkReader:
         for topic in (topic for topic, count in counts.items() if count >= _LARGE_FETCH_RECORDS):
             if (table_schema := self._transactions.copy_under_way(topic)) and self._backlog.lend(topic):
                 self._copy = _Copy(topic, self._backlog.fetched[topic], self._connect(topic), Decoder(table_schema))
+                if topic != self._last_topic:
+                    log.info("Reading the copy in %s by whole record batches", topic)
+                self._last_topic = topic
                 return
 
     def read(self) -> bool:
