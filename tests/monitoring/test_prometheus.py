@@ -89,6 +89,12 @@ def test_what_cannot_be_read_has_no_series_while_freshness_grows(stopped):
     assert values["cdcctl_verify_timestamp_seconds"] == {}
 
 
+def test_a_scrape_shows_what_changed_since_the_last():
+    exposition = Exposition()
+    for rows, series in (([(["a"], 1)], ['n{t="a"} 1.0']), ([(["a"], 2)], ['n{t="a"} 2.0']), ([], [])):
+        assert exposition.text([metrics.Family("n", "A number", ["t"], rows)]).decode().splitlines()[2:] == series
+
+
 def test_without_prometheus_the_pipeline_says_so(stopped, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     settings = Settings(cache=tmp_path / "cache", conda_channel=f"http://127.0.0.1:{free_port()}/channel")

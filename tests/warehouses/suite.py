@@ -8,7 +8,7 @@ import pytest
 
 from cdcctl import notebook
 from cdcctl.demo.drills.steps import shop_load
-from tests.support import monitoring
+from tests.support import large_copies, monitoring
 from tests.support.command import eventually
 from tests.support.exactness import assert_demo_exact, assert_exact, relation
 from tests.support.streaming import assert_equal_to_postgres, submit
@@ -46,6 +46,18 @@ class WarehouseSuite:
         metrics = monitoring.scrape(shop)
         inserts = metrics[f"cdcctl_changes_total{{insert,public.orders,{self.kind}}}"]
         assert 0 < inserts <= metrics[f"cdcctl_latency_seconds_count{{{self.kind}}}"]
+
+    @pytest.mark.slow_except_on_duckdb
+    def test_a_large_copy_is_exact(self, shop):
+        if self.kind == "snowflake":
+            pytest.skip("it has no loader")
+        large_copies.create(shop, "public.large", 400_000)
+        shop.wait()
+        shop.run("table", "resync", "large")
+        large_copies.assert_loaded_in_bulk(shop, "public", "large")
+        shop.sql("DROP TABLE large")
+        shop.wait()
+        shop.run("table", "purge", "large", "--yes")
 
     @pytest.mark.slow_except_on_duckdb
     def test_the_page_status_and_the_metrics_agree(self, shop, held_up):

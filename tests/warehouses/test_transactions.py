@@ -6,6 +6,7 @@ import pytest
 
 from cdcctl.tables.types import ColumnType
 from cdcctl.topics.commits import CommitRecord, Standing
+from cdcctl.warehouses.loading import backlog as backlog_module
 from cdcctl.warehouses.loading.backlog import Backlog
 from cdcctl.warehouses.loading.transactions import Transactions
 from cdcctl.warehouses.sources import Sources, TableSource
@@ -13,7 +14,6 @@ from tests.support.topics import Topic, route_of, schema_of
 
 NAMES, COMMITS = "ab", "cdc-commits"
 COLUMNS = {"id": ColumnType(kind="int4"), "value": ColumnType(kind="int4")}
-TABLES = {route_of(name).topic: TableSource(route_of(name), "id", history=True) for name in NAMES}
 
 
 class Source:
@@ -93,8 +93,19 @@ class Consumer:
     """Stands in for Kafka's: each fetch gives some records of any one topic."""
 
     def __init__(self, source, starts):
-        topics = [*source.topics.values(), source.commits]
-        self.draw, self.left = source.draw, [topic.messages[starts[topic.name] :] for topic in topics]
+        self.draw, self.topics = source.draw, {topic.name: topic for topic in [*source.topics.values(), source.commits]}
+        self.left = {name: topic.messages[starts[name] :] for name, topic in self.topics.items()}
+        self.woken = 0
+
+    def incremental_unassign(self, partitions):
+        for partition in partitions:
+            del self.left[partition.topic]
+
+    def incremental_assign(self, partitions):
+        for partition in partitions:
+            assert partition.topic not in self.left
+            self.left[partition.topic] = self.topics[partition.topic].messages[partition.offset :]
+            self.woken += 1
 
     def pause(self, _partitions):
         raise AssertionError("These topics are too small for that.")
@@ -102,50 +113,68 @@ class Consumer:
     resume = pause
 
     def poll(self, _timeout):
-        self.chosen = self.draw.choice([left for left in self.left if left] or [[]])
+        self.chosen = self.draw.choice([left for left in self.left.values() if left] or [[]])
         return self.chosen.pop(0) if self.chosen else None
 
     def consume(self, _most, _timeout):
         return [self.chosen.pop(0) for _ in range(min(len(self.chosen), self.draw.choice([0, 0, 3, 9])))]
 
 
-def load(source, warehouse, check):
-    """Calls `check` after each step."""
+def load(source, warehouse, check, *, history):
+    """Calls `check` after each step. Returns how often a topic was left out of the fetches, and taken in again."""
+    tables, woken = {route_of(name).topic: TableSource(route_of(name), "id", history=history) for name in NAMES}, 0
     while True:
-        writer = warehouse.restart(Sources(TABLES, commits_topic_id="id"))
+        writer = warehouse.restart(Sources(tables, commits_topic_id="id"))
         starts = {topic: delivery.position for topic, delivery in writer.deliveries.items()}
         starts[COMMITS] = writer.standings.saved_position.restart[0]
         backlog = Backlog(consumer := Consumer(source, starts), starts)
-        transactions = Transactions(writer, backlog, COMMITS, TABLES, list)
+        transactions = Transactions(writer, backlog, COMMITS, tables, list)
         while source.draw.random() > 0.04:
             backlog.fetch(0)
             has_moved = transactions.step()
             check()
-            if not has_moved and not any(consumer.left):
-                return
+            if not has_moved and not any(consumer.left.values()):
+                return woken + consumer.woken
+        woken += consumer.woken
 
 
 def micros(column):
     return f"(extract(epoch FROM {column}) * 1000000)::bigint"
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_tables_stand_at_one_commit_and_history_has_each(seed, warehouse):
-    source = Source(random.Random(seed))
-    source.run(25, copies=seed > 0)
+def load_by_whole_commits(source, warehouse, *, history):
     seen = set()
 
     def check():
         standing = warehouse.sql(f"SELECT table_name, state, {micros('committed_at')} FROM _cdc.tables")
-        for name, _, moment in standing:
+        for name, state, moment in standing:
             if moment:
-                assert dict(warehouse.sql(f"SELECT * FROM public.{name}")) == source.held[moment][name]
+                # A copy that arrives when the next has already begun is shown, though it is never live.
+                commits = range(moment, (source.lsn if state == "copying" else moment) + 1)
+                assert dict(warehouse.sql(f"SELECT * FROM public.{name}")) in [source.held[n][name] for n in commits]
         live = {moment for _, state, moment in standing if state == "live"}
         assert len(live) <= 1
         seen.update(live)
 
-    load(source, warehouse, check)
+    woken = load(source, warehouse, check, history=history)
     assert max(seen) == source.lsn
+    return woken
+
+
+@pytest.mark.parametrize("warehouse", ["duckdb"], indirect=True)
+def test_among_many_tables_a_quiet_one_is_fetched_again_when_it_changes(warehouse, monkeypatch):
+    monkeypatch.setattr(backlog_module, "_FEW_TOPICS", 0)
+    monkeypatch.setattr(backlog_module, "_QUIET_SECONDS", 0)
+    source = Source(random.Random(0))
+    source.run(150, copies=True)
+    assert load_by_whole_commits(source, warehouse, history=False) > 0
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_tables_stand_at_one_commit_and_history_has_each(seed, warehouse):
+    source = Source(random.Random(seed))
+    source.run(25, copies=seed > 0)
+    load_by_whole_commits(source, warehouse, history=True)
     for name in NAMES:
         gaps = warehouse.sql(
             f"SELECT {micros('starts_after')}, {micros('ends_at')} FROM _cdc.history_gaps WHERE table_name = '{name}'"

@@ -9,9 +9,9 @@ from cdcctl.settings.tables import TableRules
 from cdcctl.tables.patterns import any_matches, exactly, matches, names_last_part, quote
 from cdcctl.value import Value
 
-# From the plainest to the strictest.
 # The settings that choose the tables.
 TABLE_LISTS = ("tables", "exclude")
+# From the plainest to the strictest.
 Treatment = Literal["keep", "hash", "exclude"]
 _TREATMENTS: tuple[Treatment, ...] = get_args(Treatment)
 # What pg_repack, pg_squeeze and pg-osc work in, as schema.table. They hold other tables' rows for a while.

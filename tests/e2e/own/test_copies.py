@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
+from tests.support import large_copies
 from tests.support.command import eventually
 from tests.support.exactness import assert_exact
 from tests.support.writing import writing
@@ -20,6 +21,33 @@ def slow_copies(own):
     own.run("up", CDCCTL_COPY_ROWS_PER_SECOND="3000")
     yield
     own.run("up", CDCCTL_COPY_ROWS_PER_SECOND="0")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("keyed", [True, False])
+def test_a_large_copy_goes_on_through_changes_and_kills(own, source, keyed):
+    name = "large_keyed" if keyed else "large_keyless"
+    table = f"left_out.{name}"
+    # A limit, which other tests here set, would keep the connector from reading ahead.
+    limit = own.pipeline.home.settings.copy_rows_per_second
+    own.run("up", CDCCTL_COPY_ROWS_PER_SECOND="0")
+    large_copies.create(own, table, 3_000_000, keyed=keyed)
+    own.run("table", "add", table)
+    kafka, topic = own.pipeline.runtime.kafka, f"cdc.{table}"
+    eventually(lambda: topic in kafka.topic_names())
+    for records, interrupt in {
+        400_000: lambda: source.sql(f"UPDATE {table} SET note = 'newer' WHERE id % 1000 = 0"),
+        900_000: lambda: os.kill(own.pid("connect"), signal.SIGKILL),
+        1_400_000: lambda: source.sql(f"SET lock_timeout = '5s'; ALTER TABLE {table} ADD tier int DEFAULT 3"),
+        1_900_000: lambda: os.kill(own.pid("loader"), signal.SIGKILL),
+        2_400_000: lambda: source.sql(f"DELETE FROM {table} WHERE id % 1000 = 1"),
+    }.items():
+        eventually(lambda records=records: kafka.ends([topic])[topic] > records)
+        interrupt()
+    large_copies.assert_loaded_in_bulk(own, "left_out", name)
+    own.run("table", "remove", table)
+    source.sql(f"DROP TABLE {table}")
+    own.run("up", CDCCTL_COPY_ROWS_PER_SECOND=str(limit))
 
 
 def interrupt_halfway(own, name, interrupt):

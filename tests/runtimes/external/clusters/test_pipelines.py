@@ -14,7 +14,7 @@ from confluent_kafka.admin import ConfigResource, NewTopic
 
 from cdcctl.topics import envelope
 from tests.runtimes.external.clusters.cluster import HTTP_PASSWORD, PASSWORD, TASK_MANAGERS, WORKERS
-from tests.support import postgres
+from tests.support import large_copies, postgres
 from tests.support.command import Cdcctl, eventually
 from tests.support.exactness import assert_exact
 from tests.support.writing import writing
@@ -149,6 +149,13 @@ def test_no_secret_shows(shop, cluster):
         pipeline.home.secrets.read().signing,
     ):
         assert not [text for text in map(str, shown) if secret in text]
+
+
+def test_a_large_copy_is_fetched_with_the_pipelines_login(other):
+    large_copies.create(other, "public.large", 400_000)
+    other.wait(PATIENCE)
+    other.run("table", "resync", "large")
+    large_copies.assert_loaded_in_bulk(other, "public", "large")
 
 
 def test_a_prefix_that_is_taken_is_refused(shop, tmp_path):

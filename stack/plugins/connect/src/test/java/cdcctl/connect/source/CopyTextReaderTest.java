@@ -3,9 +3,11 @@ package cdcctl.connect.source;
 import static java.nio.charset.StandardCharsets.ISO_8859_1;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
+import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertNull;
 import static org.junit.jupiter.api.Assertions.assertThrows;
+import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import cdcctl.connect.model.Change;
 import cdcctl.connect.model.TableFault;
@@ -52,6 +54,22 @@ class CopyTextReaderTest {
     @Test
     void keepsCharactersOfSeveralBytes() throws SQLException {
         assertRow("é\\t日本\t🐘\t\ufffd\n", "é\t日本", "🐘", "\ufffd");
+    }
+
+    @Test
+    void readsEveryIntegerFromItsBytes() throws SQLException {
+        for (long number : new long[] {0, -7, Long.MIN_VALUE, Long.MAX_VALUE}) {
+            CopiedRow row = reading(("a\\t\t" + number + "\t9\n").getBytes(UTF_8)).nextRow();
+            assertEquals(number, row.integer(1));
+        }
+    }
+
+    @Test
+    void knowsWhichValuesNeedNoDecoding() throws SQLException {
+        CopiedRow row = reading("a\\nb\té\\n\t\\N\n".getBytes(UTF_8)).nextRow();
+        assertTrue(row.isAscii(0));
+        assertFalse(row.isAscii(1));
+        assertFalse(row.isAscii(2));
     }
 
     @Test
