@@ -71,7 +71,7 @@ def _cdcctl(wanted: list[str], size: Size, runs: int) -> Samples:
     # On a stack of its own: the memory that its topics leave behind would be taken for another work's.
     for times in _scales("tables", wanted, 1):
         with data.database() as source, ours.started(source) as cdcctl:
-            yield from works.many_tables(ours.Ours(source, cdcctl), size, times)
+            yield from works.many_tables(ours.Ours(source, cdcctl), size, times, runs)
     for _ in range(runs if "up" in wanted else 0):
         yield from works.up()
     if "demo" in wanted:

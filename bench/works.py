@@ -220,7 +220,7 @@ def latency(contestant: Contestant, size: Size) -> Samples:
     yield f"latency p99 {contestant.name}", cuts[98]
 
 
-def many_tables(contestant: Ours, size: Size, times: int) -> Samples:
+def many_tables(contestant: Ours, size: Size, times: int, runs: int) -> Samples:
     """All are written; or with ten times as many, 50 of them."""
     schema, work = f"many_{next(_numbers)}", named("tables", times)
     contestant.source.sql(f"CREATE SCHEMA {schema}")
@@ -231,11 +231,12 @@ def many_tables(contestant: Ours, size: Size, times: int) -> Samples:
     with metered({}) as starting:
         contestant.copy(f"{schema}.*")
     yield f"{work} start", starting.seconds
-    with metered(_services(contestant)) as usage:
-        latencies = _latencies(contestant, written, size.seconds)
-    yield f"{work} p50", statistics.median(latencies)
-    yield f"{work} worst", max(latencies)
-    yield f"{work} MB", sum(usage.peak_mb.values())
+    for _ in range(runs):
+        with metered(_services(contestant)) as usage:
+            latencies = _latencies(contestant, written, size.seconds)
+        yield f"{work} p50", statistics.median(latencies)
+        yield f"{work} worst", max(latencies)
+        yield f"{work} MB", sum(usage.peak_mb.values())
     contestant.settle(schema)
     with metered({}) as asking:
         contestant.cdcctl.run("status")

@@ -158,7 +158,7 @@ class TableReader:
         if offset_of(message) != self._beyond:
             changes, _ = self._decode([partial_rows.content(message) or b""])
             reached = self._writer.delivery.generation, self._writer.delivery.serial
-            is_new = changes is not None and changes.select("generation", "serial").row(0) > reached
+            is_new = changes is not None and (changes["generation"][0], changes["serial"][0]) > reached
             self._beyond = offset_of(message) if is_new else None
         return self._beyond is not None
 

@@ -78,11 +78,12 @@ class TypedTable(Table):
 
     def unpadded(self, rows: pl.DataFrame) -> pl.DataFrame:
         """So that rows are matched with each other as the stored ones are matched with them."""
-        return rows.with_columns(
+        trimmed = [
             numerics.trim(pl.col(name)) if _has_own_scale(column) else pl.col(name).str.strip_chars_end(" ")
             for place, column in enumerate(self._columns)
             if column.type.compared_as and (name := f"c{place}") in rows
-        )
+        ]
+        return rows.with_columns(trimmed) if trimmed else rows
 
     def widen_for(self, rows: pl.DataFrame) -> bool:
         for column in (misfits := self._misfits(rows)):

@@ -11,6 +11,8 @@ from cdcctl.tables.names import JOBS_SCHEMA
 from cdcctl.tables.schema import Column, TableRoute, TableSchema
 
 COPY_PREFIX = "_cdc_copy_"
+# Polars takes longer to start than Python to go through these.
+_FEW_ROWS = 200
 
 
 def result_route(job: str, topic: str = "") -> TableRoute:
@@ -52,8 +54,11 @@ class Target:
     def latest(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The last of each key."""
         names = [f"c{place}" for place in self.key_places]
-        if len(names) == 1 and rows[names[0]].dtype.is_integer() and rows[names[0]].n_unique() == len(rows):
-            return rows  # As in a copy, and much quicker to find out.
+        if len(names) == 1 and (keys := rows[names[0]]).dtype.is_integer():
+            if keys.n_unique() == len(rows):
+                return rows  # As in a copy, and much quicker to find out.
+            if len(rows) < _FEW_ROWS:
+                return rows[sorted({key: place for place, key in enumerate(keys.to_list())}.values())]
         return rows.unique(names, keep="last", maintain_order=True) if names else rows[-1:]
 
 

@@ -70,14 +70,19 @@ def _may_delete(changes: pl.DataFrame) -> bool:
     return changes["after"].has_nulls()
 
 
+def _truncates(changes: pl.DataFrame) -> list[int]:
+    if _may_delete(changes) and (found := changes["op"] == "t").any():
+        return found.arg_true().to_list()
+    return []
+
+
 def _rows(changes: pl.DataFrame, *, keyed: bool) -> pl.DataFrame:
     """The rows that changes put in or take out. With a key, they are in order."""
-    deleted = pl.col("op") == "d"
+    deleted = changes["op"] == "d"
     if keyed:
-        row = (pl.when(deleted).then("before").otherwise("after") if _may_delete(changes) else pl.col("after")).alias(
-            "row"
-        )
-        return changes.select(row, gone=deleted).unnest("row")
+        # By series: an expression is handed to another thread, which costs more than a small batch does.
+        rows = changes["before"].zip_with(deleted, changes["after"]) if _may_delete(changes) else changes["after"]
+        return rows.struct.unnest().hstack([deleted.alias("gone")])
     gone = changes.filter(pl.col("op").is_in(["u", "d"])).select(row="before", gone=True)
     return pl.concat([gone, changes.filter(~deleted).select(row="after", gone=False)]).unnest("row")
 
@@ -220,7 +225,7 @@ class SourceTableWriter(TopicWriter, TableWriter):
 
     def apply(self, changes: pl.DataFrame) -> None:
         start = 0
-        for truncate in (changes["op"] == "t").arg_true() if _may_delete(changes) else ():
+        for truncate in _truncates(changes):
             # Only a history has a use for what comes before.
             if self._keeps_history:
                 self._change_rows(changes[start:truncate])

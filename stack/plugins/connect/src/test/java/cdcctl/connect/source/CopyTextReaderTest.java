@@ -59,7 +59,8 @@ class CopyTextReaderTest {
     @Test
     void readsEveryIntegerFromItsBytes() throws SQLException {
         for (long number : new long[] {0, -7, Long.MIN_VALUE, Long.MAX_VALUE}) {
-            CopiedRow row = reading(("a\\t\t" + number + "\t9\n").getBytes(UTF_8)).nextRow();
+            CopiedRow row =
+                    reading(("a\\t\t" + number + "\t9\n").getBytes(UTF_8)).nextRow();
             assertEquals(number, row.integer(1));
         }
     }
