@@ -18,6 +18,7 @@ WORKS = (
     "copy",
     "drain",
     "latency",
+    "10x-latency",
     "10x-drain",
     "10x-copy",
     "single",
@@ -55,6 +56,8 @@ def _cdcctl(wanted: list[str], size: Size, runs: int) -> Samples:
             if "idle" in wanted:
                 yield from _idle(cdcctl, size, runs, "idle")
             yield from _contest(contestant, wanted, size, runs)
+            if "10x-latency" in wanted:
+                yield from works.latency(contestant, size, 10)
             if "10x-drain" in wanted:
                 yield from works.ten_times_the_backlog(contestant, size)
             if "10x-copy" in wanted:

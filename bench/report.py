@@ -59,6 +59,7 @@ _TARGETS: list[tuple[str, str, str | None, Callable[[float], bool] | None, str]]
     ("Median latency, to stock", "latency p50 cdcctl", "latency p50 stock", lambda x: x < 0.5, "under 0.5"),
     ("Median latency, ms", "latency p50 cdcctl", None, lambda x: x <= 150, "aim for 150"),
     ("p99 latency, ms", "latency p99 cdcctl", None, lambda x: x <= 100, "100 or less"),
+    ("The same, in 10x the rows", "10x latency p99 cdcctl", None, lambda x: x <= 100, "100 or less"),
     ("First copy, to stock", "copy cdcctl", "copy stock", lambda x: x >= 2, "2 or more"),
     ("First copy, to dlt", "copy cdcctl", "copy dlt", lambda x: x >= 0.7, "0.7 or more"),
     ("First copy, to the limit", "copy cdcctl", "copy limit", lambda x: x >= 0.22, "0.22 or more"),

@@ -147,11 +147,12 @@ def beside_a_large_table(contestant: Ours, size: Size, times: int) -> Samples:
     source, rows = contestant.source, times * size.rows
     small, large = _table(source, size.rows // 20 // 6 * 6), _table(source, rows)
     contestant.copy(small)
-    with ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(1) as pool, metered(_services(contestant)) as usage:
         copying = pool.submit(contestant.copy, large)
         latencies = _latencies(contestant, [small], 0, until=copying.done)
         copying.result()
     yield f"{named('during a copy', times)} p99", statistics.quantiles(latencies, n=100)[98]
+    yield f"{named('during a copy', times)} MB", sum(usage.peak_mb.values())
 
     def rows_scanned() -> int:
         time.sleep(1.5)  # A backend reports what it has read as it ends.
@@ -159,10 +160,11 @@ def beside_a_large_table(contestant: Ours, size: Size, times: int) -> Samples:
 
     with data.steady_load(source, [large]):
         before = rows_scanned()
-        with metered({}) as verifying:
+        with metered(_services(contestant)) as verifying:
             contestant.cdcctl.run("verify", large)
         yield f"{named('busy verify', times)} scans", (rows_scanned() - before) / rows
     yield f"{named('busy verify', times)} s", verifying.seconds
+    yield f"{named('busy verify', times)} MB", sum(verifying.peak_mb.values())
     _finish(contestant, small)
     _finish(contestant, large)
 
@@ -211,13 +213,16 @@ def _latencies(
     return [(seen[bisect.bisect_left(seen, (top,))][1] - at) * 1000 for top, at in commits[first + 1 : last + 1]]
 
 
-def latency(contestant: Contestant, size: Size) -> Samples:
-    table = _table(contestant.source, size.rows // 20 // 6 * 6)
+def latency(contestant: Contestant, size: Size, times: int = 1) -> Samples:
+    table, work = _table(contestant.source, times * size.rows // 20 // 6 * 6), named("latency", times)
     contestant.copy(table)
-    cuts = statistics.quantiles(_latencies(contestant, [table], size.seconds), n=100)
+    with metered(_services(contestant)) as usage:
+        cuts = statistics.quantiles(_latencies(contestant, [table], size.seconds), n=100)
     _finish(contestant, table)
-    yield f"latency p50 {contestant.name}", cuts[49]
-    yield f"latency p99 {contestant.name}", cuts[98]
+    yield f"{work} p50 {contestant.name}", cuts[49]
+    yield f"{work} p99 {contestant.name}", cuts[98]
+    if usage.peak_mb:
+        yield f"{work} MB", sum(usage.peak_mb.values())
 
 
 def many_tables(contestant: Ours, size: Size, times: int, runs: int) -> Samples:
