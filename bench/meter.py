@@ -17,6 +17,10 @@ class Usage:
     cpu_seconds: dict[str, float] = field(default_factory=dict)
     peak_mb: dict[str, float] = field(default_factory=dict)
 
+    @property
+    def total_mb(self) -> float:
+        return sum(self.peak_mb.values())
+
 
 def _cpu(processes: Sequence[psutil.Process]) -> float:
     total = 0.0

@@ -54,7 +54,7 @@ def _finish(contestant: Contestant, table: str) -> None:
 
 def _costs(work: str, usage: Usage, count: int) -> Samples:
     if usage.peak_mb:
-        yield f"{work} MB", sum(usage.peak_mb.values())
+        yield f"{work} MB", usage.total_mb
         yield from ((f"{work} MB in {name}", mb) for name, mb in usage.peak_mb.items())
         yield from ((f"{work} µs in {name}", seconds * 1e6 / count) for name, seconds in usage.cpu_seconds.items())
 
@@ -139,7 +139,7 @@ def wide_copy(contestant: Ours, size: Size, times: int) -> Samples:
     contestant.cdcctl.run("verify", table)
     _finish(contestant, table)
     yield f"{work} cdcctl", rows / usage.seconds
-    yield f"{work} MB", sum(usage.peak_mb.values())
+    yield f"{work} MB", usage.total_mb
 
 
 def beside_a_large_table(contestant: Ours, size: Size, times: int) -> Samples:
@@ -152,7 +152,7 @@ def beside_a_large_table(contestant: Ours, size: Size, times: int) -> Samples:
         latencies = _latencies(contestant, [small], 0, until=copying.done)
         copying.result()
     yield f"{named('during a copy', times)} p99", statistics.quantiles(latencies, n=100)[98]
-    yield f"{named('during a copy', times)} MB", sum(usage.peak_mb.values())
+    yield f"{named('during a copy', times)} MB", usage.total_mb
 
     def rows_scanned() -> int:
         time.sleep(1.5)  # A backend reports what it has read as it ends.
@@ -164,7 +164,7 @@ def beside_a_large_table(contestant: Ours, size: Size, times: int) -> Samples:
             contestant.cdcctl.run("verify", large)
         yield f"{named('busy verify', times)} scans", (rows_scanned() - before) / rows
     yield f"{named('busy verify', times)} s", verifying.seconds
-    yield f"{named('busy verify', times)} MB", sum(verifying.peak_mb.values())
+    yield f"{named('busy verify', times)} MB", verifying.total_mb
     _finish(contestant, small)
     _finish(contestant, large)
 
@@ -222,7 +222,7 @@ def latency(contestant: Contestant, size: Size, times: int = 1) -> Samples:
     yield f"{work} p50 {contestant.name}", cuts[49]
     yield f"{work} p99 {contestant.name}", cuts[98]
     if usage.peak_mb:
-        yield f"{work} MB", sum(usage.peak_mb.values())
+        yield f"{work} MB", usage.total_mb
 
 
 def many_tables(contestant: Ours, size: Size, times: int, runs: int) -> Samples:
@@ -241,7 +241,7 @@ def many_tables(contestant: Ours, size: Size, times: int, runs: int) -> Samples:
             latencies = _latencies(contestant, written, size.seconds)
         yield f"{work} p50", statistics.median(latencies)
         yield f"{work} worst", max(latencies)
-        yield f"{work} MB", sum(usage.peak_mb.values())
+        yield f"{work} MB", usage.total_mb
     contestant.settle(schema)
     with metered({}) as asking:
         contestant.cdcctl.run("status")
@@ -257,7 +257,7 @@ def idle(cdcctl: Cdcctl, size: Size, work: str) -> Samples:
         time.sleep(2 * size.seconds)  # In full, as long as a resting job's checkpoints are apart.
     yield f"{work} cores", sum(usage.cpu_seconds.values()) / usage.seconds
     yield from ((f"{work} cores in {name}", seconds / usage.seconds) for name, seconds in usage.cpu_seconds.items())
-    yield f"{work} MB", sum(usage.peak_mb.values())
+    yield f"{work} MB", usage.total_mb
 
 
 def copy_by_dlt(source: Server, work: str, rows: int) -> Samples:
