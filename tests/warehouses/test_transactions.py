@@ -142,15 +142,14 @@ def micros(column):
     return f"(extract(epoch FROM {column}) * 1000000)::bigint"
 
 
-def load_by_whole_commits(source, warehouse, *, history):
+def load_by_whole_commits(source, warehouse, *, history, may_be_newer=()):
     seen = set()
 
     def check():
         standing = warehouse.sql(f"SELECT table_name, state, {micros('committed_at')} FROM _cdc.tables")
         for name, state, moment in standing:
             if moment:
-                # A copy that arrives when the next has already begun is shown, though it is never live.
-                commits = range(moment, (source.lsn if state == "copying" else moment) + 1)
+                commits = range(moment, (source.lsn if state in may_be_newer else moment) + 1)
                 assert dict(warehouse.sql(f"SELECT * FROM public.{name}")) in [source.held[n][name] for n in commits]
         live = {moment for _, state, moment in standing if state == "live"}
         assert len(live) <= 1
@@ -167,7 +166,8 @@ def test_among_many_tables_a_quiet_one_is_fetched_again_when_it_changes(warehous
     monkeypatch.setattr(backlog_module, "_QUIET_SECONDS", 0)
     source = Source(random.Random(0))
     source.run(150, copies=True)
-    assert load_by_whole_commits(source, warehouse, history=False) > 0
+    # A copy that arrives when the next has already begun is shown, though it is never live.
+    assert load_by_whole_commits(source, warehouse, history=False, may_be_newer=["copying"]) > 0
 
 
 @pytest.mark.parametrize("seed", range(4))
